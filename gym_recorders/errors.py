@@ -1,0 +1,39 @@
+"""The errors and the warning that the package raises."""
+
+
+class DatasetError(ValueError):
+    """A path holds no dataset, or one that does not suit what was asked of it.
+
+    Example:
+        >>> import pathlib, gym_recorders as gr
+        >>> pathlib.Path("notes.txt").touch()
+        >>> try:
+        ...     gr.open_dataset(".")
+        ... except gr.DatasetError:
+        ...     print("no dataset")
+        no dataset
+    """
+
+
+class DamagedDataError(DatasetError):
+    """A file of a dataset is missing, cut short, corrupt or past a limit. The message names it.
+
+    Example:
+        >>> import pathlib, gym_recorders as gr
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> next(pathlib.Path("cartpole.zarr").glob("parts/*/steps/actions/c.*")).unlink()
+        >>> try:
+        ...     dataset[0].actions
+        ... except gr.DamagedDataError as error:
+        ...     print(str(error).split("/")[-1])
+        c.0.0 is damaged: it is missing
+    """
+
+
+class RecordingWarning(UserWarning):
+    """Something was rounded, left out or slowed down. Each cause warns once.
+
+    Example:
+        >>> import warnings, gym_recorders as gr
+        >>> warnings.simplefilter("error", gr.RecordingWarning)
+    """

@@ -1,0 +1,19 @@
+"""Importing what only an extra installs."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import inside it into an error that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name or error}, from the extra {extra!r}. "
+            f'In the folder of gym-recorders, run: pip install ".[{extra}]"',
+            name=error.name,
+        ) from error

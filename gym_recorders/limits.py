@@ -1,0 +1,13 @@
+"""What a dataset may claim. Readers refuse anything past these, so writers do too."""
+
+MAX_NESTING = 32
+MAX_COLUMNS = 4096
+MAX_AXES = 16
+MAX_ENVS = 2**20
+MAX_ROWS = 2**40
+MAX_CHUNK_BYTES = 2**28
+MAX_SHARD_BYTES = 2**29
+MAX_SHARD_CHUNKS = 2**16
+MAX_METADATA_BYTES = 2**25
+# Gymnasium allocates the bounds of a Box in full, so the size of a space is a claim on memory.
+MAX_SPACE_BYTES = 2**28
