@@ -1,0 +1,89 @@
+"""Turning what envs and users hand over into arrays of a given dtype, exactly or not at all."""
+
+from __future__ import annotations
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.errors import RecordingWarning
+from gym_recorders.spaces.leaves import Array, Shape
+
+
+def to_numpy(value: Any) -> Array:
+    """Returns a value as an array on the host. It may share memory with the value."""
+    if type(value) is np.ndarray:
+        return value
+    if hasattr(value, "detach"):  # a torch tensor
+        value = value.detach().cpu()
+        if (
+            value.is_floating_point()
+            and value.element_size() < 4
+            and str(value.dtype) != "torch.float16"
+        ):
+            value = value.float()  # NumPy has no bfloat16; float32 holds it exactly
+        return np.asarray(value.numpy())
+    if hasattr(value, "__cuda_array_interface__") and hasattr(value, "get"):  # CuPy
+        return np.asarray(value.get())
+    if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
+        return np.stack([to_numpy(item) for item in value])
+    return np.asarray(value)
+
+
+class Caster:
+    """Fits the values of one column to its dtype. Rounding a float warns, the first time."""
+
+    def __init__(self, name: str, *, quiet: bool = False) -> None:
+        self.name = name
+        self._quiet = quiet
+
+    def __call__(self, value: Any, dtype: np.dtype[Any], shape: Shape) -> Array:
+        try:
+            array = to_numpy(value)
+            if array.dtype.kind == "O":
+                array = np.array(array.tolist())
+        except ValueError as error:
+            raise ValueError(f"{self.name} is no array of shape {shape}: {error}") from None
+        if array.shape != shape:
+            if array.squeeze().shape != tuple(size for size in shape if size != 1):
+                raise ValueError(f"{self.name} has shape {array.shape}, expected {shape}")
+            array = array.reshape(shape)
+        return array if array.dtype == dtype else self._cast(array, dtype)
+
+    def _cast(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        if array.dtype.kind not in "biuf":
+            example = array.ravel()[:1].tolist()
+            raise ValueError(f"{self.name} must hold numbers that fit {dtype}, got {example}")
+        if holds_all(dtype, array.dtype):
+            return array.astype(dtype)
+        with np.errstate(all="ignore"):
+            cast = array.astype(dtype)
+            if array.dtype.kind == dtype.kind == "f":
+                wrong = np.isinf(cast) & np.isfinite(array)
+                if not self._quiet and not wrong.any():
+                    self._warn_if_rounded(array, cast)
+            else:
+                wrong = (cast != array) | (cast.astype(array.dtype) != array)
+        if wrong.any():
+            raise ValueError(
+                f"{self.name} holds {array[wrong].flat[0]}, which does not fit {dtype}. "
+                "Give the dataset a space with a dtype that holds it"
+            )
+        return cast
+
+    def _warn_if_rounded(self, array: Array, cast: Array) -> None:
+        if not np.array_equal(array, cast, equal_nan=True):
+            self._quiet = True
+            message = (
+                f"{self.name} is {array.dtype} and is rounded to {cast.dtype}, the dtype of its "
+                f"space. To keep every digit, give the dataset a space in {array.dtype}"
+            )
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+
+
+def holds_all(target: np.dtype[Any], source: np.dtype[Any]) -> bool:
+    """Says whether a cast is always exact. NumPy calls int64 to float64 safe, which it is not."""
+    if source.kind in "iu" and source.itemsize == 8 and target.kind in "fc":
+        return False
+    return np.can_cast(source, target)
