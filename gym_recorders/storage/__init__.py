@@ -1,0 +1,1 @@
+"""Format 1: names, the commit record, shards, codecs and stores."""

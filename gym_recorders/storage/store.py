@@ -1,0 +1,76 @@
+"""What a dataset needs of the place where its files are."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Hashable, Sequence
+from typing import NamedTuple
+
+from gym_recorders.errors import DamagedDataError
+
+
+class Tail(NamedTuple):
+    """The end of one version of a file."""
+
+    data: bytes
+    file_size: int
+    version: Hashable
+
+
+class Store(abc.ABC):
+    """Files under one root, named by keys with slashes. A missing one is a FileNotFoundError."""
+
+    # The root as shown to people. It never holds a credential.
+    location: str
+    # How many reads are worth having under way at once.
+    read_threads: int
+    # Ranges that are at most this far apart are cheaper to read as one.
+    merge_gap: int
+
+    @abc.abstractmethod
+    def names(self, folder: str) -> list[str]:
+        """Lists a folder's files and folders. A missing folder has none."""
+
+    @abc.abstractmethod
+    def sizes(self, folder: str) -> dict[str, int]:
+        """Returns the size of each file below a folder, by key."""
+
+    @abc.abstractmethod
+    def read_tail(self, key: str, size: int) -> Tail:
+        """Reads the last `size` bytes of a file, or all of a shorter one."""
+
+    @abc.abstractmethod
+    def read_ranges(
+        self, key: str, version: Hashable, ranges: Sequence[tuple[int, int]]
+    ) -> list[bytes] | None:
+        """Reads `(start, stop)` ranges, or returns None if that version has been replaced."""
+
+    @abc.abstractmethod
+    def write(self, key: str, pieces: Sequence[bytes]) -> None:
+        """Replaces a file atomically. It is durable once its folder is synced."""
+
+    @abc.abstractmethod
+    def claim(self, folder: str, name: str, data: bytes) -> None:
+        """Starts a folder with one file. If two try, one gets a FileExistsError."""
+
+    @abc.abstractmethod
+    def remove(self, folder: str) -> None:
+        """Deletes a folder that this process made, with all that is in it."""
+
+    @abc.abstractmethod
+    def move(self, folder: str, target: str) -> None:
+        """Gives a folder a name that is not taken. It need not be atomic."""
+
+    def remove_if_empty(self, folder: str) -> None:  # noqa: B027
+        """Deletes a folder that holds nothing."""
+
+    def make_folder(self, folder: str) -> None:  # noqa: B027 (object stores have no folders)
+        """Makes a folder. Only the root gets missing parents: any other has been removed."""
+
+    def sync_folder(self, folder: str) -> None:  # noqa: B027
+        """Makes the names in a folder durable."""
+
+    def damaged(self, key: str, cause: object) -> DamagedDataError:
+        if isinstance(cause, FileNotFoundError):
+            cause = "it is missing"
+        return DamagedDataError(f"{self.location}/{key} is damaged: {cause}")

@@ -1,0 +1,49 @@
+"""Running calls that release the GIL side by side."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_all(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Maps `call` over the items, on this thread and others that end before it returns.
+
+    A ThreadPoolExecutor would refuse work at interpreter exit, when the last commit runs.
+    """
+    if threads <= 1 or len(items) <= 1:
+        return [call(item) for item in items]
+    results: list[Any] = [None] * len(items)
+    errors: list[BaseException] = []
+    indices = iter(range(len(items)))
+
+    def work() -> None:
+        try:
+            for index in indices:
+                if errors:
+                    return
+                results[index] = call(items[index])
+        except BaseException as error:
+            errors.append(error)
+
+    helpers = []
+    for _ in range(min(threads, len(items)) - 1):
+        helper = threading.Thread(target=work, daemon=True)
+        try:
+            helper.start()
+        except RuntimeError:  # no more threads to be had, so fewer do the work
+            break
+        helpers.append(helper)
+    work()
+    for helper in helpers:
+        helper.join()
+    if errors:
+        raise errors[0]
+    return results
