@@ -1,0 +1,1 @@
+"""Blocks in memory, the background thread, commits, and `DatasetWriter`."""

@@ -1,0 +1,144 @@
+"""One column being written: its steps, its finals, and its masks and bytes if it has them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_recorders.spaces.casting import Caster
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.packing import pack
+from gym_recorders.storage.record import MASKED, STATES, ColumnRecord
+from gym_recorders.writing.planning import ValueType, plan
+from gym_recorders.writing.track import Track
+
+FLAG = ValueType(np.dtype(bool), ())
+_BYTE = ValueType(np.dtype(np.uint8), ())
+_REMEMBERED_BYTES = 2**20
+
+
+class Place(NamedTuple):
+    """Where a new column starts, and how much memory it may take."""
+
+    path: str
+    envs: int
+    row: int
+    episode: int
+    allowance: float
+    minor_allowance: float
+    wait: Callable[[], None]
+
+
+class Column:
+    def __init__(self, keys: Keys, value: ValueType, place: Place) -> None:
+        self.keys = keys
+        self.kind = keys[0]
+        self.value = value
+        self._place = place
+        self._cast = Caster(name_of(keys))
+        self._spans: dict[bytes, tuple[int, int]] = {}
+        self._remembered = 0
+
+        self.steps = self._track("steps", value, place.allowance)
+        self._finals = self._step_mask = self._final_mask = self._bytes = None
+        self._missing: Track | None = None
+        if self.kind in STATES:
+            self._finals = self._track("finals", value, place.allowance / 8)
+        if self.kind in MASKED:
+            self._step_mask = self._track("masks/steps", FLAG, place.allowance / 8)
+            if self.kind in STATES:
+                self._final_mask = self._track("masks/finals", FLAG, place.allowance / 8)
+        encoding = "array"
+        if value.packed_as is not None:
+            encoding = "text" if isinstance(value.packed_as, spaces.Text) else "packed"
+            self._bytes = self._track("bytes", _BYTE, 2 * place.minor_allowance, first=0)
+        self.record = ColumnRecord(keys, place.path, encoding)
+
+    def _track(
+        self, tree: str, value: ValueType, allowance: float, first: int | None = None
+    ) -> Track:
+        place = self._place
+        envs = place.envs if tree.endswith("steps") else None
+        if first is None:
+            first = place.episode if envs is None else place.row
+        try:
+            planned = plan(value, envs, first, max(allowance, place.minor_allowance / 8))
+        except ValueError as error:
+            raise ValueError(f"{self._cast.name} cannot be stored: {error}") from None
+        return Track(f"{tree}/{place.path}", planned, place.wait)
+
+    def tracks(self) -> list[Track]:
+        masks = (self._step_mask, self._final_mask, self._missing)
+        return [track for track in (self.steps, self._finals, self._bytes, *masks) if track]
+
+    def encode(self, batch: Any, count: int) -> Array:
+        """Returns `count` values as they are stored, or raises if one of them does not fit."""
+        space = self.value.packed_as
+        if space is None:
+            return self._cast(batch, self.value.dtype, (count, *self.value.shape))
+        if isinstance(batch, str) or not hasattr(batch, "__len__") or len(batch) != count:
+            raise ValueError(f"{self._cast.name} must be a sequence of {count} values")
+        spans = [self._span(pack(space, value, self._cast)) for value in batch]
+        return np.array(spans, self.value.dtype).reshape(count, 2)
+
+    def _span(self, data: bytes) -> tuple[int, int]:
+        """Returns where the bytes are. Those that repeat, as a mission does, are stored once."""
+        span = self._spans.get(data)
+        if span is None:
+            assert self._bytes
+            start = self._bytes.settled
+            self._bytes.extend(start, np.frombuffer(data, np.uint8))
+            self._remembered += len(data) + 200  # about what Python adds to each
+            if self._remembered > _REMEMBERED_BYTES:
+                self._spans, self._remembered = {}, 0
+            span = self._spans[data] = (start, start + len(data))
+        return span
+
+    def write_row(
+        self, row: int, values: Array | None, present: Any = True, envs: Array | None = None
+    ) -> None:
+        """Fills a row, or only some envs of it. `values` is None where no env has one."""
+        _assign(self.steps.row(row), 0 if values is None else values, envs)
+        if self._step_mask:
+            _assign(self._step_mask.row(row), values is not None and present, envs)
+
+    def write_rows(self, row: int, values: Array, present: Array | None = None) -> None:
+        """Appends the steps of the only env."""
+        self.steps.extend(row, values[:, None])
+        if self._step_mask and present is not None:
+            self._step_mask.extend(row, present[:, None])
+
+    def write_finals(self, episode: int, values: Array, flags: Array) -> None:
+        """Appends finals. `flags` says which are present, if masked, or else which are missing."""
+        assert self._finals
+        self._finals.extend(episode, values)
+        if self._final_mask:
+            self._final_mask.extend(episode, flags)
+        else:
+            self._mark_missing(episode, flags)
+
+    def copy_finals(self, episode: int, row: int, envs: Array, *, missing: bool = False) -> None:
+        """Appends what some envs hold in a row as their finals."""
+        assert self._finals
+        self._finals.extend(episode, self.steps.row(row), envs)
+        if self._final_mask and self._step_mask:
+            self._final_mask.extend(episode, self._step_mask.row(row), envs)
+        elif missing or self._missing:
+            self._mark_missing(episode, np.full(len(envs), missing))
+
+    def _mark_missing(self, episode: int, missing: Array) -> None:
+        if self._missing is None and missing.any():
+            allowance = self._place.minor_allowance
+            self._missing = self._track("masks/missing", FLAG, allowance, first=episode)
+        if self._missing:
+            self._missing.extend(episode, missing)
+
+
+def _assign(row: Array, values: Any, envs: Array | None) -> None:
+    if envs is None:
+        row[...] = values
+    else:
+        np.copyto(row, values, "unsafe", where=envs.reshape(-1, *(1,) * (row.ndim - 1)))

@@ -1,0 +1,142 @@
+"""Infos and extras, in any of the forms that they come in, as flat arrays with masks."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_recorders import limits
+from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.serialization import DTYPES
+
+_STORABLE = frozenset(map(np.dtype, DTYPES))
+
+
+class Entry(NamedTuple):
+    """One key's values for a batch of envs or steps: numbers, or an object array of text."""
+
+    keys: Keys
+    values: Array
+    # None if all are present.
+    present: Array | None
+
+    def select(self, picks: Array | slice) -> Entry:
+        present = None if self.present is None else self.present[picks]
+        return Entry(self.keys, self.values[picks], present)
+
+    def only(self, keep: Array) -> Entry:
+        return self._replace(present=keep if self.present is None else self.present & keep)
+
+    def mask(self) -> Array:
+        return np.ones(len(self.values), bool) if self.present is None else self.present
+
+
+class Flattener:
+    """Flattens a dict of batches with `_key` masks, or a list with a dict for each item.
+
+    Attributes:
+        entries: What was found.
+        problems: Why each of the other keys cannot be stored.
+    """
+
+    def __init__(
+        self, values: Any, count: int, wanted: Collection[str] | None = None, skip: Keys = ()
+    ) -> None:
+        self.entries: list[Entry] = []
+        self.problems: dict[Keys, str] = {}
+        self._count = count
+        self._wanted = wanted
+        self._skip = skip
+        self._batch((), values, None, wanted is None)
+
+    def _visit(
+        self, keys: Keys, key: Any, values: Any, present: Array | None, chosen: bool
+    ) -> None:
+        if not keys and key in self._skip:
+            return
+        keys = (*keys, key if type(key) in (str, int) else _plain_key(key))
+        if not chosen:
+            name = name_of(keys)
+            wanted = self._wanted or ()
+            chosen = name in wanted
+            if not chosen and not any(other.startswith(name + "/") for other in wanted):
+                return
+        if len(keys) > limits.MAX_NESTING:
+            self.problems[keys] = f"it nests deeper than {limits.MAX_NESTING} levels"
+        else:
+            self._batch(keys, values, present, chosen)
+
+    def _batch(self, keys: Keys, values: Any, present: Array | None, chosen: bool) -> None:
+        if type(values) is not np.ndarray and isinstance(values, Mapping):
+            masks = {f"_{key}" for key in values}
+            for key, inner in values.items():
+                if key not in masks:
+                    mask = values.get(f"_{key}")
+                    mask = present if mask is None else to_numpy(mask).astype(bool, copy=False)
+                    self._visit(keys, key, inner, mask, chosen)
+            return
+        if not isinstance(values, list | tuple):
+            values = to_numpy(values)
+            if not values.ndim:  # one value for all
+                values = np.broadcast_to(values, self._count)
+        if len(values) != self._count:
+            if chosen:
+                self.problems[keys] = f"it has {len(values)} values, expected {self._count}"
+        elif present is not None and present.shape != (self._count,):
+            if chosen:
+                self.problems[keys] = f"its mask has shape {present.shape}, not ({self._count},)"
+        elif isinstance(values, np.ndarray) and values.dtype in _STORABLE:
+            if chosen:
+                self.entries.append(Entry(keys, values, present))
+        else:
+            if present is not None:
+                values = [
+                    value if has else None for value, has in zip(values, present, strict=True)
+                ]
+            self._items(keys, values, chosen)
+
+    def _items(self, keys: Keys, items: Sequence[Any] | Array, chosen: bool) -> None:
+        """Takes a value for each item, or None. Each dtype among them gets its own entry."""
+        found: dict[Any, Entry] = {}
+        inner: dict[Any, list[Any]] = {}
+        for index, item in enumerate(items):
+            if isinstance(item, Mapping):
+                for key, value in item.items():
+                    if key not in inner:
+                        inner[key] = [None] * self._count
+                    inner[key][index] = value
+            elif item is not None and chosen:
+                value = _plain_value(item)
+                if value is None:
+                    self.problems[keys] = f"a {type(item).__name__} is no number, array or text"
+                    continue
+                kind = (value.dtype, value.shape)
+                if kind not in found:
+                    values = np.zeros((self._count, *value.shape), value.dtype)
+                    found[kind] = Entry(keys, values, np.zeros(self._count, bool))
+                found[kind].values[index] = value[()]
+                found[kind].mask()[index] = True
+        self.entries += found.values()
+        for key, values_of_key in inner.items():
+            self._visit(keys, key, values_of_key, None, chosen)
+
+
+def _plain_key(key: Any) -> str | int:
+    key = key.value if isinstance(key, enum.Enum) else key
+    return int(key) if isinstance(key, int | np.integer) else str(key)
+
+
+def _plain_value(item: Any) -> Array | None:
+    item = item.value if isinstance(item, enum.Enum) else item
+    if isinstance(item, str):
+        return np.array(str(item), object)
+    try:
+        array = to_numpy(item)
+    except (TypeError, ValueError):
+        return None
+    array = array.astype(array.dtype.newbyteorder("="), copy=False)
+    return array if array.dtype in _STORABLE else None

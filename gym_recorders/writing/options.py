@@ -1,0 +1,82 @@
+"""The options that every writer takes."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import numbers
+from collections.abc import Mapping
+from typing import Any, TypedDict
+
+import numpy as np
+
+from gym_recorders.storage.codecs import Codec
+from gym_recorders.storage.names import MAX_NAME_LENGTH, escape
+
+
+class WriterOptions(TypedDict, total=False):
+    part: str | None
+    metadata: Mapping[str, Any] | None
+    compression: str | None
+    compression_level: int | None
+    buffer_bytes: int
+    flush_interval: float
+    storage_options: Mapping[str, Any] | None
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """Checked options, with the defaults filled in."""
+
+    part: str | None
+    metadata: dict[str, Any]
+    codec: Codec
+    buffer_bytes: int
+    flush_interval: float
+
+    @classmethod
+    def check(cls, given: Mapping[str, Any]) -> Options:
+        if unknown := given.keys() - WriterOptions.__annotations__.keys():
+            known = ", ".join(WriterOptions.__annotations__)
+            raise TypeError(f"Unknown option {min(unknown)!r}; writers take {known}")
+        return cls(
+            part=_check_part(given.get("part")),
+            metadata=_check_metadata(given.get("metadata")),
+            codec=Codec.choose(given.get("compression", "zstd"), given.get("compression_level")),
+            buffer_bytes=int(_positive("buffer_bytes", given.get("buffer_bytes", 2**28), 2**60)),
+            flush_interval=_positive("flush_interval", given.get("flush_interval", 5.0), 1e6),
+        )
+
+
+def _check_part(part: Any) -> str | None:
+    if part is not None and not (isinstance(part, str) and part):
+        raise ValueError(f"part must be a name that is not empty, got {part!r}")
+    if part is not None and len(escape(part)) > MAX_NAME_LENGTH:
+        raise ValueError(f"part is too long for the name of a folder: {part!r}")
+    return part
+
+
+def _check_metadata(metadata: Any) -> dict[str, Any]:
+    if not isinstance(metadata, Mapping | None):
+        raise TypeError(f"metadata must be a dict, got {type(metadata).__name__}")
+    try:
+        return dict(plain_json(dict(metadata or {})))
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"metadata must be JSON: {error}") from None
+
+
+def plain_json(value: Any) -> Any:
+    """Returns a copy of a value as JSON gives it back, with NumPy's numbers as Python's."""
+
+    def convert(item: Any) -> Any:
+        if isinstance(item, np.ndarray | np.generic):
+            return item.tolist()
+        raise TypeError(f"{item!r} is a {type(item).__name__}")
+
+    return json.loads(json.dumps(value, default=convert, allow_nan=False))
+
+
+def _positive(name: str, value: Any, ceiling: float) -> float:
+    if not isinstance(value, numbers.Real) or not float(value) > 0:
+        raise ValueError(f"{name} must be a number above 0, got {value!r}")
+    return min(float(value), ceiling)

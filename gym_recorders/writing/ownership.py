@@ -1,0 +1,33 @@
+"""Keeping a writer in the process that made it."""
+
+from __future__ import annotations
+
+import os
+from typing import Any, NoReturn
+
+
+class Owned:
+    """Refuses use after `close` or `fork`, and refuses to be pickled or copied."""
+
+    def __init__(self) -> None:
+        self._process = os.getpid()
+        self._closed = False
+
+    @property
+    def _is_forked(self) -> bool:
+        return os.getpid() != self._process
+
+    def _check_open(self) -> None:
+        if self._is_forked:
+            raise RuntimeError(
+                "This recorder was made in another process, before a fork, and only that process "
+                "writes its part. Make a recorder in each process; they can share the path"
+            )
+        if self._closed:
+            raise RuntimeError("This recorder is closed. To record more, make a new one")
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        raise TypeError(
+            "A recorder cannot be pickled or copied, as two would write one part. "
+            "Make a recorder in each process; they can share the path"
+        )

@@ -1,0 +1,169 @@
+"""One part being written, as the stepping thread sees it."""
+
+from __future__ import annotations
+
+import dataclasses
+import multiprocessing.util
+from collections.abc import Callable
+
+import numpy as np
+
+from gym_recorders import limits
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.storage.names import PathAllocator, is_safe_path
+from gym_recorders.storage.record import MASKED, TABLE, ColumnRecord, PartRecord
+from gym_recorders.storage.schema import schema_of
+from gym_recorders.writing.background import BackgroundThread
+from gym_recorders.writing.claim import Claim
+from gym_recorders.writing.column import Column, Place
+from gym_recorders.writing.committer import Committer
+from gym_recorders.writing.options import Options
+from gym_recorders.writing.planning import Budget, ValueType, plan
+from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.track import Track
+
+REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
+
+
+class PartWriter:
+    """Owns a part's columns, its episode table and its background thread.
+
+    Callers fill rows past `progress`, which nobody reads, and then `publish` them.
+
+    Args:
+        claim: Where the part goes.
+        record: The part's spaces, envs and metadata.
+        declared: The columns that every step has, other than the rewards.
+        options: The size of the buffer and the time between commits.
+        at_exit: Closes the part's owner, if the process ends before that is done.
+    """
+
+    def __init__(
+        self,
+        claim: Claim,
+        record: PartRecord,
+        declared: dict[Keys, ValueType],
+        options: Options,
+        at_exit: Callable[[], None],
+    ) -> None:
+        declared = {**declared, **REWARDS}
+        self.envs = len(record.env_indices)
+        self.progress = Progress.empty(self.envs)
+        # An info has a column for each dtype that it comes in; any other key has one, under None.
+        self.columns: dict[tuple[Keys, str | None], Column] = {}
+        self._claim = claim
+        self._record = record
+        self._at_exit = at_exit
+        self._finalizer: multiprocessing.util.Finalize[None] | None = None
+        self._thread = BackgroundThread(options.flush_interval)
+        self._budget = Budget(options.buffer_bytes, declared.values())
+        self._paths = PathAllocator()
+        self._failure: BaseException | None = None
+        self._error_was_raised = False
+        self._table = {
+            field: Track(
+                f"episodes/{field}",
+                plan(ValueType(dtype, ()), None, 0, self._budget.minor),
+                self._wait,
+            )
+            for field, dtype in TABLE.items()
+        }
+        for keys, value in declared.items():
+            self.add_column(keys, value)
+        self._wake_rows = min(column.steps.block_rows for column in self.columns.values())
+
+    def start(self) -> None:
+        """Puts the part on disk. Up to here, a writer that meets bad input leaves no trace."""
+        if self.started:
+            return
+        columns, tracks = self.contents()
+        arrays = {track.path: track.layout for track in tracks}
+        record = dataclasses.replace(self._record, columns=columns, arrays=arrays)
+        self._claim.check(schema_of(record))
+        self._claim.write(record)
+        self._thread.start(Committer(self, self._claim, record, self._thread.made_room))
+        # Unlike atexit, this also runs in multiprocessing's children, and never in a forked copy.
+        self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=100)
+
+    @property
+    def started(self) -> bool:
+        return self._finalizer is not None
+
+    @property
+    def seconds_waited(self) -> float:
+        return self._thread.seconds_waited
+
+    def contents(self) -> tuple[list[ColumnRecord], list[Track]]:
+        columns = list(self.columns.values())
+        tracks = [track for column in columns for track in column.tracks()]
+        return [column.record for column in columns], [*tracks, *self._table.values()]
+
+    def add_column(self, keys: Keys, value: ValueType, variant: str | None = None) -> Column:
+        if len(self.columns) >= limits.MAX_COLUMNS:
+            raise ValueError(f"{name_of(keys)} is past the limit of {limits.MAX_COLUMNS} columns")
+        path = self._paths.allocate(keys)
+        if len(keys) > limits.MAX_NESTING + 1 or not is_safe_path(path):
+            raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
+        budget, progress = self._budget, self.progress
+        allowance = budget.undeclared() if keys[0] in MASKED else budget.declared(value)
+        place = Place(
+            path, self.envs, progress.rows, progress.episodes, allowance, budget.minor, self._wait
+        )
+        column = self.columns[keys, variant] = Column(keys, value, place)
+        return column
+
+    def write_table(self, episode: int, entries: dict[str, Array]) -> None:
+        for field, track in self._table.items():
+            track.extend(episode, entries[field])
+
+    def publish(self, progress: Progress) -> None:
+        filled_a_block = progress.rows // self._wake_rows > self.progress.rows // self._wake_rows
+        self.progress = progress
+        if filled_a_block:
+            self._thread.wake()
+
+    def without_fail(self, write: Callable[[], None]) -> None:
+        """Runs a write that cannot be taken back, and that is safe to repeat, to its end.
+
+        A Ctrl-C is put off until then. A second one ends the recording at its last whole step.
+        """
+        try:
+            write()
+        except BaseException as interrupt:
+            if self._thread.error is None:
+                self._failure = RuntimeError(f"The recording was cut off by {interrupt!r}")
+                write()
+                self._failure = None
+            raise
+
+    @property
+    def is_sound(self) -> bool:
+        return self._thread.error is None and self._failure is None
+
+    def raise_error(self) -> None:
+        """Raises what stopped the background thread, if anything has."""
+        if error := self._thread.error or self._failure:
+            if not self._error_was_raised:
+                location = self._claim.store.location
+                error.add_note(f"Recording to {location} stopped. Its last commit is whole.")
+            self._error_was_raised = True
+            raise error
+
+    def _wait(self) -> None:
+        self.start()
+        if self._thread.error:
+            self.raise_error()
+        self._thread.wait_for_room()
+
+    def flush(self) -> None:
+        self._thread.flush()
+        self.raise_error()
+
+    def close(self) -> None:
+        """Commits and ends the thread. An error that the caller has not seen yet is raised."""
+        if self._finalizer:
+            self._thread.close()
+            self._finalizer.cancel()
+        self.columns, self._table = {}, {}
+        if not self._error_was_raised:
+            self.raise_error()

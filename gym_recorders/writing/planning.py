@@ -1,0 +1,115 @@
+"""Choosing blocks, chunks and shards so that all arrays together stay within `buffer_bytes`."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_recorders.spaces.leaves import Shape, Space, array_type, is_image
+from gym_recorders.storage.layout import Layout
+from gym_recorders.storage.record import SPAN
+
+CHUNK_BYTES = 2**16
+# A block is the unit that the background thread is woken for. Small ones stay in the CPU's cache.
+BLOCK_BYTES = 2**21
+# The least and the most raw bytes of a shard. Each commit rewrites the shards that are partly
+# filled, so the most bounds what a commit costs.
+FRAME_SHARD_BYTES = (2**22, 2**26)
+SMALL_SHARD_BYTES = (2**18, 2**22)
+_SHARD_CHUNKS = 4096
+# Episodes read slowly from chunks that are shorter than this.
+_LONG_ROWS = 256
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueType:
+    """What a column stores for one env at one step."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    is_frame: bool = False
+    # The space that values of varying length are packed by.
+    packed_as: Space | None = None
+
+    @classmethod
+    def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> ValueType:
+        return cls(dtype, shape, is_image(dtype, shape))
+
+    @classmethod
+    def of_space(cls, space: Space) -> ValueType:
+        kind = array_type(space)
+        return cls.of_array(*kind) if kind else cls(*SPAN, packed_as=space)
+
+    @property
+    def nbytes(self) -> int:
+        return max(math.prod(self.shape) * self.dtype.itemsize, 1)
+
+
+class Plan(NamedTuple):
+    layout: Layout
+    block_rows: int
+    max_blocks: int
+
+
+class Budget:
+    """Shares out the buffer: 12/16 to declared columns, the rest to finals, infos and extras."""
+
+    def __init__(self, buffer_bytes: int, declared: Iterable[ValueType]) -> None:
+        self._totals = {True: 0, False: 0}
+        for value in declared:
+            self._totals[value.is_frame] += value.nbytes
+        frames = 9 / 16 if self._totals[True] else 0
+        self._shares = {True: frames * buffer_bytes, False: (12 / 16 - frames) * buffer_bytes}
+        self._reserve = buffer_bytes / 8
+        # What the episode table's arrays, and others that are always small, get.
+        self.minor = min(buffer_bytes, 2**20)
+
+    def declared(self, value: ValueType) -> float:
+        return self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
+
+    def undeclared(self) -> float:
+        """Returns a share of what is left, as nobody knows how many more columns will come."""
+        allowance = self._reserve / 16
+        self._reserve -= allowance
+        return max(allowance, self.minor / 4)
+
+
+def plan(value: ValueType, envs: int | None, first: int, allowance: float) -> Plan:
+    """Plans an array that may hold `allowance` bytes, a quarter of them in its open shard."""
+    width = envs or 1
+    row_bytes = width * value.nbytes
+    chunk_rows = chunk_envs = 1
+    if not value.is_frame:
+        long_enough = max(_LONG_ROWS, BLOCK_BYTES / row_bytes)
+        affordable = allowance / 4 / row_bytes
+        chunk_rows = _power_of_two(min(CHUNK_BYTES / value.nbytes, long_enough, affordable))
+        chunk_envs = _even_share(width, CHUNK_BYTES // (chunk_rows * value.nbytes))
+    chunk_bytes = chunk_rows * chunk_envs * value.nbytes
+    chunks_across = math.ceil(width / chunk_envs)
+
+    least, most = FRAME_SHARD_BYTES if value.is_frame else SMALL_SHARD_BYTES
+    shard_chunks = min(int(min(max(allowance / 4, least), most) // chunk_bytes), _SHARD_CHUNKS)
+    shard_rows = chunk_rows * max(shard_chunks // chunks_across, 1)
+    shard_envs = chunk_envs * _even_share(chunks_across, shard_chunks)
+    layout = Layout(
+        value.dtype, value.shape, envs, chunk_rows, chunk_envs, shard_rows, shard_envs, first
+    )
+    layout.check_limits()
+
+    block_bytes = min(allowance / 8, BLOCK_BYTES if value.is_frame else CHUNK_BYTES)
+    block_rows = max(chunk_rows, _power_of_two(block_bytes / row_bytes))
+    # A step fills one row while the row before it is still open, so two blocks are the least.
+    return Plan(layout, block_rows, max(int(allowance * 3 / 4 / (block_rows * row_bytes)), 2))
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def _even_share(total: int, most: int) -> int:
+    """Returns the size of the fewest equal pieces of `total` that have at most `most` each."""
+    return math.ceil(total / math.ceil(total / max(most, 1)))

@@ -1,0 +1,70 @@
+"""How far a recording has got. Each step replaces it whole, so no thread sees half a step."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_recorders.spaces.leaves import Array
+
+
+class Progress(NamedTuple):
+    rows: int
+    episodes: int
+    # For each env, the row at which its episode began or will begin, and its return so far.
+    starts: Array
+    returns: Array
+    # For each env, the last seed and the row whose episode it belongs to, or -1.
+    seeds: Array
+    seeded_starts: Array
+
+    @classmethod
+    def empty(cls, envs: int) -> Progress:
+        zeros = np.zeros(envs, np.int64)
+        return cls(0, 0, zeros, np.zeros(envs), np.zeros(envs, np.uint64), zeros - 1)
+
+    def table(
+        self, envs: Array, terminated: Array, truncated: Array, cut: bool
+    ) -> dict[str, Array]:
+        """Returns the table's entries for the episodes of some envs that end here."""
+        starts = self.starts[envs]
+        seeded = self.seeded_starts[envs] == starts
+        return {
+            "env": envs,
+            "start": starts,
+            "length": self.rows - starts,
+            "return": self.returns[envs],
+            "terminated": terminated,
+            "truncated": truncated,
+            "interrupted": np.full(len(envs), cut),
+            "seed": self.seeds[envs] * seeded,
+            "seeded": seeded,
+        }
+
+    def after_ending(self, envs: Array, next_start: int) -> Progress:
+        starts, returns = self.starts.copy(), self.returns.copy()
+        starts[envs] = next_start
+        returns[envs] = 0
+        episodes = self.episodes + len(envs)
+        return Progress(self.rows, episodes, starts, returns, self.seeds, self.seeded_starts)
+
+    def after_reset(self, reset: Array, delayed: Array, seeds: list[int | None] | None) -> Progress:
+        """Begins episodes here for the mask `reset`, or a row later where `delayed` is set.
+
+        A seed that is too large to store counts as unknown.
+        """
+        values, seeded_starts = self.seeds.copy(), np.where(reset, -1, self.seeded_starts)
+        for env, seed in enumerate(seeds or ()):
+            if reset[env] and seed is not None and 0 <= seed < 2**64:
+                values[env], seeded_starts[env] = seed, self.rows
+        starts = np.where(reset, self.rows + delayed, self.starts)
+        returns = np.where(reset, 0.0, self.returns)
+        return Progress(self.rows, self.episodes, starts, returns, values, seeded_starts)
+
+    def open_episodes(self) -> list[list[Any]]:
+        envs = np.flatnonzero(self.starts < self.rows)
+        starts = self.starts[envs]
+        seeds = self.seeds[envs].astype(object)
+        seeds[self.seeded_starts[envs] != starts] = None
+        return list(np.stack([envs.astype(object), starts.astype(object), seeds], 1).tolist())
