@@ -1,0 +1,42 @@
+"""Averaging k by k pixels."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gym_recorders.spaces.leaves import Array, Shape
+
+_MAX_CHANNELS = 4
+
+
+def pixel_axes(shape: Shape) -> tuple[int, int]:
+    """Returns the axes of a frame's height and width, counted from the end."""
+    return (-3, -2) if len(shape) >= 3 and shape[-1] <= _MAX_CHANNELS else (-2, -1)
+
+
+def downscaled_shape(shape: Shape, factor: int) -> Shape:
+    sizes = list(shape)
+    for axis in pixel_axes(shape):
+        sizes[axis] = -(-sizes[axis] // factor)
+    return tuple(sizes)
+
+
+def downscale(frames: Array, factor: int) -> Array:
+    """Shrinks `(frames, ...)`, keeping the dtype. A block at the edge averages what it has."""
+    if factor == 1:
+        return frames
+    # float32 holds these sums exactly, and divides them finely enough to round rightly.
+    exact_in_float32 = frames.dtype.itemsize == 1 and factor <= 64
+    total = frames
+    counts: Array = np.ones((), np.float32 if exact_in_float32 else np.float64)
+    for axis in pixel_axes(frames.shape[1:]):
+        moved = np.moveaxis(total, axis, 0)
+        sums = moved[::factor].astype(counts.dtype)
+        for offset in range(1, min(factor, len(moved))):
+            piece = moved[offset::factor]
+            sums[: len(piece)] += piece
+        along = np.minimum(len(moved) - np.arange(0, len(moved), factor), factor)
+        counts = counts * along.astype(counts.dtype).reshape(-1, *(1,) * (-axis - 1))
+        total = np.moveaxis(sums, 0, axis)
+    total /= counts
+    return (total if frames.dtype.kind == "f" else np.rint(total, out=total)).astype(frames.dtype)

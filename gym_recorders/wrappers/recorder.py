@@ -1,0 +1,107 @@
+"""What `RecordDataset` and `RecordImages` have in common."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Literal, Self
+
+from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.storage.root import Location, open_store
+from gym_recorders.wrappers.shells import Listener
+from gym_recorders.wrappers.stack import RecorderStack
+from gym_recorders.wrappers.tap import Tap
+from gym_recorders.writing.options import WriterOptions
+
+
+class RecorderOptions(WriterOptions, total=False):
+    env_indices: Sequence[int] | Array | None
+
+
+class Recorder(Listener):
+    def _join(self, tap: Tap, path: Location, options: Mapping[str, Any]) -> None:
+        """Joins the recorder further in that has the same path, or starts a stack."""
+        view = self._view
+        if view.mode_is_assumed:
+            raise ValueError(
+                "The env does not say how it resets, and a wrong guess would store wrong episodes. "
+                "Pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
+            )
+        # None means "not given", except for the compression.
+        defaults = RecorderOptions.__annotations__.keys() - {"compression"}
+        given = {k: v for k, v in options.items() if v is not None or k not in defaults}
+        if "env_indices" in given:
+            given["env_indices"] = _check_env_indices(given["env_indices"], view.num_envs)
+        store = open_store(path, given.get("storage_options"))
+        stacks = [layer._stack for layer in view.layers if isinstance(layer, Recorder)]
+        shared = [stack for stack in stacks if stack.location == store.location]
+        self._stack: RecorderStack = shared[0] if shared else RecorderStack(store)
+        self._depth = self._stack.join(tap, given)
+
+    def annotate(self, /, **values: Any) -> None:
+        """Stores values of your own with the next step, as `extras/<name>`.
+
+        Steps without a name have False in the `_<name>` mask beside it.
+
+        Args:
+            **values: Numbers, arrays or text of shape `(num_envs, ...)`, or dicts of them.
+                For a single env, the values themselves.
+
+        Example:
+            >>> import gymnasium as gym, numpy as np, gym_recorders as gr
+            >>> with gr.RecordDataset(gym.make_vec("CartPole-v1", 2), "run.zarr") as envs:
+            ...     _ = envs.reset(seed=0)
+            ...     envs.annotate(log_prob=[-0.5, -0.25])
+            ...     _ = envs.step(np.array([0, 1]))
+            >>> gr.open_dataset("run.zarr")[1].extras
+            {'log_prob': array([-0.25]), '_log_prob': array([ True])}
+        """
+        self._stack.annotate(values)
+
+    def flush(self) -> None:
+        """Returns once every finished episode is durable, and visible to readers.
+
+        Example:
+            >>> import gymnasium as gym, gym_recorders as gr
+            >>> env = gr.RecordDataset(gym.make("CartPole-v1", max_episode_steps=1), "run.zarr")
+            >>> _ = env.reset(), env.step(0)
+            >>> env.flush()
+            >>> len(gr.open_dataset("run.zarr"))
+            1
+            >>> env.close()
+        """
+        self._stack.flush()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: Any) -> Literal[False]:
+        self.close()
+        return False
+
+    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
+        self._stack.before_reset(self._depth, seed, options)
+
+    def _after_reset(self, observations: Any, infos: Any) -> None:
+        self._stack.after_reset(self._depth, observations, infos)
+
+    def _before_step(self, actions: Any) -> None:
+        self._stack.before_step(self._depth, actions)
+
+    def _after_step(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> None:
+        self._stack.after_step(self._depth, observations, rewards, terminated, truncated, infos)
+
+    def _finish(self) -> None:
+        self._stack.close()
+
+
+def _check_env_indices(indices: Any, count: int) -> list[int]:
+    array: Array = to_numpy(list(indices) if isinstance(indices, set | range) else indices)
+    sound = array.ndim == 1 and array.size and array.dtype.kind in "iu"
+    if not sound or array.min() < 0 or array.max() >= count or len(set(array)) < array.size:
+        raise ValueError(
+            f"env_indices must be distinct integers from 0 to {count - 1}, got {indices!r}"
+        )
+    return sorted(array.tolist())

@@ -1,0 +1,190 @@
+"""Returns, lengths and durations of episodes, for any number of envs at once."""
+
+from __future__ import annotations
+
+import time
+from collections import deque
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+from numpy.typing import DTypeLike
+
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.wrappers.boundaries import Boundaries
+from gym_recorders.wrappers.shells import Listener, SingleShell, VectorShell
+
+_LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
+
+
+class StatisticsLogic(Listener):
+    def __init__(
+        self,
+        env: Any,
+        buffer_length: int | None = 100,
+        stats_key: str = "episode",
+        *,
+        dtype: DTypeLike = np.float32,
+        autoreset_mode: AutoresetMode | str | None = None,
+    ) -> None:
+        self._wrap(env, autoreset_mode)
+        self._dtype: np.dtype[Any] = np.dtype(dtype)
+        if self._dtype not in _LENGTH_DTYPES:
+            raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
+        if self._view.mode_is_assumed:
+            self._view.warn_once(
+                "The env does not say how it resets, so NEXT_STEP is assumed. Pass autoreset_mode="
+            )
+        self._length_dtype = _LENGTH_DTYPES[self._dtype]
+        self._stats_key = stats_key
+        self._mask_key = f"_{stats_key}"
+        self._boundaries = Boundaries(self._view)
+        self._count = count = self._view.num_envs
+        self._returns = np.zeros(count)
+        # Lengths are kept as the step that each episode began after, which saves an addition.
+        self._steps = 0
+        self._began = np.zeros(count, np.int64)
+        self._reported: Any = None
+        self._newest = slice(-buffer_length if buffer_length else 0, None)
+        self.episode_count = 0
+        self.episode_start_times = np.zeros(count)
+        self.return_queue: deque[Any] = deque(maxlen=buffer_length)
+        self.length_queue: deque[Any] = deque(maxlen=buffer_length)
+        self.time_queue: deque[Any] = deque(maxlen=buffer_length)
+
+    @property
+    def episode_returns(self) -> Any:
+        """The return so far of each env's episode, `(num_envs,)`; a float for a single env."""
+        return self._returns.item() if self._view.is_single else self._returns
+
+    @property
+    def episode_lengths(self) -> Any:
+        """The steps so far of each env's episode, `(num_envs,)`; an int for a single env."""
+        lengths = self._steps - self._began
+        return lengths.item() if self._view.is_single else lengths
+
+    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
+        self._resetting = self._view.reset_mask(options)
+
+    def _after_reset(self, observations: Any, infos: Any) -> None:
+        self._take_back(infos)
+        self._boundaries.reset(self._resetting, infos)
+        self._restart(self._resetting, time.perf_counter())
+
+    def _restart(self, envs: Array, now: float) -> None:
+        self._returns[envs] = 0.0
+        self._began[envs] = self._steps
+        self.episode_start_times[envs] = now
+
+    def _before_step(self, actions: Any) -> None:
+        self._boundaries.check_ready()
+
+    def _after_step(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> None:
+        boundaries = self._boundaries
+        if not (
+            type(rewards) is type(terminated) is type(truncated) is np.ndarray
+            and rewards.ndim == terminated.ndim == truncated.ndim == 1
+        ):
+            rewards = self._view.per_env(rewards, "rewards")
+            terminated = self._view.per_env(terminated, "terminated")
+            truncated = self._view.per_env(truncated, "truncated")
+        if infos is self._reported:
+            self._take_back(infos)
+        finished = boundaries.ended
+        if finished.size and not (boundaries.gap or boundaries.resets_in_step):
+            self._restart(finished, self._ended_at)
+        ended = boundaries.step(terminated, truncated, infos)
+        self._steps += 1
+        self._returns += rewards
+        if boundaries.idle.size:
+            self._restart(boundaries.idle, time.perf_counter())
+        if ended.size:
+            self._report(ended, infos)
+
+    def _take_back(self, infos: Any) -> None:
+        """Removes the last statistics from an env that reuses its info dict, as Isaac Lab does."""
+        if infos is self._reported and isinstance(infos, dict):
+            infos.pop(self._stats_key, None)
+            infos.pop(self._mask_key, None)
+        self._reported = None
+
+    def _report(self, ended: Array, infos: Any) -> None:
+        self._ended_at = now = time.perf_counter()
+        returns = self._returns[ended]
+        lengths = self._steps - self._began[ended]
+        times = now - self.episode_start_times[ended]
+        if self._boundaries.resets_in_step:
+            self._restart(ended, now)
+        self.episode_count += ended.size
+        if isinstance(infos, dict) and not self._view.is_single:
+            self._check_clash(infos)
+            count = self._count
+            r, t = np.zeros(count, self._dtype), np.zeros(count, self._dtype)
+            l, mask = np.zeros(count, self._length_dtype), np.zeros(count, bool)  # noqa: E741
+            r[ended], l[ended], t[ended], mask[ended] = returns, lengths, times, True
+            infos[self._stats_key] = {"r": r, "l": l, "t": t}
+            infos[self._mask_key] = mask
+        else:
+            # A dict for each env, which holds Python's numbers.
+            returns, lengths, times = returns.tolist(), lengths.tolist(), times.tolist()
+            for env, *values in zip(ended, returns, lengths, times, strict=True):
+                info = infos if self._view.is_single else infos[env]
+                self._check_clash(info)
+                info[self._stats_key] = dict(zip("rlt", values, strict=True))
+        self._reported = infos
+        newest = self._newest
+        self.return_queue.extend(returns[newest])
+        self.length_queue.extend(lengths[newest])
+        self.time_queue.extend(times[newest])
+
+    def _check_clash(self, info: dict[str, Any]) -> None:
+        if self._stats_key in info or self._mask_key in info:
+            raise ValueError(
+                f"The info already has the key {self._stats_key!r} or {self._mask_key!r}. "
+                "Remove the other statistics wrapper, or pass another stats_key"
+            )
+
+
+class SingleRecordEpisodeStatistics(StatisticsLogic, SingleShell):
+    """`RecordEpisodeStatistics` around a `gymnasium.Env`."""
+
+    @property
+    def episode_start_time(self) -> float:
+        """When the first env's episode began, under the name that Gymnasium has for it."""
+        return float(self.episode_start_times[0])
+
+
+class RecordEpisodeStatistics(StatisticsLogic, VectorShell):
+    """Adds each finished episode's return, length and duration to the info.
+
+    At a step that ends episodes, `info["episode"]` is `{"r", "l", "t"}`, each of shape
+    `(num_envs,)`, and `info["_episode"]` says which envs they hold for. A single env gets
+    Python numbers and no mask. Sums and clocks run in float64.
+
+    Args:
+        env: A vector env or a single one.
+        buffer_length: How many episodes the queues keep.
+        stats_key: The key in the info. If the env uses it too, that is a ValueError.
+        dtype: float32 gives float32 and int32 arrays; float64 gives float64 and int64.
+        autoreset_mode: For a vector env that does not state its own.
+
+    Attributes:
+        episode_count: How many episodes have ended.
+        episode_start_times: `time.perf_counter()` at the start of each env's episode.
+        return_queue: The returns of the newest episodes.
+        length_queue: Their lengths.
+        time_queue: Their durations in seconds.
+
+    Example:
+        >>> import gymnasium as gym, numpy as np, gym_recorders as gr
+        >>> envs = gr.RecordEpisodeStatistics(gym.make_vec("MountainCar-v0", 2))
+        >>> _ = envs.reset(seed=0)
+        >>> for _ in range(200):
+        ...     *_, info = envs.step(np.array([0, 1]))
+        >>> info["episode"]["r"], info["_episode"]
+        (array([-200., -200.], dtype=float32), array([ True,  True]))
+    """
+
+    _single = SingleRecordEpisodeStatistics
