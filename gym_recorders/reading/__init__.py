@@ -1,0 +1,1 @@
+"""`Dataset`, `Episode`, windows, batches and statistics."""

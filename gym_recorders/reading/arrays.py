@@ -1,0 +1,129 @@
+"""Entries of one stored array, through the cache."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gym_recorders.reading.cache import Cache
+from gym_recorders.reading.chunks import Cell, ChunkReader
+from gym_recorders.spaces.leaves import Array
+
+# The most decoded bytes that are fetched in one go.
+_GROUP_BYTES = 2**24
+
+
+class _Mirror:
+    """A whole small array in memory, filled in as its chunks are needed."""
+
+    def __init__(self, values: Array, absent: Array) -> None:
+        self.values = values
+        self.flat: Array = values.reshape(-1, *values.shape[2:])
+        self.absent = absent
+        self.is_whole = False
+
+
+class ArrayReader:
+    """Reads by row and env. An array without envs has only env 0.
+
+    Args:
+        chunks: The array's files.
+        cache: Where decoded chunks stay.
+        mirror_bytes: An array up to this size is cached in one piece, so that any entries of it
+            are one NumPy call away.
+    """
+
+    def __init__(self, chunks: ChunkReader, cache: Cache, mirror_bytes: int) -> None:
+        self.chunks = chunks
+        self.layout = layout = chunks.layout
+        self._cache = cache
+        self._grid = (-(-layout.rows // layout.chunk_rows), -(-layout.width // layout.chunk_envs))
+        self._nbytes = self._grid[0] * self._grid[1] * (layout.chunk_bytes + 1)
+        self._is_mirrored = self._nbytes <= mirror_bytes
+
+    def take(self, rows: Array, envs: Array | int) -> Array:
+        """Returns the entries at the given rows and envs, in a new array."""
+        layout = self.layout
+        if not layout.item_bytes:
+            return np.zeros((len(rows), *layout.item), layout.dtype)
+        if self._is_mirrored:
+            mirror = self._mirror(rows, envs)
+            positions: Array = rows * mirror.values.shape[1] + envs
+            return mirror.flat.take(positions, 0)
+        out = np.empty((len(rows), *layout.item), layout.dtype)
+        numbers = self._chunk_numbers(rows, envs)
+        order = np.argsort(numbers, kind="stable")
+        distinct, starts = np.unique(numbers[order], return_index=True)
+        within = (rows % layout.chunk_rows * layout.chunk_envs + envs % layout.chunk_envs)[order]
+        edges = [*starts.tolist(), len(rows)]
+        for index, chunk in enumerate(self._cached(distinct.tolist())):
+            span = slice(edges[index], edges[index + 1])
+            out[order[span]] = chunk.take(within[span], 0)
+        return out
+
+    def stretch(self, start: int, stop: int, *, cached: bool = True) -> Array:
+        """Returns rows of an array without envs. Memory grows only as they turn out to exist."""
+        size = self.layout.chunk_rows
+        numbers = range(start // size, -(-stop // size))
+        chunks = self._cached(numbers) if cached else self._decoded(numbers)
+        pieces = [
+            chunk[max(start - number * size, 0) : stop - number * size]
+            for number, chunk in zip(numbers, chunks, strict=True)
+        ]
+        return np.concatenate(pieces) if pieces else np.zeros(0, self.layout.dtype)
+
+    def _chunk_numbers(self, rows: Array, envs: Array | int) -> Array:
+        numbers: Array = rows // self.layout.chunk_rows * self._grid[1]
+        numbers += envs // self.layout.chunk_envs
+        return numbers
+
+    def _mirror(self, rows: Array, envs: Array | int) -> _Mirror:
+        layout = self.layout
+        mirror: _Mirror | None = self._cache.get(self)
+        if mirror is None:
+            shape = (self._grid[0] * layout.chunk_rows, self._grid[1] * layout.chunk_envs)
+            values = np.empty(shape + layout.item, layout.dtype)
+            mirror = _Mirror(values, np.ones(self._grid[0] * self._grid[1], bool))
+            self._cache.put(self, mirror, self._nbytes)
+        if mirror.is_whole:
+            return mirror
+        numbers = self._chunk_numbers(rows, envs)
+        absent = mirror.absent[numbers]
+        if absent.any():
+            height, width = layout.chunk_rows, layout.chunk_envs
+            needed = np.unique(numbers[absent]).tolist()
+            for number, chunk in zip(needed, self._decoded(needed), strict=True):
+                row, env = divmod(number, self._grid[1])
+                tile = mirror.values[row * height :][:height, env * width :][:, :width]
+                tile[...] = chunk.reshape(tile.shape)
+                mirror.absent[number] = False
+            mirror.is_whole = not mirror.absent.any()
+        return mirror
+
+    def _groups(self, numbers: list[int] | range) -> Iterator[list[int] | range]:
+        size = min(max(_GROUP_BYTES // self.layout.chunk_bytes, 1), 1024)
+        return (numbers[start : start + size] for start in range(0, len(numbers), size))
+
+    def _cached(self, numbers: list[int] | range) -> Iterator[Array]:
+        for group in self._groups(numbers):
+            chunks = {number: self._cache.get((self, number)) for number in group}
+            absent = [number for number, chunk in chunks.items() if chunk is None]
+            for number, chunk in zip(absent, self._decoded(absent), strict=True):
+                chunks[number] = chunk
+                self._cache.put((self, number), chunk, chunk.nbytes)
+            yield from chunks.values()
+
+    def _decoded(self, numbers: list[int] | range) -> Iterator[Array]:
+        """Yields chunks with rows and envs as one axis."""
+        layout = self.layout
+        first = layout.first // layout.chunk_rows
+        for group in self._groups(numbers):
+            cells: list[Cell] = [divmod(number, self._grid[1]) for number in group]
+            stored = layout.first < layout.rows
+            data = self.chunks.fetch(cell for cell in cells if stored and cell[0] >= first)
+            for cell in cells:
+                chunk = (np.empty if cell in data else np.zeros)((1, layout.chunk_bytes), np.uint8)
+                if cell in data:
+                    self.chunks.decode(cell, data[cell], chunk)
+                yield chunk.view(layout.dtype).reshape(-1, *layout.item)

@@ -1,0 +1,45 @@
+"""The reader's one cache, of a stated size, for shard indexes and decoded chunks."""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections import OrderedDict
+from collections.abc import Hashable
+from typing import Any
+
+DEFAULT_CACHE_BYTES = 2**28
+_ENTRY_OVERHEAD = 400
+# One lock for all caches, so that a fork can wait until no thread is halfway through one.
+_LOCK = threading.Lock()
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(
+        before=_LOCK.acquire, after_in_parent=_LOCK.release, after_in_child=_LOCK.release
+    )
+
+
+class Cache:
+    """Drops what was used longest ago."""
+
+    def __init__(self, capacity: int) -> None:
+        self.capacity = capacity
+        self._size = 0
+        self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
+
+    def get(self, key: Hashable) -> Any:
+        with _LOCK:
+            entry = self._entries.get(key)
+            if entry is None:
+                return None
+            self._entries.move_to_end(key)
+            return entry[0]
+
+    def put(self, key: Hashable, value: Any, size: int) -> None:
+        size += _ENTRY_OVERHEAD
+        if size > self.capacity:
+            return
+        with _LOCK:
+            self._size += size - self._entries.pop(key, (None, 0))[1]
+            self._entries[key] = (value, size)
+            while self._size > self.capacity:
+                self._size -= self._entries.popitem(last=False)[1][1]

@@ -1,0 +1,134 @@
+"""One part, as it was committed at some moment."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.reading.arrays import ArrayReader
+from gym_recorders.reading.cache import Cache
+from gym_recorders.reading.chunks import ChunkReader
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.storage.names import unescape
+from gym_recorders.storage.record import TABLE, PartRecord
+from gym_recorders.storage.root import METADATA
+from gym_recorders.storage.store import Store
+from gym_recorders.storage.threads import run_all
+
+# From this size on, the files are checked before memory is taken for what they claim to hold.
+LARGE_BYTES = 2**24
+
+
+class Part:
+    """A part's record and arrays.
+
+    Attributes:
+        rows: The rows that count. With a snapshot, the record may have more.
+        episodes: Likewise, the ended episodes.
+        columns: Likewise, the columns.
+    """
+
+    def __init__(
+        self, store: Store, folder: str, record: PartRecord, cache: Cache, mirror_bytes: int
+    ) -> None:
+        self.store = store
+        self.name = unescape(folder)
+        self.folder = f"parts/{folder}"
+        self.record = record
+        self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
+        self.open_count = 0
+        self._cache = cache
+        self._mirror_bytes = mirror_bytes
+        self._arrays: dict[str, ArrayReader] = {}
+
+    @property
+    def counts(self) -> list[int]:
+        return [self.rows, self.episodes, len(self.columns)]
+
+    def rewind(self, counts: list[int]) -> None:
+        """Goes back to a snapshot's counts. Everything in a part only ever grows."""
+        if any(then > now for then, now in zip(counts, self.counts, strict=True)):
+            raise DatasetError(
+                f"The snapshot is of another dataset: its part {self.name!r} has the counts "
+                f"{counts}, but that of {self.store.location} has only {self.counts}"
+            )
+        self.rows, self.episodes, self.columns = *counts[:2], self.columns[: counts[2]]
+
+    def array(self, path: str) -> ArrayReader:
+        reader = self._arrays.get(path)
+        if reader is None:
+            layout, folder = self.record.arrays[path], f"{self.folder}/{path}"
+            chunks = ChunkReader(self.store, folder, layout, self.record.codec, self._cache)
+            reader = ArrayReader(chunks, self._cache, self._mirror_bytes)
+            reader = self._arrays.setdefault(path, reader)
+        return reader
+
+    def damaged(self, cause: object) -> DamagedDataError:
+        return self.store.damaged(f"{self.folder}/{METADATA}", cause)
+
+    def read_table(self, unfinished: bool) -> dict[str, Array]:
+        """Returns the table. `final` is each episode's index in the finals, or -1."""
+        count = self.record.episodes
+
+        def read(field: str) -> Array:
+            if not count:
+                return np.zeros(0, TABLE[field])
+            return self.array(f"episodes/{field}").stretch(0, count, cached=False)
+
+        table = dict(zip(TABLE, run_all(read, list(TABLE), self.store.read_threads), strict=True))
+        self._check(table)
+        still_open = self._open_episodes(table)
+        self.open_count = len(still_open)
+        table = {field: values[: self.episodes] for field, values in table.items()}
+        table["final"] = np.arange(self.episodes)
+        if unfinished and still_open:
+            more = self._table_of_open(still_open)
+            table = {
+                field: np.append(values, np.array(more[field], values.dtype))
+                for field, values in table.items()
+            }
+        return table
+
+    def _check(self, table: dict[str, Array]) -> None:
+        env, start, length = table["env"], table["start"], table["length"]
+        rows, envs = self.record.rows, len(self.record.env_indices)
+        sound = (env >= 0) & (env < envs) & (start >= 0) & (length > 0) & (length <= rows - start)
+        if not sound.all() or length.sum(dtype=np.float64) > rows * envs * (1 + 1e-9):
+            cause = f"episode {np.argmin(sound)} does not lie within {rows} rows of {envs} envs"
+            raise self.store.damaged(f"{self.folder}/episodes", cause)
+
+    def _open_episodes(self, table: dict[str, Array]) -> list[list[Any]]:
+        """Returns `[env, start, seed]` of those that were open at `rows`, ended since or not."""
+        later = {field: values[self.episodes :] for field, values in table.items()}
+        picks = np.flatnonzero(later["start"] < self.rows)
+        ended = zip(
+            *(later[f][picks].tolist() for f in ("env", "start", "seed", "seeded")), strict=True
+        )
+        candidates = [[env, start, seed if seeded else None] for env, start, seed, seeded in ended]
+        candidates += [entry for entry in self.record.open_episodes if entry[1] < self.rows]
+        return sorted(candidates, key=lambda entry: entry[0])
+
+    def _table_of_open(self, episodes: list[list[Any]]) -> dict[str, Any]:
+        envs, starts, seeds = zip(*episodes, strict=True)
+        rewards = self.array("steps/rewards")
+        returns = []
+        for env, start in zip(envs, starts, strict=True):
+            if (self.rows - start) * 8 > LARGE_BYTES:
+                rewards.chunks.check_claim(start, self.rows, env)
+            with np.errstate(all="ignore"):  # summed in order, as the writer does
+                returns.append(np.cumsum(rewards.take(np.arange(start, self.rows), env))[-1])
+        count = len(episodes)
+        return {
+            "env": envs,
+            "start": starts,
+            "length": [self.rows - start for start in starts],
+            "return": returns,
+            "terminated": [False] * count,
+            "truncated": [True] * count,
+            "interrupted": [True] * count,
+            "seed": [seed or 0 for seed in seeds],
+            "seeded": [seed is not None for seed in seeds],
+            "final": [-1] * count,
+        }

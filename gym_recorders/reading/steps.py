@@ -1,0 +1,47 @@
+"""Numbering the steps of some episodes one after another."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from gym_recorders.spaces.leaves import Array
+
+
+class StepIndex:
+    """Finds the episode and step for each number, with a table of one entry for each episode.
+
+    Attributes:
+        total: The number of steps.
+    """
+
+    def __init__(self, episodes: Array, lengths: Array) -> None:
+        self._episodes = episodes
+        self._ends = np.cumsum(lengths)
+        self._starts = self._ends - lengths
+        self.total = int(self._ends[-1]) if len(lengths) else 0
+
+    def locate(self, numbers: Array) -> tuple[Array, Array]:
+        slots = self._ends.searchsorted(numbers, "right")
+        return self._episodes.take(slots), numbers - self._starts.take(slots)
+
+
+def as_indices(selection: object, size: int, owner: str) -> Array:
+    """Returns integers, negative ones too, or a mask as indices from 0 to `size - 1`."""
+    array = np.asarray(selection)
+    if array.dtype == bool:
+        if array.shape != (size,):
+            raise IndexError(f"A mask of shape {array.shape} does not fit {size} {owner}")
+        return np.flatnonzero(array)
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        raise TypeError(
+            f"{owner.capitalize()} take an integer, a slice, a list of integers or a mask, "
+            f"got {selection!r}"
+        )
+    if not array.size:
+        return np.zeros(0, np.int64)
+    least, most = int(array.min()), int(array.max())
+    if least < -size or most >= size:
+        wrong = most if most >= size else least
+        raise IndexError(f"Index {wrong} is out of range for {size} {owner}")
+    array = array.astype(np.int64)
+    return array % size if least < 0 else array
