@@ -1,0 +1,26 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+from gym_recorders.writing import planning
+
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "run.zarr"
+
+
+def shrink_files(monkeypatch, shard_bytes=2**14, chunk_bytes=64):
+    """Makes chunks and shards so small that a short run has many of both."""
+    monkeypatch.setattr(planning, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(planning, "FRAME_SHARD_BYTES", (shard_bytes, shard_bytes))
+    monkeypatch.setattr(planning, "SMALL_SHARD_BYTES", (4 * chunk_bytes, 4 * chunk_bytes))
+
+
+@pytest.fixture
+def small_files(monkeypatch):
+    shrink_files(monkeypatch)
