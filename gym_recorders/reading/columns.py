@@ -12,7 +12,7 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.reading.gather import Request, gather
 from gym_recorders.reading.part import Part
 from gym_recorders.reading.places import Places
-from gym_recorders.spaces.casting import holds_all
+from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
 from gym_recorders.storage.record import MASKED, SPAN, STATES, ColumnRecord
@@ -193,7 +193,7 @@ def _merged_info(kinds: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> Co
 
 
 def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
-    if holds_all(dtype, values.dtype):
+    if dtype.kind == "O" or values.dtype in exact_sources(dtype):
         return True
     with np.errstate(all="ignore"):
         return bool((values.astype(dtype).real.astype(values.dtype) == values).all())

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import warnings
 from typing import Any
 
@@ -9,6 +10,7 @@ import numpy as np
 
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.spaces.leaves import Array, Shape
+from gym_recorders.spaces.serialization import DTYPES
 
 
 def to_numpy(value: Any) -> Array:
@@ -55,7 +57,7 @@ class Caster:
         if array.dtype.kind not in "biuf":
             example = array.ravel()[:1].tolist()
             raise ValueError(f"{self.name} must hold numbers that fit {dtype}, got {example}")
-        if holds_all(dtype, array.dtype):
+        if array.dtype in exact_sources(dtype):
             return array.astype(dtype)
         with np.errstate(all="ignore"):
             cast = array.astype(dtype)
@@ -82,8 +84,12 @@ class Caster:
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
 
-def holds_all(target: np.dtype[Any], source: np.dtype[Any]) -> bool:
-    """Says whether a cast is always exact. NumPy calls int64 to float64 safe, which it is not."""
-    if source.kind in "iu" and source.itemsize == 8 and target.kind in "fc":
-        return False
-    return np.can_cast(source, target)
+@functools.cache
+def exact_sources(target: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
+    """Returns the dtypes whose every value `target` holds. NumPy counts int64 for float64 too."""
+    return frozenset(
+        source
+        for source in map(np.dtype, DTYPES)
+        if np.can_cast(source, target)
+        and not (source.kind in "iu" and source.itemsize == 8 and target.kind in "fc")
+    )

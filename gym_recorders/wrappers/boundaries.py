@@ -20,6 +20,7 @@ class Boundaries:
 
     Attributes:
         ended: The envs whose episode the last step ended, unless they have been reset since.
+        done: The last step's own mask of the envs that it ended. A caller may keep it.
         idle: The envs that the last step only reset. It belongs to none of their episodes.
         gap: The number of such steps between two episodes.
     """
@@ -61,7 +62,7 @@ class Boundaries:
 
     def step(self, terminated: Array, truncated: Array, infos: Any) -> Array:
         """Returns the envs whose episode this step ended."""
-        done = np.logical_or(terminated, truncated)
+        self.done = done = np.logical_or(terminated, truncated)
         before = self.ended
         if self.gap:
             self.idle = before

@@ -27,6 +27,11 @@ class _ImagesTap(Tap):
         super().__init__(view)
         self._sources = {("images", *name): source for name, source in sources.items()}
         self._factor = factor
+        # Several names may share the one source that renders.
+        self._names_of = {
+            source: [name for name, other in self._sources.items() if other is source]
+            for source in sources.values()
+        }
         # Each column's frames as they come, settled by the space or by the first of them.
         self._raw: dict[Keys, tuple[np.dtype[Any], Shape, Caster]] = {}
         self.names = list({name[:2] for name in self._sources})
@@ -47,14 +52,12 @@ class _ImagesTap(Tap):
 
     def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
         count = self.view.num_envs if envs is None else len(envs)
-        # Two names may share the one source that renders.
-        distinct = dict.fromkeys(self._sources.values())
-        taken = {source: source.frames(observations, infos, envs) for source in distinct}
-        return {
-            name + keys: self._prepare(name + keys, frames, count)
-            for name, source in self._sources.items()
-            for keys, frames in taken[source].items()
-        }
+        states = {}
+        for source, names in self._names_of.items():
+            for keys, frames in source.frames(observations, infos, envs).items():
+                for name in names:
+                    states[name + keys] = self._prepare(name + keys, frames, count)
+        return states
 
     def finals(self, finals: Finals) -> dict[Keys, Final]:
         count = len(finals.envs)

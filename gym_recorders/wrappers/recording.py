@@ -23,6 +23,7 @@ from gym_recorders.writing.entries import Entry
 from gym_recorders.writing.masked import MaskedColumns, filled
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.table import Ending
 
 
 class Recording:
@@ -43,7 +44,7 @@ class Recording:
         self._view = view
         self._envs = envs
         self._infos = infos
-        self._extras: MaskedColumns | None = None
+        self._extras = MaskedColumns("extras", strict=True)
         self._check = FinalCheck(view)
         self._rewards = part.columns[("rewards",), None]
         self._finals: dict[Column, tuple[Array, Array]] = {}
@@ -61,11 +62,10 @@ class Recording:
         positions = self._positions[envs]
         return positions[positions >= 0]
 
-    def _write(self, batches: dict[Keys, Any], row: int, mask: Array | None = None) -> None:
-        part = self.part
+    def _write(self, batches: dict[Keys, Any], row: int) -> None:
+        columns = self.part.columns
         for keys, batch in batches.items():
-            column = part.columns[keys, None]
-            column.write_row(row, column.encode(batch, part.envs), True, mask)
+            columns[keys, None].put(row, batch)
 
     def interrupt(self, mask: Array | None = None) -> None:
         """Ends the open episodes of some envs, or all, at the last published step."""
@@ -75,13 +75,15 @@ class Recording:
         if envs.size:
             self._finals = {}
             cut = np.ones(len(envs), bool)
-            table = progress.table(envs, ~cut, cut, True)
-            self._end(envs, table, progress.after_ending(envs, progress.rows), False)
+            ending = progress.ending(envs, ~cut, cut, True)
+            self._end(ending, progress.after_ending(envs, progress.rows), False)
 
     def write_reset(self, states: dict[Keys, Any], entries: list[Entry], mask: Array) -> None:
         row = self.part.progress.rows
         only = None if mask.all() else self._recorded(mask)
-        self._write(states, row, only)
+        for keys, batch in states.items():
+            column = self.part.columns[keys, None]
+            column.write_row(row, column.encode(batch, self.part.envs), True, only)
         if self._infos:
             columns = self._infos.columns
             columns.write_row(self.part, row, columns.encode(self.part, entries), only)
@@ -96,30 +98,23 @@ class Recording:
         self._write(tap.actions(actions, self._envs), self.part.progress.rows)
 
     def write_extras(self, entries: list[Entry]) -> None:
-        if entries and self._extras is None:
-            self._extras = MaskedColumns("extras", strict=True)
-        if self._extras:
-            if self._envs is not None:
-                entries = [entry.select(self._envs) for entry in entries]
-            encoded = self._extras.encode(self.part, entries)
-            self._extras.write_row(self.part, self.part.progress.rows, encoded)
+        if self._envs is not None:
+            entries = [entry.select(self._envs) for entry in entries]
+        encoded = self._extras.encode(self.part, entries)
+        self._extras.write_row(self.part, self.part.progress.rows, encoded)
 
     def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
-        view, before = self._view, self.part.progress
-        terminated = view.per_env(terminated, "terminated")
-        truncated = view.per_env(truncated, "truncated")
-        row = self._rewards.steps.row(before.rows)
-        rewards = self._recorded(view.per_env(rewards, "rewards"))
-        row[...] = self._rewards.encode(rewards, len(row))
-        returns = before.returns + row
-        self._ended = self._among_recorded(self.boundaries.step(terminated, truncated, infos))
-        if self.boundaries.idle.size:
-            returns[self._among_recorded(self.boundaries.idle)] = 0
+        before, boundaries = self.part.progress, self.boundaries
+        rewards, terminated, truncated = self._view.outcome(rewards, terminated, truncated)
+        returns = before.returns + self._rewards.put(before.rows, self._recorded(rewards))
+        self._ended = self._among_recorded(boundaries.step(terminated, truncated, infos))
+        if boundaries.idle.size:
+            returns[self._among_recorded(boundaries.idle)] = 0.0
         self._next = Progress(before.rows + 1, before.episodes, before.starts, returns, *before[4:])
         if self._ended.size:
             ended = self._ended
             flags = self._recorded(terminated)[ended], self._recorded(truncated)[ended]
-            self._table = self._next.table(ended, *flags, False)
+            self._ending = self._next.ending(ended, *flags, False)
             self._finals = {}
 
     def write_states(self, tap: Tap, observations: Any, infos: Any) -> None:
@@ -164,12 +159,12 @@ class Recording:
             self.part.publish(progress)
             return
         after = progress.after_ending(ended, progress.rows + self.boundaries.gap)
-        self._end(ended, self._table, after, self.boundaries.resets_in_step)
+        self._end(self._ending, after, self.boundaries.resets_in_step)
         self._finals = {}
 
-    def _end(self, envs: Array, table: dict[str, Array], after: Progress, was_reset: bool) -> None:
+    def _end(self, ending: Ending, after: Progress, was_reset: bool) -> None:
         """Stores the finals and table entries of episodes, and publishes them."""
-        part = self.part
+        part, envs = self.part, ending.envs
         episode = part.progress.episodes
 
         def write() -> None:
@@ -179,7 +174,7 @@ class Recording:
                 elif column.kind in STATES:
                     # After a reset the newest row is the next episode's, so the one before repeats.
                     column.copy_finals(episode, after.rows - was_reset, envs, missing=was_reset)
-            part.write_table(episode, table)
+            part.table.note(episode, ending)
             part.publish(after)
 
         part.without_fail(write)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -41,11 +42,13 @@ class RecorderStack(Owned):
         self._given: dict[str, Any] = {}
         self._recording: Recording | None = None
         self._infos: InfoCapture | None = None
-        self._annotations: dict[str, list[Entry]] = {}
+        # None until the first call of `annotate`.
+        self._annotations: dict[str, list[Entry]] | None = None
         # The call under way, and the depth it has reached: d on the way in, -d - 1 on the way out.
         self._turn: tuple[str, int] | None = None
         # Whether the env may have moved on from what is published.
         self._env_is_ahead = False
+        self._patience = _SLOW_SECONDS
 
     def join(self, tap: Tap, given: dict[str, Any]) -> int:
         """Adds a recorder around the others, and returns its depth."""
@@ -180,8 +183,11 @@ class RecorderStack(Owned):
         recording.write_actions(tap, actions)
         tap.view.quirks.before_step()
         if depth == 0:
-            annotations, self._annotations = self._annotations, {}
-            recording.write_extras([entry for of_key in annotations.values() for entry in of_key])
+            if self._annotations is not None:
+                annotations, self._annotations = self._annotations, {}
+                recording.write_extras(
+                    [entry for entries in annotations.values() for entry in entries]
+                )
             self._env_is_ahead = True
 
     def after_step(
@@ -202,7 +208,8 @@ class RecorderStack(Owned):
         if depth == len(self._taps) - 1:
             recording.finish_step()
             self._env_is_ahead, self._turn = False, None
-            if recording.part.seconds_waited > _SLOW_SECONDS:
+            if recording.part.seconds_waited > self._patience:
+                self._patience = math.inf
                 self._taps[0].view.warn_once(
                     f"The recorder is slowing the env: the buffer for {self.location} is full, so "
                     "step() waits for compression and the disk. Nothing is dropped. To go faster, "
@@ -216,6 +223,7 @@ class RecorderStack(Owned):
         if flat.problems:
             causes = [f"{name_of(keys)} ({cause})" for keys, cause in flat.problems.items()]
             raise ValueError(f"Cannot annotate with {', '.join(causes)}")
+        self._annotations = self._annotations or {}
         for name in values:
             self._annotations[name] = [copy.deepcopy(e) for e in flat.entries if e.keys[0] == name]
 

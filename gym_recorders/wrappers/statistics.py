@@ -83,13 +83,7 @@ class StatisticsLogic(Listener):
         self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> None:
         boundaries = self._boundaries
-        if not (
-            type(rewards) is type(terminated) is type(truncated) is np.ndarray
-            and rewards.ndim == terminated.ndim == truncated.ndim == 1
-        ):
-            rewards = self._view.per_env(rewards, "rewards")
-            terminated = self._view.per_env(terminated, "terminated")
-            truncated = self._view.per_env(truncated, "truncated")
+        rewards, terminated, truncated = self._view.outcome(rewards, terminated, truncated)
         if infos is self._reported:
             self._take_back(infos)
         finished = boundaries.ended
@@ -120,24 +114,28 @@ class StatisticsLogic(Listener):
         self.episode_count += ended.size
         if isinstance(infos, dict) and not self._view.is_single:
             self._check_clash(infos)
-            count = self._count
-            r, t = np.zeros(count, self._dtype), np.zeros(count, self._dtype)
-            l, mask = np.zeros(count, self._length_dtype), np.zeros(count, bool)  # noqa: E741
-            r[ended], l[ended], t[ended], mask[ended] = returns, lengths, times, True
+            count, dtype = self._count, self._dtype
+            r, t = np.zeros(count, dtype), np.zeros(count, dtype)
+            l = np.zeros(count, self._length_dtype)  # noqa: E741
+            # Casting first is twice as fast as leaving it to the assignment.
+            r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
+            l[ended] = lengths.astype(l.dtype)
             infos[self._stats_key] = {"r": r, "l": l, "t": t}
-            infos[self._mask_key] = mask
+            infos[self._mask_key] = self._boundaries.done
         else:
             # A dict for each env, which holds Python's numbers.
-            returns, lengths, times = returns.tolist(), lengths.tolist(), times.tolist()
-            for env, *values in zip(ended, returns, lengths, times, strict=True):
+            for env, *values in zip(
+                ended.data, returns.data, lengths.data, times.data, strict=True
+            ):
                 info = infos if self._view.is_single else infos[env]
                 self._check_clash(info)
                 info[self._stats_key] = dict(zip("rlt", values, strict=True))
         self._reported = infos
+        # A memoryview yields Python's numbers, and faster than an array yields NumPy's.
         newest = self._newest
-        self.return_queue.extend(returns[newest])
-        self.length_queue.extend(lengths[newest])
-        self.time_queue.extend(times[newest])
+        self.return_queue.extend(returns.data[newest])
+        self.length_queue.extend(lengths.data[newest])
+        self.time_queue.extend(times.data[newest])
 
     def _check_clash(self, info: dict[str, Any]) -> None:
         if self._stats_key in info or self._mask_key in info:

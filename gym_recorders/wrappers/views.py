@@ -85,11 +85,20 @@ class EnvView:
             self._warned.add(message)
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
-    def per_env(self, values: Any, name: str) -> Array:
-        """Returns rewards or flags as an array of shape `(num_envs,)`."""
+    def outcome(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:
+        """Returns a step's rewards and flags as arrays of shape `(num_envs,)`."""
+        if type(rewards) is type(terminated) is type(truncated) is np.ndarray and (
+            rewards.shape == terminated.shape == truncated.shape == (self.num_envs,)
+        ):
+            return rewards, terminated, truncated
+        return (
+            self._per_env(rewards, "rewards"),
+            self._per_env(terminated, "terminated"),
+            self._per_env(truncated, "truncated"),
+        )
+
+    def _per_env(self, values: Any, name: str) -> Array:
         array = to_numpy(values)
-        if array.shape == (self.num_envs,):
-            return array
         if array.size != self.num_envs:
             raise ValueError(f"{name} has shape {array.shape}, expected ({self.num_envs},)")
         return array.reshape(self.num_envs)

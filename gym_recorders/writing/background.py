@@ -26,7 +26,6 @@ class BackgroundThread:
 
     def __init__(self, interval: float) -> None:
         self.error: BaseException | None = None
-        self.seconds_waited = 0.0
         self._interval = interval
         self._closing = False
         self._inbox: queue.SimpleQueue[_Reply | None] = queue.SimpleQueue()
@@ -50,12 +49,10 @@ class BackgroundThread:
 
     def wait_for_room(self) -> None:
         """Returns when a block may have been freed, or the thread has failed."""
-        started = time.perf_counter()
         if self._inbox.empty():
             self.wake()
         with contextlib.suppress(queue.Empty):
             self._room.get(timeout=_POLL_SECONDS)
-        self.seconds_waited += time.perf_counter() - started
 
     def flush(self) -> None:
         """Returns after a commit that began after the call, or when the thread has failed."""

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.spaces.casting import Caster
+from gym_recorders.spaces.casting import Caster, exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.packing import pack
 from gym_recorders.storage.record import MASKED, STATES, ColumnRecord
@@ -41,6 +41,7 @@ class Column:
         self._cast = Caster(name_of(keys))
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._remembered = 0
+        self._exact = exact_sources(value.dtype) if value.packed_as is None else frozenset()
 
         self.steps = self._track("steps", value, place.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
@@ -96,6 +97,16 @@ class Column:
                 self._spans, self._remembered = {}, 0
             span = self._spans[data] = (start, start + len(data))
         return span
+
+    def put(self, row: int, batch: Any) -> Array:
+        """Fills a row with a value for each env, and returns it. Each step comes this way."""
+        slot = self.steps.row(row)
+        if not (
+            type(batch) is np.ndarray and batch.shape == slot.shape and batch.dtype in self._exact
+        ):
+            batch = self.encode(batch, len(slot))
+        slot[...] = batch
+        return slot
 
     def write_row(
         self, row: int, values: Array | None, present: Any = True, envs: Array | None = None

@@ -12,6 +12,7 @@ from gym_recorders.storage.threads import run_all
 from gym_recorders.writing.array_writer import ArrayWriter
 from gym_recorders.writing.claim import Claim
 from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.table import EpisodeTable
 from gym_recorders.writing.track import Track
 
 # Syncs and uploads mostly wait, and a file system can serve several with one journal commit.
@@ -20,6 +21,7 @@ _IO_THREADS = 8
 
 class Contents(Protocol):
     progress: Progress
+    table: EpisodeTable
 
     def contents(self) -> tuple[list[ColumnRecord], list[Track]]: ...
 
@@ -37,10 +39,12 @@ class Committer:
         self._committed: Progress | None = None
 
     def drain(self) -> None:
-        rows = self._part.progress.rows
+        progress = self._part.progress
+        self._part.table.collect(progress.episodes)
+        self._made_room()
         for writer in self._writers_of(self._part.contents()[1]):
             track = writer.track
-            stop = track.settled if track.layout.envs is None else max(track.settled, rows)
+            stop = track.settled if track.layout.envs is None else max(track.settled, progress.rows)
             writer.drain(stop - stop % track.block_rows)
 
     def commit(self, *, forced: bool, closing: bool) -> None:
@@ -48,6 +52,7 @@ class Committer:
         progress = self._part.progress
         if progress is self._committed and not forced:
             return
+        self._part.table.collect(progress.episodes)
         columns, tracks = self._part.contents()
         jobs = [(writer, _length(writer.track, progress)) for writer in self._writers_of(tracks)]
         for writer, rows in jobs:

@@ -270,14 +270,13 @@ class DatasetWriter(Owned):
                 part.publish(after)
                 return
             terminated, truncated, interrupted, seed = end
-            table = after.table(
-                _ONLY_ENV, np.array([terminated]), np.array([truncated]), interrupted
-            )
-            table |= {
-                "seed": np.array([seed or 0], np.uint64),
-                "seeded": np.array([seed is not None]),
-            }
-            part.write_table(before.episodes, table)
+            flags = np.array([terminated]), np.array([truncated])
+            ending = after.ending(_ONLY_ENV, *flags, interrupted)
+            if seed is not None:
+                ending = ending._replace(
+                    seeds=np.array([seed], np.uint64), seeded_starts=ending.starts
+                )
+            part.table.note(before.episodes, ending)
             part.publish(after.after_ending(_ONLY_ENV, after.rows))
 
         part.without_fail(write)

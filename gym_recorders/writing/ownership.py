@@ -18,7 +18,7 @@ class Owned:
         return os.getpid() != self._process
 
     def _check_open(self) -> None:
-        if self._is_forked:
+        if os.getpid() != self._process:
             raise RuntimeError(
                 "This recorder was made in another process, before a fork, and only that process "
                 "writes its part. Make a recorder in each process; they can share the path"

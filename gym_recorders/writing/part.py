@@ -4,22 +4,24 @@ from __future__ import annotations
 
 import dataclasses
 import multiprocessing.util
+import time
 from collections.abc import Callable
 
 import numpy as np
 
 from gym_recorders import limits
-from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.storage.names import PathAllocator, is_safe_path
-from gym_recorders.storage.record import MASKED, TABLE, ColumnRecord, PartRecord
+from gym_recorders.storage.record import MASKED, ColumnRecord, PartRecord
 from gym_recorders.storage.schema import schema_of
 from gym_recorders.writing.background import BackgroundThread
 from gym_recorders.writing.claim import Claim
 from gym_recorders.writing.column import Column, Place
 from gym_recorders.writing.committer import Committer
 from gym_recorders.writing.options import Options
-from gym_recorders.writing.planning import Budget, ValueType, plan
+from gym_recorders.writing.planning import Budget, ValueType
 from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.table import EpisodeTable
 from gym_recorders.writing.track import Track
 
 REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
@@ -51,6 +53,7 @@ class PartWriter:
         self.progress = Progress.empty(self.envs)
         # An info has a column for each dtype that it comes in; any other key has one, under None.
         self.columns: dict[tuple[Keys, str | None], Column] = {}
+        self.seconds_waited = 0.0
         self._claim = claim
         self._record = record
         self._at_exit = at_exit
@@ -60,14 +63,7 @@ class PartWriter:
         self._paths = PathAllocator()
         self._failure: BaseException | None = None
         self._error_was_raised = False
-        self._table = {
-            field: Track(
-                f"episodes/{field}",
-                plan(ValueType(dtype, ()), None, 0, self._budget.minor),
-                self._wait,
-            )
-            for field, dtype in TABLE.items()
-        }
+        self.table = EpisodeTable(self._budget.minor, self._thread.wake, self._wait)
         for keys, value in declared.items():
             self.add_column(keys, value)
         self._wake_rows = min(column.steps.block_rows for column in self.columns.values())
@@ -89,14 +85,10 @@ class PartWriter:
     def started(self) -> bool:
         return self._finalizer is not None
 
-    @property
-    def seconds_waited(self) -> float:
-        return self._thread.seconds_waited
-
     def contents(self) -> tuple[list[ColumnRecord], list[Track]]:
         columns = list(self.columns.values())
         tracks = [track for column in columns for track in column.tracks()]
-        return [column.record for column in columns], [*tracks, *self._table.values()]
+        return [column.record for column in columns], [*tracks, *self.table.tracks.values()]
 
     def add_column(self, keys: Keys, value: ValueType, variant: str | None = None) -> Column:
         if len(self.columns) >= limits.MAX_COLUMNS:
@@ -111,10 +103,6 @@ class PartWriter:
         )
         column = self.columns[keys, variant] = Column(keys, value, place)
         return column
-
-    def write_table(self, episode: int, entries: dict[str, Array]) -> None:
-        for field, track in self._table.items():
-            track.extend(episode, entries[field])
 
     def publish(self, progress: Progress) -> None:
         filled_a_block = progress.rows // self._wake_rows > self.progress.rows // self._wake_rows
@@ -153,7 +141,9 @@ class PartWriter:
         self.start()
         if self._thread.error:
             self.raise_error()
+        started = time.perf_counter()
         self._thread.wait_for_room()
+        self.seconds_waited += time.perf_counter() - started
 
     def flush(self) -> None:
         self._thread.flush()
@@ -164,6 +154,7 @@ class PartWriter:
         if self._finalizer:
             self._thread.close()
             self._finalizer.cancel()
-        self.columns, self._table = {}, {}
+        for track in self.contents()[1]:
+            track.discard()
         if not self._error_was_raised:
             self.raise_error()

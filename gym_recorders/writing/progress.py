@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.writing.table import Ending
 
 
 class Progress(NamedTuple):
@@ -24,23 +25,19 @@ class Progress(NamedTuple):
         zeros = np.zeros(envs, np.int64)
         return cls(0, 0, zeros, np.zeros(envs), np.zeros(envs, np.uint64), zeros - 1)
 
-    def table(
-        self, envs: Array, terminated: Array, truncated: Array, cut: bool
-    ) -> dict[str, Array]:
-        """Returns the table's entries for the episodes of some envs that end here."""
-        starts = self.starts[envs]
-        seeded = self.seeded_starts[envs] == starts
-        return {
-            "env": envs,
-            "start": starts,
-            "length": self.rows - starts,
-            "return": self.returns[envs],
-            "terminated": terminated,
-            "truncated": truncated,
-            "interrupted": np.full(len(envs), cut),
-            "seed": self.seeds[envs] * seeded,
-            "seeded": seeded,
-        }
+    def ending(self, envs: Array, terminated: Array, truncated: Array, interrupted: bool) -> Ending:
+        """Describes the episodes of some envs as ending here."""
+        return Ending(
+            self.rows,
+            interrupted,
+            envs,
+            self.starts[envs],
+            self.returns[envs],
+            terminated,
+            truncated,
+            self.seeds[envs],
+            self.seeded_starts[envs],
+        )
 
     def after_ending(self, envs: Array, next_start: int) -> Progress:
         starts, returns = self.starts.copy(), self.returns.copy()

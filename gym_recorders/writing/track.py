@@ -67,6 +67,9 @@ class Track:
             pieces.append(rows.reshape(len(rows), self.layout.width, -1).view(np.uint8))
         return pieces
 
+    def discard(self) -> None:
+        self._blocks, self._spare = {}, []
+
     def release(self, stop: int) -> None:
         """Frees the blocks that lie wholly before row `stop`."""
         for number in list(self._blocks):

@@ -1,0 +1,85 @@
+"""The episode table. A step only notes its endings; the background thread makes columns of many."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.storage.record import TABLE
+from gym_recorders.writing.planning import ValueType, plan
+from gym_recorders.writing.track import Track
+
+# The background thread is woken at multiples of the first, and waited for at the second.
+_WAKE_ENDINGS = 256
+_MAX_ENDINGS = 2048
+
+
+class Ending(NamedTuple):
+    """Episodes that end at one row. Each array has an entry for each of them."""
+
+    row: int
+    interrupted: bool
+    envs: Array
+    starts: Array
+    returns: Array
+    terminated: Array
+    truncated: Array
+    seeds: Array
+    seeded_starts: Array
+
+
+class EpisodeTable:
+    def __init__(
+        self, allowance: float, wake: Callable[[], None], wait: Callable[[], None]
+    ) -> None:
+        self.tracks = {}
+        for field, dtype in TABLE.items():
+            # The thread that fills these also empties them, so it must never wait for room.
+            planned = plan(ValueType(dtype, ()), None, 0, allowance)._replace(
+                max_blocks=sys.maxsize
+            )
+            self.tracks[field] = Track(f"episodes/{field}", planned, wait)
+        self._wake, self._wait = wake, wait
+        self._noted: dict[int, Ending] = {}
+        self._collected = 0
+
+    def note(self, episode: int, ending: Ending) -> None:
+        """Adds episodes from the given index on. It is safe to repeat."""
+        while len(self._noted) >= _MAX_ENDINGS:
+            self._wait()
+        self._noted[episode] = ending
+        if not len(self._noted) % _WAKE_ENDINGS:
+            self._wake()
+
+    def collect(self, stop: int) -> None:
+        """Moves the episodes before `stop`, which are published, into the tracks."""
+        start, endings = self._collected, []
+        while self._collected < stop:
+            endings.append(self._noted.pop(self._collected))
+            self._collected += len(endings[-1].envs)
+        if not endings:
+            return
+        fields = list(zip(*endings, strict=True))
+        sizes = [len(ending.envs) for ending in endings]
+        rows, interrupted = (np.repeat(values, sizes) for values in fields[:2])
+        envs, starts, returns, terminated, truncated, seeds, seeded_starts = map(
+            np.concatenate, fields[2:]
+        )
+        seeded = seeded_starts == starts
+        columns = {
+            "env": envs,
+            "start": starts,
+            "length": rows - starts,
+            "return": returns,
+            "terminated": terminated,
+            "truncated": truncated,
+            "interrupted": interrupted,
+            "seed": seeds * seeded,
+            "seeded": seeded,
+        }
+        for field, track in self.tracks.items():
+            track.extend(start, columns[field])
