@@ -1,1 +1,5 @@
 """Copying, and one module for each other format or framework, imported when it is used."""
+
+from gym_recorders.interop.conversion import FORMATS, Conversion, export_dataset, import_dataset
+
+__all__ = ["FORMATS", "Conversion", "export_dataset", "import_dataset"]

@@ -1,0 +1,175 @@
+"""Bringing datasets in from other formats, and sending them out again."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from pathlib import Path
+from typing import Unpack
+
+from gym_recorders.interop.formats import finding
+from gym_recorders.interop.formats.exporting import Export
+from gym_recorders.interop.formats.importing import Import, merge_notes
+from gym_recorders.interop.transfer import transfer
+from gym_recorders.reading.dataset import Dataset
+from gym_recorders.reading.opening import open_dataset
+from gym_recorders.storage.root import Location, is_url
+from gym_recorders.writing.options import WriterOptions
+
+FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
+
+
+@dataclasses.dataclass(frozen=True)
+class Conversion:
+    """What an import or an export did. Printing it gives a summary.
+
+    Attributes:
+        format: The other format's name.
+        episodes: How many were written.
+        steps: How many those have together.
+        notes: Whatever was dropped, rounded or assumed.
+
+    Example:
+        >>> from gym_recorders.interop import export_dataset
+        >>> print(export_dataset("cartpole.zarr", "replay.zarr", "diffusion-policy"))
+        diffusion-policy: 8 episodes, 72 steps
+        - Final observations are left out: the format has no place for them
+    """
+
+    format: str
+    episodes: int
+    steps: int
+    notes: list[str]
+
+    def __str__(self) -> str:
+        counts = f"{self.format}: {self.episodes:,} episodes, {self.steps:,} steps"
+        return "\n- ".join([counts, *self.notes])
+
+
+def import_dataset(
+    source: Location,
+    path: Location,
+    *,
+    format: str | None = None,
+    executor: Executor | None = None,
+    progress: bool = True,
+    **options: Unpack[WriterOptions],
+) -> Conversion:
+    """Writes a new dataset from one in another format. An import that fails leaves nothing.
+
+    Args:
+        source: The other dataset's local path, a file inside it, or a folder around it.
+        path: A folder or URL that holds nothing yet.
+        format: One of `FORMATS`, or None to find it out.
+        executor: Any `concurrent.futures.Executor` whose workers can reach both ends.
+        progress: Whether to show a bar on a terminal.
+        **options: As for `DatasetWriter`.
+
+    Example:
+        >>> from gym_recorders.interop import export_dataset, import_dataset
+        >>> _ = export_dataset("cartpole.zarr", "cartpole.hdf5", "robomimic")
+        >>> conversion = import_dataset("cartpole.hdf5", "again.zarr")
+        >>> conversion.format, conversion.episodes, conversion.notes
+        ('robomimic', 8, [])
+    """
+    if format is not None:
+        _check_format(format)
+    format, found = finding.locate(_local(source, "Download it first"), format)
+    if not is_url(path) and Path(path).resolve().is_relative_to(found.resolve()):
+        raise ValueError(f"{path} lies inside the dataset that is being imported. Choose another")
+    with contextlib.closing(Import(format, found)) as episodes:
+        notes = episodes.notes()
+        notes += transfer(episodes, path, options, executor=executor, progress=progress)
+    dataset = open_dataset(path, storage_options=options.get("storage_options"))
+    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes))
+
+
+def export_dataset(
+    dataset: Dataset | Location,
+    path: Location,
+    format: str,
+    *,
+    video: bool = False,
+    fps: float | None = None,
+    progress: bool = True,
+) -> Conversion:
+    """Writes a dataset or view in another format. An export that fails leaves nothing.
+
+    Args:
+        dataset: A dataset, a view, or the path of one.
+        path: A local path that holds nothing yet. For Minari, the dataset's folder under the
+            Minari root; for robomimic, a file; for Diffusion Policy, a folder or a `.zip`.
+        format: One of `FORMATS`, but not `"imitation"`, which reads datasets through
+            `gym_recorders.interop.imitation`.
+        video: For LeRobot: write colour images as lossy video in place of PNG.
+        fps: For LeRobot: the frame rate. The default is the dataset's, or else 30.
+        progress: Whether to show a bar on a terminal.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> from gym_recorders.interop import export_dataset
+        >>> export_dataset(gr.open_dataset("cartpole.zarr")[:3], "cartpole-v0", "minari").episodes
+        3
+    """
+    _check_format(format)
+    if format == "imitation":
+        raise ValueError(
+            "imitation needs no export: give it Demonstrations or Trajectories "
+            "from gym_recorders.interop.imitation"
+        )
+    if format != "lerobot" and (video or fps is not None):
+        raise ValueError(f"video and fps are for lerobot only. Leave them out for {format}")
+    if fps is not None and not 0 < fps < math.inf:
+        raise ValueError(f"fps must be a number above 0, got {fps!r}")
+    target = _local(path, "Export to a local path, and upload that")
+    write = finding.module_of(format, "out").write
+    dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    if not len(dataset):
+        raise ValueError("The dataset is empty: it has no episodes to export")
+    for location in dataset._contents.locations:
+        if target.resolve().is_relative_to(Path(location).resolve()):
+            raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
+    with _staged(target) as staging:
+        export = Export(dataset, target, video=video, fps=fps, progress=progress)
+        write(export, staging)
+    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(export.notes))
+
+
+def _check_format(format: str) -> None:
+    if format not in FORMATS:
+        raise ValueError(f"There is no format {format!r}. Choose from {', '.join(FORMATS)}")
+
+
+def _local(path: Location, advice: str) -> Path:
+    if is_url(path):
+        raise ValueError(f"Files of other formats must be local, not at a URL. {advice}")
+    if not os.fspath(path):
+        raise ValueError("The path is empty")
+    return Path(os.path.abspath(path))
+
+
+@contextlib.contextmanager
+def _staged(target: Path) -> Iterator[Path]:
+    """Yields a hidden path to write to, which gets the target's name once it is whole."""
+
+    def require_nothing() -> None:
+        if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
+            raise FileExistsError(f"{target} exists already. Remove it, or choose another path")
+
+    require_nothing()
+    work = target.parent / f".incomplete-{secrets.token_hex(8)}"
+    work.mkdir(parents=True)
+    try:
+        yield work / "export"
+        require_nothing()
+        if target.is_dir():
+            target.rmdir()
+        (work / "export").rename(target)
+    finally:
+        shutil.rmtree(work, ignore_errors=True)
