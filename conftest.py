@@ -1,5 +1,6 @@
 """Runs each docstring's example in a folder of its own, with a small dataset in it."""
 
+import importlib.util
 import shutil
 
 import gymnasium as gym
@@ -7,6 +8,11 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
+
+# Its examples cannot even be imported without the extra.
+collect_ignore = (
+    [] if importlib.util.find_spec("stable_baselines3") else ["gym_recorders/interop/sb3.py"]
+)
 
 
 @pytest.fixture(scope="session")

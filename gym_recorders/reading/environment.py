@@ -17,8 +17,8 @@ _SAFE_WRAPPERS = frozenset(
     NormalizeReward RecordEpisodeStatistics RescaleAction RescaleObservation ReshapeObservation
     ResizeObservation StickyAction TimeAwareObservation""".split()  # noqa: SIM905
 )
-# Stored episodes are replayed one by one, and `make` adds the others itself.
-_NEEDLESS_WRAPPERS = ("Autoreset", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
+# These change no episode, or `make` adds them itself.
+_NEEDLESS_WRAPPERS = ("Autoreset", "Monitor", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
 
 
 def make_environment(spec: Any, overrides: dict[str, Any]) -> gym.Env[Any, Any]:

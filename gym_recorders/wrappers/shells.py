@@ -17,6 +17,7 @@ class Listener:
     # The shell provides these two.
     _view: EnvView
     close: Callable[..., None]
+    _env_is_closed = False
 
     def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
         """Initialises the shell, and sets `_view`."""
@@ -39,10 +40,17 @@ class Listener:
     def _finish(self) -> None:
         """Runs before the env is closed, on each call of `close`."""
 
+    def _close_once(self, close_env: Callable[[], None]) -> None:
+        try:
+            self._finish()
+        finally:
+            if not self._env_is_closed:
+                self._env_is_closed = True
+                close_env()
+
 
 class _GymnasiumShell(Listener):
     env: Any
-    _env_is_closed = False
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the env, and returns what it returned."""
@@ -62,12 +70,7 @@ class _GymnasiumShell(Listener):
 
     def close(self, **kwargs: Any) -> None:
         """Finishes the wrapper's work and closes the env. A second call does nothing."""
-        try:
-            self._finish()
-        finally:
-            if not self._env_is_closed:
-                self._env_is_closed = True
-                self.env.close(**kwargs)
+        self._close_once(lambda: self.env.close(**kwargs))
 
 
 class SingleShell(_GymnasiumShell, gym.Wrapper[Any, Any, Any, Any]):

@@ -1,0 +1,136 @@
+"""The three wrappers for a Stable-Baselines3 `VecEnv`. They take the same arguments."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from gym_recorders.extras import needs_extra
+from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.wrappers.dataset import DatasetLogic
+from gym_recorders.wrappers.images import ImagesLogic
+from gym_recorders.wrappers.recorder import Recorder
+from gym_recorders.wrappers.shells import Listener
+from gym_recorders.wrappers.statistics import StatisticsLogic
+from gym_recorders.wrappers.views import EnvView
+
+with needs_extra("sb3"):
+    from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
+
+__all__ = ["RecordDataset", "RecordEpisodeStatistics", "RecordImages"]
+
+_FINAL = "terminal_observation"
+
+
+class _VecView(EnvView):
+    def _describe(self) -> tuple[int, Space, Space]:
+        return self.env.num_envs, self.env.observation_space, self.env.action_space
+
+    def _stated_mode(self) -> AutoresetMode:
+        return AutoresetMode.SAME_STEP
+
+    def infos(self, infos: Any) -> Any:
+        """The info of an env that ended is its final one, and the reset's is kept elsewhere."""
+        pairs = zip(infos, self.base.reset_infos, strict=True)
+        return [after_reset if _FINAL in info else info for info, after_reset in pairs]
+
+    def batched_infos(self, infos: Any) -> Any:
+        return self.infos(infos)
+
+    def finals(self, infos: Any) -> tuple[Any, Any]:
+        return [info.get(_FINAL) for info in infos], list(infos)
+
+    def seeds(self, seed: Any) -> list[int | None] | None:
+        return list(getattr(self.base, "_seeds", ())) or None
+
+    def render(self, envs: Array | None) -> Any:
+        return self._of_envs(self.env.get_images(), envs)
+
+
+class _VecShell(Listener, VecEnvWrapper):
+    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
+        if not isinstance(env, VecEnv):
+            raise TypeError(
+                f"This wraps a Stable-Baselines3 VecEnv, got {type(env)}. For a Gymnasium env, "
+                f"use gym_recorders.{type(self).__name__}"
+            )
+        VecEnvWrapper.__init__(self, env)
+        self.metadata = env.metadata
+        self._view = _VecView(env, autoreset_mode)
+        for layer in self._view.layers if isinstance(self, Recorder) else ():
+            if isinstance(layer, VecNormalize | VecFrameStack):
+                self._view.warn_once(
+                    f"A recorder outside {type(layer).__name__} stores its output, not the env's. "
+                    "For the env's own values, put the recorder inside it"
+                )
+
+    def reset(self) -> Any:
+        """Resets all envs, and returns what they returned."""
+        self._before_reset(None, None)
+        observations = self.venv.reset()
+        self._after_reset(observations, self.unwrapped.reset_infos)
+        return observations
+
+    def step_async(self, actions: Any) -> None:
+        """Starts a step."""
+        self._before_step(actions)
+        self.venv.step_async(actions)
+
+    def step_wait(self) -> Any:
+        """Finishes the step, and returns what the envs returned."""
+        result = observations, rewards, dones, infos = self.venv.step_wait()
+        truncated = np.zeros(self.num_envs, bool)
+        for env in np.flatnonzero(dones):
+            truncated[env] = infos[env].get("TimeLimit.truncated", False)
+        self._after_step(observations, rewards, np.logical_xor(dones, truncated), truncated, infos)
+        return result
+
+    def close(self) -> None:
+        """Finishes the wrapper's work and closes the envs. A second call does nothing."""
+        self._close_once(self.venv.close)
+
+
+class RecordEpisodeStatistics(StatisticsLogic, _VecShell):
+    """`gym_recorders.RecordEpisodeStatistics` for a `VecEnv`. It takes the place of `Monitor`.
+
+    An env that ends gets `infos[env]["episode"] = {"r", "l", "t"}`, as Python numbers.
+
+    Example:
+        >>> import gymnasium as gym
+        >>> from stable_baselines3.common.vec_env import DummyVecEnv
+        >>> envs = DummyVecEnv([lambda: gym.make("CartPole-v1", max_episode_steps=1)])
+        >>> envs = RecordEpisodeStatistics(envs)
+        >>> _ = envs.reset()
+        >>> envs.step([0])[3][0]["episode"]["r"]
+        1.0
+    """
+
+
+class RecordDataset(DatasetLogic, _VecShell):
+    """`gym_recorders.RecordDataset` for a `VecEnv`.
+
+    A step that both terminates and truncates is stored as terminated, as a `VecEnv` reports it.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> from stable_baselines3.common.env_util import make_vec_env
+        >>> with RecordDataset(make_vec_env("CartPole-v1", 2), "run.zarr") as envs:
+        ...     _ = envs.reset(), envs.step([0, 1])
+        >>> gr.open_dataset("run.zarr")[0].observations.shape
+        (2, 4)
+    """
+
+
+class RecordImages(ImagesLogic, _VecShell):
+    """`gym_recorders.RecordImages` for a `VecEnv`. A source function gets a list of infos.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> from stable_baselines3.common.env_util import make_vec_env
+        >>> with RecordImages(make_vec_env("CartPole-v1", 2), "run.zarr", downscale=4) as envs:
+        ...     _ = envs.reset(), envs.step([0, 1])
+        >>> gr.open_dataset("run.zarr")[0].images["render"].shape
+        (2, 100, 150, 3)
+    """

@@ -1,0 +1,83 @@
+import functools
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import gym_recorders as gr
+from tests.envs import Counter, assert_counts
+
+pytest.importorskip("stable_baselines3")
+from stable_baselines3 import PPO
+from stable_baselines3.common import vec_env
+
+from gym_recorders.interop import sb3
+
+
+def counters(vector=vec_env.DummyVecEnv, **options):
+    return vector([functools.partial(Counter, index) for index in range(3)], **options)
+
+
+@pytest.mark.parametrize("processes", [False, True])
+def test_three_wrappers(path, processes):
+    inner = counters(vec_env.SubprocVecEnv, start_method="fork") if processes else counters()
+    statistics = sb3.RecordEpisodeStatistics(inner)
+    with sb3.RecordImages(sb3.RecordDataset(statistics, path, infos=True), path) as envs:
+        envs.seed(40)
+        envs.reset()
+        for _ in range(7):
+            _, rewards, _, infos = envs.step(np.zeros(3, int))
+            rewards[:] = -1  # as PPO and outer wrappers do
+            for info in infos:
+                info.clear()
+    dataset = gr.open_dataset(path)
+    assert dataset.total_steps == 21
+    assert [episode.seed for episode in dataset[:4]] == [40, 41, None, 42]
+    assert dataset.episodes["length"][:6].tolist() == list(statistics.length_queue)
+    for episode in dataset:
+        assert_counts(episode)
+        assert episode.missing_finals == (() if episode.interrupted else ("images/render",))
+        assert episode.infos["step"].tolist() == list(range(len(episode) + 1))
+        assert episode.infos["_episode"].tolist() == [False] * len(episode) + [
+            not episode.interrupted
+        ]
+
+
+def test_time_limits(path):
+    makers = [lambda n=n: gym.wrappers.TimeLimit(Counter(length=n), 2) for n in (1, 2, 3)]
+    with sb3.RecordDataset(vec_env.DummyVecEnv(makers), path, env_indices=[1, 2]) as envs:
+        envs.reset(), envs.step(np.zeros(3, int)), envs.step(np.zeros(3, int))
+    table = gr.open_dataset(path).episodes
+    assert (table["terminated"].tolist(), table["truncated"].tolist()) == (
+        [True, False],
+        [False, True],
+    )
+    assert not table["interrupted"].any()
+
+
+@pytest.mark.parametrize(
+    "wrap", [vec_env.VecNormalize, lambda envs: vec_env.VecFrameStack(envs, 2)]
+)
+def test_recording_another_wrappers_output_warns(path, wrap):
+    envs = wrap(vec_env.DummyVecEnv([lambda: gym.make("CartPole-v1")]))
+    with pytest.warns(gr.RecordingWarning, match="stores its output"):
+        sb3.RecordDataset(envs, path).close()
+
+
+def test_ppo_learns_twice_and_sees_the_statistics(path):
+    inner = vec_env.DummyVecEnv([lambda: gym.make("CartPole-v1")] * 2)
+    with sb3.RecordDataset(sb3.RecordEpisodeStatistics(inner), path) as envs:
+        model = PPO("MlpPolicy", vec_env.VecNormalize(envs), n_steps=64, n_epochs=1, seed=0)
+        model.learn(128), model.learn(128)
+    dataset = gr.open_dataset(path)
+    assert dataset.total_steps == 256
+    assert dataset.episodes["interrupted"].sum() >= 3
+    assert (dataset.episodes["return"] == dataset.episodes["length"]).all()
+    assert model.ep_info_buffer[-1]["l"] in dataset.episodes["length"]
+
+
+def test_the_other_kind_of_env(path):
+    with pytest.raises(TypeError, match=r"gym_recorders\.interop\.sb3"):
+        gr.RecordDataset(counters(), path)
+    with pytest.raises(TypeError, match="wraps a Stable-Baselines3 VecEnv"):
+        sb3.RecordDataset(Counter(), path)
