@@ -1,0 +1,54 @@
+import numpy as np
+import pytest
+
+import gym_recorders as gr
+from tests.comparing import assert_same
+
+envpool = pytest.importorskip("envpool")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning:(gymnasium|envpool)")
+
+
+@pytest.mark.parametrize("env_id", ["CartPole-v1", "FrozenLake-v1"])
+def test_episodes_equal_what_the_env_returned(path, env_id):
+    statistics = gr.RecordEpisodeStatistics(envpool.make_gymnasium(env_id, num_envs=3, seed=0))
+    with gr.RecordDataset(statistics, path, infos=True) as envs:
+        rows, rewards = [envs.reset(seed=1)[0].copy()], []
+        for actions in np.random.default_rng(0).integers(2, size=(80, 3)):
+            observations, reward, *_ = envs.step(actions)
+            rows.append(observations.copy())
+            rewards.append(reward.copy())
+    dataset = gr.open_dataset(path)
+    assert dataset.observation_space == statistics.single_observation_space
+    assert dataset.episodes["length"][: statistics.episode_count].tolist() == list(
+        statistics.length_queue
+    )
+    assert len(dataset) > 6
+    for episode, start in zip(dataset, dataset.episodes["start"], strict=True):
+        stop = start + len(episode)
+        expected = np.array(rows, dataset.observation_space.dtype)[start : stop + 1, episode.env]
+        assert_same(episode.observations, expected)
+        assert episode.rewards.tolist() == np.array(rewards)[start:stop, episode.env].tolist()
+        assert episode.infos["elapsed_step"].tolist() == list(range(len(episode) + 1))
+        assert episode.infos["players"]["_env_id"].all()
+        assert episode.seed is None
+
+
+def test_partial_reset_is_refused_before_it_happens(path):
+    with gr.RecordDataset(envpool.make_gymnasium("CartPole-v1", num_envs=2), path) as envs:
+        envs.reset()
+        envs.step(np.zeros(2, int))
+        with pytest.raises(ValueError, match="envpool answers a reset_mask"):
+            envs.reset(options={"reset_mask": np.array([True, False])})
+        envs.step(np.zeros(2, int))
+    assert gr.open_dataset(path).episodes["length"].tolist() == [2, 2]
+
+
+def test_changing_subsets_are_refused(path):
+    with pytest.raises(ValueError, match="batch_size"):
+        gr.RecordDataset(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2), path)
+
+
+def test_one_envs_frame_is_not_taken_for_all(path):
+    envs = envpool.make_gymnasium("CartPole-v1", num_envs=3, render_mode="rgb_array")
+    with gr.RecordImages(envs, path) as envs, pytest.raises(ValueError, match="each of 3 envs"):
+        envs.reset()
