@@ -1,0 +1,157 @@
+"""One stored episode beside what an env does with its actions."""
+
+from __future__ import annotations
+
+import math
+import reprlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+from gym_recorders.reading.contents import Contents
+from gym_recorders.reading.episode import Episode
+from gym_recorders.spaces.casting import Caster
+from gym_recorders.spaces.leaves import (
+    Array,
+    Keys,
+    Space,
+    array_type,
+    children,
+    leaves,
+    name_of,
+    nest,
+    pick,
+)
+from gym_recorders.spaces.packing import pack
+
+_STRETCH_BYTES = 2**24
+_OUTCOME: list[Keys] = [("rewards",), ("terminations",), ("truncations",)]
+
+
+class NotReplayableError(Exception):
+    """The stored actions are not the env's. The message says of which episodes."""
+
+
+class Comparison:
+    """Steps one env through stored episodes.
+
+    Attributes:
+        left_out: What it has not compared, as the keys of a dict.
+    """
+
+    def __init__(
+        self, contents: Contents, env: gym.Env[Any, Any], transformed: list[Any], tolerance: float
+    ) -> None:
+        self._env, self._tolerance = env, tolerance
+        self._actions = leaves(env.action_space, ("actions",))
+        stored = leaves(contents.spaces["actions"], ("actions",))
+        if {k: v.shape for k, v in stored.items()} != {
+            k: v.shape for k, v in self._actions.items()
+        }:
+            raise NotReplayableError("with other actions than the env takes")
+        self._observations: dict[Keys, Space] = {}
+        if "observations" in contents.spaces and "observations" not in transformed:
+            space = contents.spaces["observations"]
+            self._observations = dict(_comparable(space, env.observation_space, ("observations",)))
+        self._live_leaves = leaves(env.observation_space, ("observations",))
+        self._read = [*self._observations, *self._actions, *_OUTCOME]
+        self.left_out = {c.name: None for k, c in contents.columns.items() if k not in self._read}
+        infos = [contents.columns[keys].info for keys in self._read]
+        step_bytes = sum(math.prod(info.shape) * info.dtype.itemsize for info in infos)
+        self._stretch = max(_STRETCH_BYTES // step_bytes, 1)
+
+    def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
+        """Returns the first difference, if there is one."""
+        env, last = self._env, len(episode) - 1
+        missing = episode._missing_finals(self._observations)
+        self.left_out |= {f"the missing finals of {name_of(keys)}": None for keys in missing}
+        for start in range(0, len(episode), self._stretch):
+            stretch = episode[start : start + self._stretch]
+            stored = {keys: stretch._values(keys).values for keys in self._read}
+            if start == 0:
+                observation, _ = env.reset(seed=episode.seed)
+                if found := self._compare_observation(observation, stored, 0, []):
+                    how = "with no seed" if episode.seed is None else f"with seed {episode.seed}"
+                    return f"Episode {episode.id}, reset {how}: {found}"
+            for row, step in enumerate(range(start, start + len(stretch))):
+                action = self._action(stored, row)
+                try:
+                    observation, reward, terminated, truncated, _ = env.step(action)
+                except Exception as error:  # envs refuse an action in many ways
+                    return f"Episode {episode.id}, step {step}: the env raised {error!r}"
+                outcome = [np.float64(reward), np.bool_(terminated), np.bool_(truncated)]
+                if step == last and episode.interrupted:
+                    outcome[2] = np.True_  # the recorder set it, not the env
+                found = self._compare_observation(
+                    observation, stored, row + 1, missing if step == last else []
+                )
+                for keys, value in zip(_OUTCOME, outcome, strict=True):
+                    found = found or self._compare_arrays(keys, stored[keys][row], value)
+                if found:
+                    return f"Episode {episode.id}, step {step}: {found}"
+                advance()
+        return None
+
+    def _action(self, stored: dict[Keys, Array], row: int) -> Any:
+        def of_leaf(keys: Keys) -> Any:
+            kind = array_type(self._actions[keys])
+            return stored[keys][row].astype(kind[0]) if kind else stored[keys][row]
+
+        return nest(self._env.action_space, of_leaf, ("actions",))
+
+    def _compare_observation(
+        self, observation: Any, stored: dict[Keys, Array], row: int, skipped: list[Keys]
+    ) -> str | None:
+        for keys, leaf in self._observations.items():
+            if keys in skipped:
+                continue
+            name, ours = name_of(keys), stored[keys][row]
+            if keys not in self._live_leaves:
+                return f"{name} is in the dataset, but not in the env"
+            theirs = pick(observation, keys[1:], "observations")
+            if array_type(leaf):
+                theirs = np.asarray(theirs)
+                # Batching rounds to the env's dtype, and recording to the dataset's.
+                for dtype in (self._live_leaves[keys].dtype, ours.dtype):
+                    if dtype is not None and dtype.kind == "f":
+                        theirs = theirs.astype(dtype, copy=False)
+                if found := self._compare_arrays(keys, ours, theirs):
+                    return found
+            elif pack(leaf, ours, Caster(name)) != pack(leaf, theirs, Caster(name)):
+                return _contrast(name, reprlib.repr(ours), reprlib.repr(theirs))
+        return None
+
+    def _compare_arrays(self, keys: Keys, ours: Any, theirs: Any) -> str | None:
+        if ours.shape != theirs.shape:
+            return _contrast(f"the shape of {name_of(keys)}", ours.shape, theirs.shape)
+        if ours.dtype == theirs.dtype and ours.tobytes() == theirs.tobytes():
+            return None
+        if ours.dtype.kind == "f":
+            same = np.isclose(ours, theirs, rtol=0, atol=self._tolerance, equal_nan=True)
+        else:
+            same = np.asarray(ours == theirs)
+        if same.all():
+            return None
+        at = np.unravel_index(np.argmin(same), same.shape)
+        name = name_of(keys) + (str(list(map(int, at))) if at else "")
+        return _contrast(name, ours[at], theirs[at])
+
+
+def _contrast(name: str, ours: object, theirs: object) -> str:
+    return f"{name} is {ours!s} in the dataset, but {theirs!s} in the env"
+
+
+def _comparable(stored: Space, live: Space | None, keys: Keys) -> Iterator[tuple[Keys, Space]]:
+    """Yields the stored leaves, except in a Tuple that lacks entries: a copy renumbers those."""
+    inner = children(stored)
+    if inner is None:
+        yield keys, stored
+        return
+    theirs = {} if live is None else children(live) or {}
+    if isinstance(stored, spaces.Tuple) and len(inner) < len(theirs):
+        return
+    for key, child in inner.items():
+        yield from _comparable(child, theirs.get(key), (*keys, key))

@@ -1,0 +1,256 @@
+"""Checking every file of a dataset, and naming the episodes that damage has reached."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import math
+import operator
+from collections.abc import Callable, Iterator, Mapping
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.checking import files, metadata, table
+from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.interop.progress import progress_bar
+from gym_recorders.reading.cache import Cache
+from gym_recorders.reading.opening import open_dataset
+from gym_recorders.reading.part import Part
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.storage import root
+from gym_recorders.storage.names import unescape
+from gym_recorders.storage.root import Location
+from gym_recorders.storage.store import Store
+from gym_recorders.storage.tasks import run_in_order
+from gym_recorders.storage.threads import run_all
+
+# The size of a task: decoded bytes or files to scan, or episodes to add up.
+_TASK_BYTES = 2**27
+_TASK_FILES = 64
+_TASK_EPISODES = 2**16
+_TASKS_AHEAD = 256
+_CACHE_BYTES = 2**24
+# An array that lacks more files than this is reported as a whole.
+_MAX_MISSING_FILES = 10_000
+
+# Work for any process, and what takes its result in this one.
+_Job = tuple[Callable[[], Any], Callable[[Any], None]]
+
+
+@dataclasses.dataclass(frozen=True)
+class Verification:
+    """What `verify_dataset` found. Ids are those of `open_dataset(path, skip_damaged=True)`.
+
+    Attributes:
+        episodes: The number of episodes in the parts that open.
+        files: The number of shards that were read.
+        problems: Maps a message that names a file to the ids of the episodes that it harms.
+        lost_parts: The parts whose record or table cannot be read. Their episodes have no ids.
+
+    Example:
+        >>> import pathlib, gym_recorders as gr
+        >>> next(pathlib.Path("cartpole.zarr").glob("parts/*/steps/actions/c.*")).unlink()
+        >>> result = gr.verify_dataset("cartpole.zarr")
+        >>> result.ok, result.damaged_episodes
+        (False, [0, 1, 2, 3, 4, 5, 6, 7])
+    """
+
+    episodes: int
+    files: int
+    problems: dict[str, list[int]]
+    lost_parts: list[str]
+
+    @property
+    def ok(self) -> bool:
+        """Whether nothing at all is wrong."""
+        return not self.problems
+
+    @property
+    def damaged_episodes(self) -> list[int]:
+        """The ids of the episodes that any problem harms, in order."""
+        return sorted(set().union(*self.problems.values()))
+
+
+def verify_dataset(
+    path: Location,
+    *,
+    executor: Executor | None = None,
+    storage_options: Mapping[str, Any] | None = None,
+    progress: bool = True,
+) -> Verification:
+    """Reads every committed chunk, and checks the episode table and all Zarr metadata.
+
+    It carries on past damage, and changes nothing. Writers may be running.
+
+    Args:
+        path: A folder or URL.
+        executor: Any `concurrent.futures.Executor`. The result is the same.
+        storage_options: The settings of the object store, for a URL.
+        progress: Whether to show a bar on a terminal.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> result = gr.verify_dataset("cartpole.zarr")
+        >>> result.ok, result.episodes
+        (True, 8)
+    """
+    options = dict(storage_options or {})
+    store = root.open_store(path, options)
+    problems: dict[str, list[int]] = {}
+    try:
+        root.require_dataset(store)
+        messages = [metadata.check_group(store, "")]
+    except DamagedDataError as error:
+        messages = [str(error)]
+    messages.append(metadata.check_group(store, "parts"))
+    problems |= {message: [] for message in messages if message}
+
+    load = functools.partial(_PartCheck, store, options, Cache(_CACHE_BYTES))
+    checks = run_all(load, root.part_folders(store), store.read_threads)
+    lost = [check.name for check in checks if check.is_lost]
+    if not problems and not lost:
+        try:
+            open_dataset(path, storage_options=options)  # which compares the parts' spaces
+        except DatasetError as error:
+            problems[str(error)] = []
+
+    # The returns come second, as they leave out the episodes whose rewards are damaged.
+    for description, jobs_of in [("Reading", _PartCheck.scans), ("Adding up", _PartCheck.sums)]:
+        jobs = [job for check in checks for job in jobs_of(check)]
+        results = run_in_order(operator.call, (work for work, _ in jobs), executor, _TASKS_AHEAD)
+        with progress_bar(description, len(jobs), "task", progress) as bar:
+            for result, (_, take) in zip(results, jobs, strict=True):
+                take(result)
+                bar.update()
+
+    first_id = 0
+    for check in checks:
+        problems |= {message: (first_id + hit).tolist() for message, hit in check.problems()}
+        first_id += check.episodes
+    return Verification(first_id, sum(check.files for check in checks), problems, lost)
+
+
+class _PartCheck:
+    """Hands out the work on one part, and collects what it finds."""
+
+    def __init__(self, store: Store, options: dict[str, Any], cache: Cache, folder: str) -> None:
+        self.name = unescape(folder)
+        self.is_lost = False
+        self.episodes = self.files = 0
+        self._part: Part | None = None
+        self._table: table.Table = {}
+        self._messages: list[str] = []
+        self._damaged: list[files.DamagedFile] = []
+        self._wrong_returns: list[Array] = []
+        try:
+            if record := root.read_record(store, folder):
+                self._part = part = Part(store, folder, record, cache, 0)
+                self._address = files.PartAddress(
+                    store.location, options, part.folder, record.codec
+                )
+                self._table = part.read_table(unfinished=False)
+                self.episodes = record.episodes
+        except DamagedDataError as error:
+            self._messages.append(str(error))
+            self.is_lost = True
+
+    def scans(self) -> Iterator[_Job]:
+        if self._part is None:
+            return
+        record = self._part.record
+        # Before its first commit, a part is only its record.
+        arrays = record.arrays if record.rows or record.closed else {}
+        check = functools.partial(metadata.check_part, self._address, arrays, record.closed)
+        yield check, self._messages.extend
+        batch: list[files.Shard] = []
+        size = 0
+        for shard in self._shards(self._part):
+            batch.append(shard)
+            size += len(shard.block.rows) * len(shard.block.envs) * shard.layout.item_bytes
+            if size >= _TASK_BYTES or len(batch) == _TASK_FILES:
+                yield functools.partial(files.scan, self._address, batch), self._take_scan
+                batch, size = [], 0
+        if batch:
+            yield functools.partial(files.scan, self._address, batch), self._take_scan
+
+    def _shards(self, part: Part) -> Iterator[files.Shard]:
+        for path, layout in part.record.arrays.items():
+            count, folder = (
+                math.prod(map(len, files.shard_origins(layout))),
+                f"{part.folder}/{path}",
+            )
+            spare = count - _MAX_MISSING_FILES
+            if spare > 0 and len(part.store.sizes(folder)) < spare:
+                error = part.store.damaged(folder, f"many of its {count} files are missing")
+                everything = files.Block(range(layout.rows), range(layout.width))
+                self._damaged.append(files.DamagedFile(str(error), path, [everything]))
+            else:
+                yield from files.shards_of(path, layout)
+
+    def _take_scan(self, results: list[files.DamagedFile | None]) -> None:
+        self.files += len(results)
+        self._damaged += filter(None, results)
+
+    def sums(self) -> Iterator[_Job]:
+        if self._part is None or not self.episodes:
+            return
+        layout = self._part.record.arrays["steps/rewards"]
+        episodes = self._readable("steps/rewards")
+        # Neighbours in a chunk come together, so that each chunk is decoded about once.
+        lanes = self._table["env"][episodes] // layout.chunk_envs
+        episodes = episodes[np.argsort(lanes, kind="stable")]
+        for start in range(0, len(episodes), _TASK_EPISODES):
+            some = episodes[start : start + _TASK_EPISODES]
+            rows = {f: self._table[f][some] for f in ("env", "start", "length", "return")}
+            work = functools.partial(table.wrong_returns, self._address, layout, rows)
+            yield work, functools.partial(self._take_sums, some)
+
+    def _take_sums(self, episodes: Array, wrong: Array) -> None:
+        self._wrong_returns.append(episodes[wrong])
+
+    def _readable(self, path: str) -> Array:
+        mask = np.ones(self.episodes, bool)
+        for file in self._damaged:
+            if file.path == path:
+                mask[self._harmed_by(file)] = False
+        return np.flatnonzero(mask)
+
+    def _harmed_by(self, file: files.DamagedFile) -> Array:
+        part = self._part
+        if part is None or not self.episodes:
+            return np.zeros(0, int)
+        if not file.path.startswith("bytes/"):
+            return table.lying_in(self._table, part.record.arrays[file.path], file.blocks)
+        mask = np.zeros(self.episodes, bool)
+        for side in ("steps", "finals"):
+            path = side + file.path.removeprefix("bytes")
+            if path in part.record.arrays:
+                found = table.entries(self._table, self._readable(path), part.array(path))
+                for owners, spans in found:
+                    for rows, _ in file.blocks:
+                        mask[owners[(spans[:, 0] < rows.stop) & (spans[:, 1] > rows.start)]] = True
+        return np.flatnonzero(mask)
+
+    def problems(self) -> Iterator[tuple[str, Array]]:
+        for message in self._messages:
+            yield message, np.zeros(0, int)
+        for file in self._damaged:
+            yield file.message, self._harmed_by(file)
+        if self._part is None or not self.episodes:
+            return
+        rows = self._table
+        found = {
+            "episodes overlap": np.flatnonzero(table.overlapping(rows)),
+            "episodes have no ending": np.flatnonzero(~(rows["terminated"] | rows["truncated"])),
+            "returns are not the sums of the rewards": np.sort(
+                np.concatenate([np.zeros(0, int), *self._wrong_returns])
+            ),
+        }
+        for cause, episodes in found.items():
+            if episodes.size:
+                yield (
+                    str(self._part.store.damaged(f"{self._part.folder}/episodes", cause)),
+                    episodes,
+                )
