@@ -1,0 +1,63 @@
+"""A dataset's summary as rows of text, for the terminal and for the report."""
+
+from __future__ import annotations
+
+import json
+from typing import Any
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB", "TB"):
+        if count < 999.5 or unit == "TB":
+            break
+        count /= 1000
+    return f"{count:.3g} {unit}"
+
+
+def number(value: float | None) -> str:
+    if value is None:
+        return "-"
+    return f"{value:,.0f}" if 1000 <= abs(value) < 1e12 else f"{value:.4g}"
+
+
+def endings(summary: dict[str, Any]) -> str:
+    kinds = ("terminated", "truncated", "interrupted")
+    return ", ".join(f"{summary[kind]:,} {kind}" for kind in kinds if summary[kind])
+
+
+def spread(statistics: dict[str, Any]) -> str:
+    names = ("min", "median", "mean", "max")
+    text = ", ".join(f"{name} {number(statistics[name])}" for name in names)
+    return text + (f"; {count:,} not finite" if (count := statistics["not_finite"]) else "")
+
+
+def column_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """The first row is the header."""
+    return [["column", "dtype", "shape", "raw", "stored", "ratio", "compression"]] + [
+        [
+            name,
+            column["dtype"],
+            str(tuple(column["shape"])),
+            size(column["raw_bytes"]),
+            size(column["stored_bytes"]),
+            f"{column['raw_bytes'] / column['stored_bytes']:.1f}"
+            if column["stored_bytes"]
+            else "-",
+            ", ".join(column["compression"]),
+        ]
+        for name, column in summary["columns"].items()
+    ]
+
+
+def part_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """The first row is the header."""
+    return [["part", "envs", "episodes", "steps", "stored", "state", "metadata"]] + [
+        [
+            name,
+            *(f"{part[field]:,}" for field in ("envs", "episodes", "steps")),
+            size(part["stored_bytes"]),
+            "closed" if part["closed"] else "running or killed",
+            json.dumps(part["metadata"], ensure_ascii=False) if part["metadata"] else "",
+        ]
+        for name, part in summary["parts"].items()
+    ]

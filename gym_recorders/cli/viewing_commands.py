@@ -1,0 +1,127 @@
+"""The commands that show a dataset: info, plot, video and report."""
+
+# ruff: noqa: D301 (click needs the \b itself)
+
+from __future__ import annotations
+
+import json
+import os
+from typing import Any
+
+import click
+
+from gym_recorders.cli import options, tables
+from gym_recorders.cli.plot import save_plot
+from gym_recorders.cli.report import save_report
+from gym_recorders.cli.terminal import say
+from gym_recorders.cli.video import save_video
+from gym_recorders.reading.display import aligned
+from gym_recorders.reading.opening import open_dataset
+from gym_recorders.reading.summary import summarize_dataset
+
+_SHOWN_PARTS = 20
+_SHOWN_METADATA = 60
+
+
+@click.command()
+@click.argument("path")
+@click.option("--json", "as_json", is_flag=True, help="Print all of it as JSON.")
+@options.unfinished
+@options.storage
+def info(path: str, as_json: bool, **opening: Any) -> None:
+    """Show episodes, returns, columns, sizes and parts. It reads no frames.
+
+    \b
+    Example:
+      gym-recorders info run.zarr --json
+    """
+    summary = summarize_dataset(open_dataset(path, **opening))
+    if as_json:
+        click.echo(json.dumps(summary, indent=2))
+        return
+    endings = tables.endings(summary)
+    facts = [
+        ["env", summary["env_id"] or "unknown"],
+        ["episodes", f"{summary['total_episodes']:,}" + (f" ({endings})" if endings else "")],
+        ["steps", f"{summary['total_steps']:,}"],
+        ["return", tables.spread(summary["return"])],
+        ["length", tables.spread(summary["length"])],
+        ["stored", tables.size(summary["stored_bytes"])],
+    ]
+    if summary["unfinished"]:
+        state = "included" if opening["unfinished"] else "left out; see --unfinished"
+        facts.insert(2, ["unfinished", f"{summary['unfinished']:,} ({state})"])
+    parts = tables.part_rows(summary)
+    for row in parts:
+        if len(row[-1]) > _SHOWN_METADATA:
+            row[-1] = f"{row[-1][:_SHOWN_METADATA]}... (see --json)"
+    say(*aligned(facts), "", *aligned(tables.column_rows(summary)))
+    say("", *aligned(parts[: _SHOWN_PARTS + 1]))
+    if (more := len(summary["parts"]) - _SHOWN_PARTS) > 0:
+        say(f"and {more:,} more (see --json)")
+
+
+@click.command()
+@click.argument("path")
+@options.output("A .png, .svg or .pdf file.")
+@options.unfinished
+@options.storage
+def plot(path: str, output: str, overwrite: bool, **opening: Any) -> None:
+    """Plot return and length over the run, and their distributions.
+
+    \b
+    Example:
+      gym-recorders plot run.zarr -o returns.png
+    """
+    save_plot(open_dataset(path, **opening), output, overwrite=overwrite)
+    _say_written(output)
+
+
+@click.command()
+@click.argument("path")
+@click.option("--episode", default=0, show_default=True, help="Its id. The last one is -1.")
+@options.output("An .mp4 or .gif file.")
+@options.column
+@click.option("--fps", type=float, help="Frames a second. The default is the env's frame rate.")
+@options.unfinished
+@options.storage
+def video(
+    path: str,
+    episode: int,
+    output: str,
+    overwrite: bool,
+    column: str | None,
+    fps: float | None,
+    **opening: Any,
+) -> None:
+    """Write an episode's frames as a video.
+
+    \b
+    Example:
+      gym-recorders video run.zarr --episode 3 --column images/render -o episode.gif
+    """
+    dataset = open_dataset(path, **opening)
+    chosen = dataset[options.check_episode(episode, len(dataset))]
+    save_video(chosen, output, column=column, fps=fps, overwrite=overwrite)
+    _say_written(output)
+
+
+@click.command()
+@click.argument("path")
+@options.output("An .html file.")
+@options.column
+@options.unfinished
+@options.storage
+def report(path: str, output: str, overwrite: bool, column: str | None, **opening: Any) -> None:
+    """Write one page with plots, episodes and frames.
+
+    \b
+    Example:
+      gym-recorders report run.zarr -o report.html
+    """
+    save_report(open_dataset(path, **opening), output, column=column, overwrite=overwrite)
+    _say_written(output)
+
+
+def _say_written(output: str) -> None:
+    say(f"Wrote {output} ({tables.size(os.path.getsize(os.path.expanduser(output)))})")

@@ -1,0 +1,185 @@
+"""The commands that write a dataset: record, copy, import and export."""
+
+# ruff: noqa: D301 (click needs the \b itself)
+
+from __future__ import annotations
+
+from typing import Any
+
+import click
+
+from gym_recorders import interop
+from gym_recorders.cli import options
+from gym_recorders.cli.rollouts import record_rollouts
+from gym_recorders.cli.terminal import Command, say
+from gym_recorders.interop.copying import save_dataset
+from gym_recorders.reading.dataset import Dataset
+from gym_recorders.reading.display import counted
+from gym_recorders.reading.opening import open_dataset
+from gym_recorders.storage import root
+
+_COUNT = click.IntRange(1)
+
+
+@click.command(cls=Command)
+@click.argument("env_id")
+@click.argument("path")
+@click.option("--envs", type=_COUNT, default=1, show_default=True, help="Envs side by side.")
+@click.option("--steps", type=_COUNT, default=1000, show_default=True, help="Steps of each env.")
+@options.names("--keys", "The observation keys to store. The default is all.")
+@click.option("--render", is_flag=True, help="Also store the rendered frames.")
+@click.option(
+    "--policy",
+    metavar="MODULE:FUNCTION",
+    help="Maps a batch of observations to a batch of actions. The default is random.",
+)
+@click.option("--seed", type=click.IntRange(0), help="The default is a new one, which is stored.")
+@click.option("--append", is_flag=True, help="Add to the dataset if it exists.")
+@options.storage
+def record(env_id: str, path: str, policy: str | None, append: bool, **arguments: Any) -> None:
+    """Record an env under a random or given policy.
+
+    ENV_ID is a registered id, or module:Id. Atari and MiniGrid are found if they are installed.
+
+    \b
+    Example:
+      gym-recorders record MiniGrid-Empty-5x5-v0 grid.zarr --envs 2 --steps 50 --keys image
+    """
+    if not append and _has_episodes(path, arguments["storage_options"]):
+        raise FileExistsError(f"{path} exists already. Choose another path, or give --append")
+    if ":" in env_id:
+        options.import_users_module(env_id.partition(":")[0])
+    function = None if policy is None else options.load_policy(policy)
+    dataset = record_rollouts(env_id, path, policy=function, **arguments)
+    say(f"{path} has {_counts(len(dataset), dataset.total_steps)}")
+
+
+@click.command(cls=Command)
+@click.argument("sources", nargs=-1, required=True, metavar="SRC...")
+@click.argument("target", metavar="DST")
+@click.option("--episodes", metavar="LIST", help="Only these, such as 0:100,250.")
+@click.option("--min-return", type=float, metavar="R", help="Only returns of R or more.")
+@click.option("--complete", is_flag=True, help="Leave out the interrupted episodes.")
+@options.names("--columns", "The columns or subtrees to keep. Rewards are always kept.")
+@click.option(
+    "--compression",
+    type=click.Choice(["zstd", "lz4", "gzip", "none"]),
+    default="zstd",
+    show_default=True,
+)
+@click.option("--compression-level", type=int, help="The default is 1 for zstd.")
+@click.option("--skip-damaged", is_flag=True, help="Leave out what cannot be read.")
+@options.unfinished
+@options.cluster
+@options.storage
+def copy(
+    sources: tuple[str, ...],
+    target: str,
+    episodes: str | None,
+    min_return: float | None,
+    complete: bool,
+    compression: str,
+    unfinished: bool,
+    workers: int | None,
+    scheduler: str | None,
+    storage_options: dict[str, str],
+    **arguments: Any,
+) -> None:
+    """Filter, merge, recompress or salvage datasets into a new one.
+
+    Episodes are numbered through all sources. No source is changed, and a copy that is
+    interrupted does not open.
+
+    \b
+    Example:
+      gym-recorders copy run.zarr small.zarr --episodes 0:3,5 --columns observations actions
+    """
+    view = everything = open_dataset(
+        sources,
+        unfinished=unfinished,
+        skip_damaged=arguments["skip_damaged"],
+        storage_options=options.settings_for(sources, [target], storage_options),
+    )
+    if episodes is not None:
+        view = view[options.pick_episodes(episodes, len(view))]
+    if complete:
+        view = view[~view.episodes["interrupted"]]
+    if min_return is not None:
+        view = view[view.episodes["return"] >= min_return]
+    if not len(view):
+        raise ValueError(
+            f"None of the {len(everything):,} episodes is left to copy. "
+            "See `gym-recorders info` for what there is"
+        )
+    with options.executor(workers, scheduler) as executor:
+        saved = save_dataset(
+            view,
+            target,
+            executor=executor,
+            compression=None if compression == "none" else compression,
+            storage_options=options.settings_for([target], sources, storage_options),
+            **arguments,
+        )
+    tally = f"{len(saved):,} of {counted(len(everything), 'episode')}"
+    say(f"Copied {tally} ({counted(saved.total_steps, 'step')}) to {target}")
+    _say_left_out(everything)
+
+
+@click.command("import")
+@click.argument("source", metavar="SRC")
+@click.argument("target", metavar="DST")
+@click.option("--format", type=click.Choice(interop.FORMATS), help="The default is to detect it.")
+@options.cluster
+@options.storage
+def import_(
+    source: str, target: str, workers: int | None, scheduler: str | None, **arguments: Any
+) -> None:
+    """Convert a dataset from another format.
+
+    \b
+    Example:
+      gym-recorders import demos.hdf5 demos.zarr
+    """
+    with options.executor(workers, scheduler) as executor:
+        result = interop.import_dataset(source, target, executor=executor, **arguments)
+    say(f"Imported {_counts(result.episodes, result.steps)} from {result.format} to {target}")
+    say(*(f"Note: {note}" for note in result.notes))
+
+
+@click.command()
+@click.argument("source", metavar="SRC")
+@click.argument("target", metavar="DST")
+@click.option("--format", type=click.Choice(interop.FORMATS), required=True)
+@click.option("--video", is_flag=True, help="For lerobot: store images as video, with loss.")
+@click.option("--fps", type=float, help="The frame rate to state. The default is the env's.")
+@options.unfinished
+@options.storage
+def export(
+    source: str, target: str, format: str, video: bool, fps: float | None, **opening: Any
+) -> None:
+    """Convert a dataset to another format.
+
+    \b
+    Example:
+      gym-recorders export run.zarr demos.hdf5 --format robomimic
+    """
+    dataset = open_dataset(source, **opening)
+    result = interop.export_dataset(dataset, target, format, video=video, fps=fps)
+    say(f"Exported {_counts(result.episodes, result.steps)} as {result.format} to {target}")
+    say(*(f"Note: {note}" for note in result.notes))
+    _say_left_out(dataset)
+
+
+def _has_episodes(path: str, settings: dict[str, str]) -> bool:
+    """A policy that fails at its first step leaves an empty dataset, which is in nobody's way."""
+    exists = root.is_dataset(root.open_store(path, settings))
+    return exists and len(open_dataset(path, unfinished=True, storage_options=settings)) > 0
+
+
+def _counts(episodes: int, steps: int) -> str:
+    return f"{counted(episodes, 'episode')} ({counted(steps, 'step')})"
+
+
+def _say_left_out(dataset: Dataset) -> None:
+    if count := dataset._left_out():
+        say(f"Left out {counted(count, 'unfinished episode')}; see --unfinished")
