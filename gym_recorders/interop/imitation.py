@@ -109,7 +109,8 @@ def _types() -> Any:
     except ImportError as error:
         raise ModuleNotFoundError(
             f"This needs imitation, which failed to import ({error}). It pins an old Gymnasium, "
-            "so run: pip install stable-baselines3 && pip install --no-deps imitation",
+            "so run: pip install stable-baselines3 datasets jsonpickle rich "
+            "&& pip install --no-deps imitation",
             name=error.name,
         ) from error
     return types

@@ -10,7 +10,7 @@ from typing import Any
 import numcodecs
 import numpy as np
 import zarr
-from zarr.storage import LocalStore, ZipStore
+from zarr.storage import LocalStore, WrapperStore, ZipStore
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop.formats import foreign, manifest
@@ -22,6 +22,18 @@ _KINDS = {"action": "actions", "reward": "rewards"}
 _EXTRAS = ("timestamp", "stage")
 # An array names its own codecs, and one of those that numcodecs has is pickle.
 _CODECS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "delta", "shuffle", "vlen-utf8"}
+
+
+class _WholeBlosc(WrapperStore[Any]):
+    """Blosc reads past the end of a chunk that is cut short, and returns what it finds there."""
+
+    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        chunk = await super().get(key, prototype, byte_range)
+        if chunk is not None and key.rpartition("/")[2][:1].isdigit():
+            stated = int.from_bytes(chunk[12:16].to_bytes(), "little")
+            if len(chunk) < max(stated, 16):
+                raise ValueError(f"{key} has only {len(chunk)} bytes")
+        return chunk
 
 
 class Reader(foreign.Reader):
@@ -43,8 +55,11 @@ class Reader(foreign.Reader):
             if file.startswith(root) and last == ".zarray" and names[:1] in (["data"], ["meta"]):
                 folder = file.removesuffix(last)
                 with reading(f"{self.path}/{file}"):
-                    self._check_codecs(folder, foreign.parse_json(read(file)))
-                    array = zarr.open_array(store, path=folder, mode="r", zarr_format=2)
+                    metadata = foreign.parse_json(read(file))
+                    self._check_codecs(folder, metadata)
+                    is_blosc = (metadata["compressor"] or {}).get("id") == "blosc"
+                    checked = _WholeBlosc(store) if is_blosc else store
+                    array = zarr.open_array(checked, path=folder, mode="r", zarr_format=2)
                 self._check_chunks(folder, array, files)
                 self._arrays[tuple(names)] = array
         if not self.path.is_dir():

@@ -132,7 +132,7 @@ def reading(what: object) -> Iterator[None]:
     """Names the file in whatever goes wrong. Parsers raise errors of every kind on a bad one."""
     try:
         yield
-    except (DatasetError, ImportError, PermissionError):
+    except (DatasetError, ImportError, MemoryError, PermissionError):
         raise
     except FileNotFoundError as error:
         raise DamagedDataError(f"{error.filename or what} is missing. Copy it again") from error
@@ -175,7 +175,7 @@ def fill(template: str, **fields: object) -> str:
 
 
 def flattened(tree: Mapping[Any, Any], names: Names = ()) -> dict[Names, Any]:
-    found = {}
+    found: dict[Names, Any] = {}
     for key, value in tree.items():
         inner = (*names, str(key))
         found |= flattened(value, inner) if isinstance(value, Mapping) else {inner: value}

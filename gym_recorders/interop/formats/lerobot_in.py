@@ -190,4 +190,4 @@ class Reader(foreign.Reader):
         return {name: Lazy(steps, functools.partial(read, name)) for name in ordered}
 
     def _picture(self, cell: Any) -> bytes:
-        return cell["bytes"] or foreign.inside(self.path, cell["path"]).read_bytes()  # type: ignore[no-any-return]
+        return cell["bytes"] or foreign.inside(self.path, cell["path"]).read_bytes()

@@ -18,7 +18,7 @@ def parse(document: Any) -> Space:
 def _as_ours(node: Any) -> dict[str, Any]:
     """Our own parser then does the checking."""
 
-    def flat(field: str) -> list[Any]:
+    def flat(field: str) -> Any:
         return np.array(node[field], object).ravel().tolist()
 
     match node["type"]:

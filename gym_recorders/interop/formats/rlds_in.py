@@ -47,8 +47,8 @@ class Reader(foreign.Reader):
             found = dict(tfds_features.parse(document))
         if not any(names[:1] == ("steps",) for names in found):
             raise DatasetError(
-                f"{self.path}/features.json has no steps, so it is not RLDS, or is of a TFDS "
-                "older than 4.5. Build the dataset again with a newer one"
+                f"{self.path}/features.json has no steps, so it is not RLDS, or is in the legacy "
+                "form of TFDS. Build the dataset again with a current TFDS"
             )
         self._features = {n: x for n, x in found.items() if x is not None and x.is_regular}
         for names in found.keys() - self._features.keys():
