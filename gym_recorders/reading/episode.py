@@ -11,6 +11,7 @@ import numpy as np
 
 from gym_recorders.reading.columns import Column, Values
 from gym_recorders.reading.contents import Contents, Name
+from gym_recorders.reading.display import ending
 from gym_recorders.reading.part import LARGE_BYTES
 from gym_recorders.reading.places import Places
 from gym_recorders.spaces.leaves import Array, Keys, name_of
@@ -124,16 +125,13 @@ class Episode:
 
     def __repr__(self) -> str:
         table = self._contents.table
-        ending = next(
-            (flag for flag in ("interrupted", "terminated") if table[flag][self.id]), "truncated"
-        )
         steps = f"{len(self._whole)} steps"
         if self._steps != self._whole:
             steps = f"steps {self._steps.start}:{self._steps.stop} of {len(self._whole)}"
         seed = "" if self.seed is None else f", seed {self.seed}"
+        outcome = f"return {table['return'][self.id]:g}, {ending(table, self.id)}"
         return (
-            f"<Episode {self.id}: {steps}, return {table['return'][self.id]:g}, {ending}; "
-            f"env {self.env} of part {self.part!r}{seed}>"
+            f"<Episode {self.id}: {steps}, {outcome}; env {self.env} of part {self.part!r}{seed}>"
         )
 
     def _tree(self, kind: str) -> dict[Any, Any]:

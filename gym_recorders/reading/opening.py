@@ -84,7 +84,15 @@ def _open(
         raise ValueError(f"A dataset is listed twice in {[store.location for store in stores]}")
     jobs = []
     for index, store in enumerate(stores):
-        root.require_dataset(store)
+        try:
+            root.require_dataset(store)
+        except DamagedDataError as error:
+            if not skip_damaged:
+                raise
+            # Each part states its format itself.
+            warnings.warn(
+                f"Reading the parts all the same: {error}", RecordingWarning, stacklevel=3
+            )
         folders = root.part_folders(store)
         if pinned and pinned[index]:
             if lost := pinned[index].keys() - set(folders):

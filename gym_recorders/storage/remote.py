@@ -7,14 +7,17 @@ from __future__ import annotations
 
 import contextlib
 import datetime
+import functools
 import os
+import pickle
 import re
 import secrets
 import urllib.parse
-from collections.abc import Hashable, Iterator, Sequence
-from typing import Any
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar, cast
 
 from gym_recorders.extras import needs_extra
+from gym_recorders.storage.relay import Relay
 from gym_recorders.storage.store import Store, Tail
 from gym_recorders.storage.threads import run_all
 
@@ -39,7 +42,39 @@ _RETRIES = {
         "base": 2,
     },
 }
+_XML_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
 _SECRET = re.compile(r"key|secret|token|password|sas", re.IGNORECASE)
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+# Set in a process that was forked after obstore may have started its threads.
+_relay: Relay | None = None
+_stores_of_relay: dict[tuple[str, bytes], RemoteStore] = {}
+
+
+def _start_relaying() -> None:
+    global _relay
+    _relay = Relay()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_relaying)
+
+
+def _fork_safe(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def call(store: RemoteStore, *arguments: Any) -> Any:
+        if _relay is None:
+            return method(store, *arguments)
+        address = (store.location, pickle.dumps(store._options))
+        return _relay.call(_call_for_fork, address, method.__name__, arguments)
+
+    return cast(_Method, call)
+
+
+def _call_for_fork(address: tuple[str, bytes], method: str, arguments: tuple[Any, ...]) -> Any:
+    if address not in _stores_of_relay:
+        _stores_of_relay[address] = RemoteStore(address[0], pickle.loads(address[1]))
+    return getattr(_stores_of_relay[address], method)(*arguments)
 
 
 class RemoteStore(Store):
@@ -59,18 +94,8 @@ class RemoteStore(Store):
             for name, value in settings.items()
             if _SECRET.search(name) and isinstance(value, str) and len(value) >= 4
         ]
-        self._connect()
-
-    def _connect(self) -> None:
         with self._errors(""):
-            self._client = obstore.store.from_url(self.location, **self._options)
-        self._process = os.getpid()
-
-    @property
-    def _objects(self) -> Any:
-        if self._process != os.getpid():  # a fork must not share its parent's connections
-            self._connect()
-        return self._client
+            self._objects: Any = obstore.store.from_url(self.location, **self._options)
 
     @contextlib.contextmanager
     def _errors(self, key: str) -> Iterator[None]:
@@ -81,10 +106,13 @@ class RemoteStore(Store):
             raise FileNotFoundError(f"{self.location}/{key} does not exist") from None
         except (exceptions.BaseError, OSError) as error:
             cause = str(error).partition("\n\nDebug source")[0]
+            if answer := _XML_ERROR.search(cause):
+                cause = ": ".join(answer.groups())
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
             raise OSError(f"{self.location}/{key}: {cause}") from None
 
+    @_fork_safe
     def names(self, folder: str) -> list[str]:
         with self._errors(folder):
             listing = self._objects.list_with_delimiter(folder or None)
@@ -92,11 +120,13 @@ class RemoteStore(Store):
         names = {path.rpartition("/")[2] for path in paths if path != folder}
         return [name for name in names if name and not name.startswith(".")]
 
+    @_fork_safe
     def sizes(self, folder: str) -> dict[str, int]:
         with self._errors(folder):
             pages = self._objects.list(folder or None, chunk_size=1000)
             return {entry["path"]: entry["size"] for page in pages for entry in page}
 
+    @_fork_safe
     def read_tail(self, key: str, size: int) -> Tail:
         with self._errors(key):
             try:
@@ -113,6 +143,7 @@ class RemoteStore(Store):
             meta = result.meta
             return Tail(bytes(result.bytes()), meta["size"], meta["e_tag"])
 
+    @_fork_safe
     def read_ranges(
         self, key: str, version: Hashable, ranges: Sequence[tuple[int, int]]
     ) -> list[bytes] | None:
@@ -132,10 +163,12 @@ class RemoteStore(Store):
             pieces = run_all(read, ranges, self.read_threads)
         return None if None in pieces else [piece or b"" for piece in pieces]
 
+    @_fork_safe
     def write(self, key: str, pieces: Sequence[bytes]) -> None:
         with self._errors(key):
             self._objects.put(key, b"".join(pieces), use_multipart=False)
 
+    @_fork_safe
     def claim(self, folder: str, name: str, data: bytes) -> None:
         key, mark = f"{folder}/{name}", {"claim": secrets.token_hex(8)}
         with self._errors(key):
@@ -149,11 +182,13 @@ class RemoteStore(Store):
         if holder != mark["claim"]:
             raise FileExistsError(f"{self.location}/{key}")
 
+    @_fork_safe
     def remove(self, folder: str) -> None:
         if keys := list(self.sizes(folder)):
             with self._errors(folder):
                 self._objects.delete(keys)
 
+    @_fork_safe
     def move(self, folder: str, target: str) -> None:
         def copy(key: str) -> None:
             with self._errors(key):

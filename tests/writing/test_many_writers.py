@@ -1,0 +1,109 @@
+"""Processes that create and append to one dataset at once, while a reader opens it."""
+
+import multiprocessing
+import time
+
+import pytest
+from gymnasium import spaces
+
+import gym_recorders as gr
+from tests.comparing import assert_same_episodes
+from tests.envs import SAME_STEP, assert_counts, counters, play
+
+FORK = multiprocessing.get_context("fork")
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+
+
+def write(path, barrier, steps, options):
+    barrier.wait()
+    with gr.RecordDataset(counters(2, SAME_STEP), path, flush_interval=0.05, **options) as envs:
+        envs.reset()
+        for _ in range(steps // 6):
+            play(envs, 6, reset=False)
+            envs.flush()
+
+
+def race(path, **options):
+    """Four writers end, and a fifth is killed."""
+    barrier = FORK.Barrier(5)
+    writers = [
+        FORK.Process(target=write, args=(path, barrier, steps, options))
+        for steps in (24, 24, 24, 24, 10**9)
+    ]
+    for writer in writers:
+        writer.start()
+    seen = []
+    try:
+        while any(writer.is_alive() for writer in writers[:4]):
+            time.sleep(0.02)
+            try:
+                dataset = gr.open_dataset(path, **options)
+            except (FileNotFoundError, gr.DatasetError) as error:
+                if seen or not ("no dataset at" in str(error) or "it is empty" in str(error)):
+                    raise
+                continue
+            assert not seen or len(dataset) >= len(seen[-1])
+            for episode in dataset[::-7]:
+                assert_counts(episode)
+            seen.append(dataset)
+    finally:
+        writers[4].kill()
+        for writer in writers:
+            writer.join()
+    assert [writer.exitcode for writer in writers[:4]] == [0] * 4
+
+    dataset = gr.open_dataset(path, **options)
+    counts = [(dataset.episodes["part"] == part).sum() for part in dataset.metadata]
+    assert counts.count(12 + 8) >= 4
+    names = {(e.part, *e["observations/state"][0]) for e in dataset}
+    assert len(names) == len(dataset)
+    earlier = next((view for view in seen if len(view)), dataset)
+    assert_same_episodes(gr.open_dataset(path, snapshot=earlier.snapshot, **options), earlier)
+
+
+def test_writers_and_a_reader_at_once(path):
+    race(path)
+
+
+def test_one_name_goes_to_one_writer(path):
+    def claim(barrier, results):
+        barrier.wait()
+        try:
+            gr.DatasetWriter(path, None, None, part="mine")
+            results.put("won")
+        except gr.DatasetError as error:
+            results.put(str(error))
+
+    barrier, results = FORK.Barrier(4), FORK.SimpleQueue()
+    children = [FORK.Process(target=claim, args=(barrier, results)) for _ in range(4)]
+    [child.start() for child in children], [child.join() for child in children]
+    outcomes = [results.get() for _ in children]
+    assert sorted("already has a part" in outcome for outcome in outcomes) == [
+        False,
+        True,
+        True,
+        True,
+    ]
+
+
+def test_spaces_are_compared_again_on_opening(tmp_path):
+    for name, size in (("a", 2), ("b", 3)):
+        with gr.DatasetWriter(tmp_path / name, spaces.Discrete(size), None, part=name) as writer:
+            writer.add_episode([0, 1], None, [0], terminated=True, truncated=False)
+    (tmp_path / "b/parts/b").rename(tmp_path / "a/parts/b")  # as if both had checked at once
+    with pytest.raises(
+        gr.DatasetError, match=r"parts/a does not go with .*parts/b: .*Discrete\(3\)"
+    ):
+        gr.open_dataset(tmp_path / "a")
+
+
+@pytest.mark.parametrize("cache_bytes", [0, 10_000, 2**28])
+def test_reading_while_commits_replace_the_shards(path, cache_bytes):
+    with gr.RecordDataset(counters(), path) as envs:
+        play(envs, 9)
+        envs.flush()
+        dataset = gr.open_dataset(path, cache_bytes=cache_bytes)
+        for episode in dataset:
+            assert_counts(episode)
+            play(envs, 3, reset=False)
+            envs.flush()
