@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Literal, Self
+from typing import Any, Literal, NoReturn, Self
 
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
@@ -78,6 +78,9 @@ class Recorder(Listener):
     def __exit__(self, *exception: Any) -> Literal[False]:
         self.close()
         return False
+
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        self._stack.__reduce_ex__(protocol)  # its refusal, ahead of any of the env's own
 
     def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
         self._stack.before_reset(self._depth, seed, options)

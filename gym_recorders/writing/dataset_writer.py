@@ -130,13 +130,13 @@ class DatasetWriter(Owned):
             missing_finals: The columns, such as `"observations"` or `"images/wrist"`, whose last
                 entry does not exist. Give these T entries.
         """
+        if interrupted and terminated:
+            raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**64):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
         values = dict(observations=observations, actions=actions, rewards=rewards)
         values |= dict(images=images, infos=infos, extras=extras)
         part, stretch = self._check(values, missing_finals)
-        if interrupted and terminated:
-            raise ValueError("An episode cannot be both terminated and interrupted")
         interrupted = interrupted or not (terminated or truncated)
         self._write(part, stretch, (bool(terminated), truncated or interrupted, interrupted, seed))
 
