@@ -1,0 +1,112 @@
+"""Runs each example as a user would, and checks what it claims."""
+
+import ctypes.util
+import importlib.util
+import os
+import pathlib
+import re
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import gym_recorders as gr
+
+EXAMPLES = pathlib.Path(__file__).parent.parent / "examples"
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("OMP_NUM_THREADS", "1")
+
+    def run(name, needs=None, launcher=()):
+        if needs and importlib.util.find_spec(needs) is None:
+            pytest.skip(f"{needs} is not installed")
+        result = subprocess.run(
+            [sys.executable, *launcher, EXAMPLES / name],
+            capture_output=True,
+            text=True,
+            timeout=400,
+        )
+        assert result.returncode == 0, result.stderr
+        return result.stdout
+
+    return run
+
+
+def last_mean_return(output):
+    return float(re.findall(r"Mean return: (\d+\.\d+)", output)[-1])
+
+
+def test_quickstart(run):
+    assert "Replayed without a difference" in run("quickstart.py")
+    strip = np.asarray(Image.open("quickstart.png"))
+    assert strip.shape == (210, 8 * 160, 3)
+    assert (strip[:, :160] == gr.open_dataset("quickstart.zarr")[0].images["render"][0]).all()
+
+
+def test_nethack_subset(run):
+    assert "@" in run("nethack_subset.py", "nle")
+    assert set(gr.open_dataset("nethack.zarr").observation_space) == {
+        "tty_chars",
+        "tty_colors",
+        "tty_cursor",
+    }
+
+
+def test_mujoco_camera(run, monkeypatch):
+    if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
+        if not ctypes.util.find_library("OSMesa"):
+            pytest.skip("rendering without a screen needs libosmesa6")
+        monkeypatch.setenv("MUJOCO_GL", "osmesa")
+    run("mujoco_camera.py", "mujoco")
+    camera = gr.open_dataset("hopper.zarr")[0].images["camera"]
+    assert (camera["rgb"].dtype, camera["rgb"].shape[1:]) == (np.uint8, (128, 128, 3))
+    assert (camera["depth"].dtype, camera["depth"].shape[1:]) == (np.float32, (128, 128))
+    assert all((frames[0] != frames[-1]).any() for frames in camera.values())
+
+
+def test_behaviour_cloning(run):
+    assert last_mean_return(run("behaviour_cloning.py", "torch")) > 0.9
+    assert Image.open("loss.png").size > (300, 300)
+
+
+def test_dagger(run):
+    assert last_mean_return(run("dagger.py", "torch")) > 400
+    assert list(gr.open_dataset("dagger.zarr").metadata.values()) == [
+        {"round": n} for n in range(4)
+    ]
+
+
+def test_sb3_ppo(run):
+    output = run("sb3_ppo.py", "stable_baselines3")
+    dataset = gr.open_dataset("ppo.zarr")
+    assert f"Replayed {len(dataset)} of {len(dataset)} episodes. Difference: None" in output
+    assert (list(dataset.observation_space), dataset.total_steps) == (["obs"], 4096)
+    for index in range(4):
+        env = dataset.recover_environment()
+        for episode in dataset[dataset.episodes["env"] == index]:
+            states = [env.reset(seed=episode.seed)[0], *(env.step(a)[0] for a in episode.actions)]
+            np.testing.assert_array_equal(episode.observations["obs"], [s["obs"] for s in states])
+
+
+def test_dask_rollouts(run):
+    assert "6 parts" in run("dask_rollouts.py", "distributed")
+    assert sorted(episode.seed for episode in gr.open_dataset("rollouts.zarr")) == list(range(24))
+
+
+def test_torchrun_ranks(run, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        address = ["--master-addr=127.0.0.1", f"--master-port={free.getsockname()[1]}"]
+    output = run(
+        "torchrun_ranks.py",
+        "torch",
+        ["-m", "torch.distributed.run", "--nproc-per-node=2", *address],
+    )
+    assert "Ranks saw [1600, 1600] steps, 3200 distinct of 3200" in output
+    assert sorted(of["rank"] for of in gr.open_dataset("ranks.zarr").metadata.values()) == [0, 1]
