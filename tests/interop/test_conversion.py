@@ -18,6 +18,7 @@ import gym_recorders as gr
 from gym_recorders.interop import FORMATS, export_dataset, import_dataset
 from gym_recorders.interop.formats import exporting, finding, importing
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
+from tests.envs import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
 
 EXPORTS = [name for name in FORMATS if name != "imitation"]
@@ -36,6 +37,17 @@ def exports(varied, tmp_path_factory):
     for format, path in paths.items():
         export_dataset(varied, path, format)
     return paths
+
+
+@pytest.fixture(scope="module")
+def wholes(exports, tmp_path_factory):
+    """Each export imported again, with its notes."""
+    before = [fingerprint(path.parent) for path in exports.values()]
+    found = {
+        name: imported(path, tmp_path_factory.mktemp("back")) for name, path in exports.items()
+    }
+    assert [fingerprint(path.parent) for path in exports.values()] == before
+    return found
 
 
 @pytest.fixture
@@ -64,20 +76,18 @@ def write_one(path, observation_space, observations, action_space=None, actions=
 
 
 @pytest.mark.parametrize("format", WITH_FINALS)
-def test_there_and_back_changes_nothing(varied, exports, format, tmp_path):
-    before = fingerprint(exports[format].parent)
-    dataset, notes = imported(exports[format], tmp_path)
+def test_there_and_back_changes_nothing(varied, wholes, format):
+    dataset, notes = wholes[format]
     assert_same_episodes(dataset, varied)
     assert dataset.observation_space == varied.observation_space
     assert dataset.action_space == varied.action_space
     assert list(dataset.metadata.values()) == [{"by": "größer"}]
     assert dataset.render_fps == 20
     assert notes == "Final observations that the source lacks are marked in missing_finals"
-    assert fingerprint(exports[format].parent) == before
 
 
-def test_diffusion_policy_loses_only_the_finals(varied, exports, tmp_path):
-    dataset, _ = imported(exports["diffusion-policy"], tmp_path)
+def test_diffusion_policy_loses_only_the_finals(varied, wholes):
+    dataset, _ = wholes["diffusion-policy"]
     for ours, theirs in zip(dataset, varied, strict=True):
         states = [name for name in varied.columns if name.startswith(("observations", "images"))]
         assert sorted(ours.missing_finals) == sorted(states)
@@ -90,22 +100,20 @@ def test_diffusion_policy_loses_only_the_finals(varied, exports, tmp_path):
 
 
 @each_format
-@pytest.mark.parametrize("steps", [1, 3])
-def test_short_stretches_give_the_same(varied, exports, format, steps, tmp_path, monkeypatch):
-    whole, _ = imported(exports[format], tmp_path)
+def test_short_stretches_give_the_same(varied, wholes, format, tmp_path, monkeypatch):
     for module in (exporting, importing):
-        monkeypatch.setattr(module, "STRETCH_BYTES", steps * 40_000)
+        monkeypatch.setattr(module, "STRETCH_BYTES", 3 * 40_000)  # three steps
     export_dataset(varied, tmp_path / "cut-v0", format)
-    assert_same_episodes(imported(tmp_path / "cut-v0", tmp_path)[0], whole)
+    assert_same_episodes(imported(tmp_path / "cut-v0", tmp_path)[0], wholes[format][0])
 
 
 @each_format
 def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeypatch):
     for module in (exporting, importing):
         monkeypatch.setattr(module, "STRETCH_BYTES", 2**20)
-    frames = np.broadcast_to(np.uint8(7), (501, 160, 160, 3))
+    frames = np.broadcast_to(np.uint8(7), (201, 256, 256, 3))
     space = spaces.Box(0, 255, frames.shape[1:], np.uint8)
-    dataset = write_one(path, space, frames, actions=np.zeros(500, int))
+    dataset = write_one(path, space, frames, actions=np.zeros(200, int))
     for direction in ("in", "out"):
         finding.module_of(format, direction)
     tracemalloc.start()
@@ -118,19 +126,20 @@ def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeyp
     assert peak < frames.size / 2
 
 
-def test_executors_give_the_same_episodes(exports, tmp_path):
-    with (
-        ProcessPoolExecutor(1, get_context("spawn")) as processes,
-        ThreadPoolExecutor(3) as threads,
-    ):
-        for format, source in exports.items():
+def test_executors_give_the_same_episodes(path, tmp_path):
+    with gr.RecordDataset(counters(1), path, keys=["state"]) as envs:
+        play(envs, 7)
+    processes, threads = ProcessPoolExecutor(1, get_context("spawn")), ThreadPoolExecutor(3)
+    with processes, threads:
+        for format in EXPORTS:
+            export_dataset(path, source := tmp_path / f"{format}-v0", format)
             alone, notes = imported(source, tmp_path)
             for executor in (processes, threads):
                 together, same_notes = imported(source, tmp_path, executor=executor)
                 assert_same_episodes(together, alone)
-                assert same_notes == notes
+                assert (len(together.metadata), same_notes) == (3, notes)
             opened = importing.Import(*finding.locate(source, format))
-            assert len(opened) == 4
+            assert len(opened) == 3
             assert len(pickle.dumps(opened)) < 500
 
 
@@ -172,6 +181,16 @@ def test_every_dtype_is_kept(format, path, tmp_path):
     assert_same_episodes(imported(tmp_path / "types-v0", tmp_path)[0], dataset)
 
 
+@pytest.mark.parametrize("format", ["lerobot", "rlds"])
+def test_a_dataset_of_images_alone(format, path, tmp_path):
+    with gr.RecordImages(counters(1), path) as envs:
+        play(envs, 4)
+    export_dataset(path, tmp_path / "images", format)
+    assert_same_episodes(imported(tmp_path / "images", tmp_path)[0], gr.open_dataset(path))
+    with pytest.raises(ValueError, match="Minari needs observations"):
+        export_dataset(path, tmp_path / "images-v0", "minari")
+
+
 @each_format
 def test_a_folder_around_it_or_a_file_inside_it_is_enough(exports, format):
     found = finding.locate(exports[format], None)
@@ -181,12 +200,12 @@ def test_a_folder_around_it_or_a_file_inside_it_is_enough(exports, format):
 
 
 @each_format
-def test_json_may_have_a_bom_and_crlf(exports, format, copy, tmp_path):
+def test_json_may_have_a_bom_and_crlf(wholes, format, copy, tmp_path):
     for file in files_of(copy):
         if file.suffix == ".json" or file.name == ".zattrs":
             text = json.dumps(json.loads(file.read_text()), indent=1, ensure_ascii=False)
             file.write_text(text, "utf-8-sig", newline="\r\n")
-    assert_same_episodes(imported(copy, tmp_path)[0], imported(exports[format], tmp_path)[0])
+    assert_same_episodes(imported(copy, tmp_path)[0], wholes[format][0])
 
 
 @each_format

@@ -64,6 +64,7 @@ def old(tmp_path):
             "observation.state": list(plain["state"][:-1]),
             "observation.state.first": plain["state"][:-1, 0],
             "action": list(plain["actions"]),
+            "actions": list(plain["actions"] * 2),
             "timestamp": np.arange(steps, dtype=np.float32) / 10,
             "frame_index": range(steps),
             "episode_index": index,
@@ -97,6 +98,7 @@ def test_version_2(old, tmp_path):
         assert_same(ours["observations/state"], {"value": state, "first": state[:, :1]})
         assert_same(ours.actions, theirs["actions"])
         assert set(ours.extras["task"]) == {theirs["task"]}
+        assert_same(ours.extras["actions"], theirs["actions"] * 2)
         assert set(ours.extras["success"]) == {ours.id == 1}
     assert "no rewards" in notes
     assert dataset.render_fps == 10

@@ -115,6 +115,7 @@ class Reader(foreign.Reader):
                     self._meta[names] = foreign.as_text(array[:])
                 else:
                     self.notes.append(f"{'/'.join(names)} is left out: it is not by episode")
+        self._columns = {names: self._column(array) for names, array in self._arrays.items()}
         return len(ends)
 
     def place(self, names: Names) -> Keys:
@@ -127,8 +128,8 @@ class Reader(foreign.Reader):
     def episode(self, index: int) -> ForeignEpisode:
         first, stop = self._edges[index : index + 2].tolist()
         episode = ForeignEpisode(f"episode {index}", stop - first)
-        for names, array in self._arrays.items():
-            episode.columns[names] = foreign.stretch(self._column(array), first, episode.steps)
+        for names, column in self._columns.items():
+            episode.columns[names] = foreign.stretch(column, first, episode.steps)
         episode.constants = {names: values[index] for names, values in self._meta.items()}
         episode.guesses.append(
             f"All arrays but {', '.join([*_KINDS, *_EXTRAS])} count as observations"
@@ -136,8 +137,15 @@ class Reader(foreign.Reader):
         return episode
 
     def _column(self, array: Any) -> Lazy:
+        """Holds on to the chunks read last, as one often has many episodes."""
+        first, held, size = 0, np.zeros(0), array.chunks[0]
+
         def read(start: int, stop: int) -> Array:
-            with reading(f"A chunk of {self.path}/{array.path}"):
-                return foreign.as_text(array[start:stop])
+            nonlocal first, held
+            if not first <= start < stop <= first + len(held):
+                first = start - start % size
+                with reading(f"A chunk of {self.path}/{array.path}"):
+                    held = foreign.as_text(array[first : stop + -stop % size])
+            return held[start - first : stop - first]
 
         return Lazy(array.shape[0], read)

@@ -38,6 +38,7 @@ def untangled(places: Mapping[Names, Keys]) -> dict[Names, Keys]:
     for names, keys in places.items():
         if keys in taken:
             keys = (*keys, "value") if any(k[:-1] == keys for k in taken | wanted) else keys
+            keys = keys if len(keys) > 1 else ("extras", *names)
             while keys in taken or keys in wanted:
                 keys = (*keys[:-1], f"{keys[-1]}_")
         taken.add(keys)

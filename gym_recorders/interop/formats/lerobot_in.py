@@ -63,7 +63,7 @@ class Reader(foreign.Reader):
         self._is_old = version.startswith("v2.")
         self._episodes, self._tasks = self._read_v2() if self._is_old else self._read_v3()
         self._episodes.sort(key=lambda row: row["episode_index"])
-        if len(self._episodes) != info["total_episodes"]:
+        if len(self._episodes) != int(info["total_episodes"]):
             raise ValueError(
                 f"meta lists {len(self._episodes)} of its {info['total_episodes']} episodes"
             )

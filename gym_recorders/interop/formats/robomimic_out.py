@@ -44,8 +44,8 @@ def write(export: Export, path: Path) -> None:
 
 def _propose(leaf: Leaf) -> Names:
     match leaf.kind:
-        case "observations" | "images":
-            return ("obs", *(leaf.inner or ["image" if leaf.is_image else "state"]))
+        case "observations" | "images":  # robomimic's loader mixes nested ones up
+            return ("obs", "_".join(leaf.inner) or ("image" if leaf.is_image else "state"))
         case "actions" if leaf.inner:
             return ("action_dict", *leaf.inner)
         case "extras":

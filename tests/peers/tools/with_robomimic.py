@@ -8,7 +8,7 @@ def load(path):
     from robomimic.utils import file_utils, obs_utils
     from robomimic.utils.dataset import SequenceDataset
 
-    keys = ["state", "image", "arm/joints", "wrist"]
+    keys = ["state", "image", "arm_joints", "wrist"]
     obs_utils.initialize_obs_utils_with_obs_specs({"obs": {"low_dim": keys}})
     dataset = SequenceDataset(path, keys, ["actions", "rewards", "dones"], load_next_obs=True)
     shapes = file_utils.get_shape_metadata_from_dataset(path, ["state"])
