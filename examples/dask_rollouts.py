@@ -7,6 +7,7 @@ Needs: pip install ".[dask]"
 
 import os
 
+import dask
 import gymnasium as gym
 from distributed import Client
 
@@ -26,6 +27,8 @@ def rollout(path, seed):
 
 if __name__ == "__main__":
     path = os.path.abspath("rollouts.zarr")
+    # Before Python 3.11.12, Dask's profiler can deadlock a worker that starts a thread.
+    dask.config.set({"distributed.worker.profile.enabled": False})
     with Client(n_workers=2, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
         parts = set(client.gather(client.map(rollout, [path] * 6, range(6))))
         dataset = gr.open_dataset(path).filter(lambda episode: episode.part in parts)

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,8 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
 )
 settings.load_profile("seeded")
+# Before Python 3.11.12, Dask's profiler can deadlock a worker that starts a thread.
+os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 
 @pytest.fixture
