@@ -111,9 +111,9 @@ def test_short_stretches_give_the_same(varied, wholes, format, tmp_path, monkeyp
 def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeypatch):
     for module in (exporting, importing):
         monkeypatch.setattr(module, "STRETCH_BYTES", 2**20)
-    frames = np.broadcast_to(np.uint8(7), (201, 256, 256, 3))
+    frames = np.broadcast_to(np.uint8(7), (501, 160, 160, 3))
     space = spaces.Box(0, 255, frames.shape[1:], np.uint8)
-    dataset = write_one(path, space, frames, actions=np.zeros(200, int))
+    dataset = write_one(path, space, frames, actions=np.zeros(500, int))
     for direction in ("in", "out"):
         finding.module_of(format, direction)
     tracemalloc.start()
