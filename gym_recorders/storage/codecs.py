@@ -21,6 +21,7 @@ _LEVELS = {"zstd": (1, range(-131072, 23)), "lz4": (5, range(10)), "gzip": (4, r
 # The CRC-32C of any bytes that end in their own CRC-32C.
 _CRC_RESIDUE = 0x48674BC7
 _CANARY = os.urandom(8)
+_AT_ONCE = "multi_compress_to_buffer"
 
 
 def with_checksum(data: bytes) -> bytes:
@@ -65,16 +66,16 @@ class Codec:
             "gzip": [{"name": "gzip", "configuration": {"level": self.level}}],
         }[self.name]
 
-    def encode(self, batches: Sequence[Array], threads: int = 1) -> list[bytes]:
+    def encode(self, batches: Sequence[Array]) -> list[bytes]:
         """Returns each row of some contiguous `(chunks, bytes)` arrays as a stored chunk."""
-        if self.name == "zstd" and "multi_compress_to_buffer" in zstandard.backend_features:
-            return self._encode_zstd_at_once(batches, threads)
+        if batches and self.name == "zstd" and _AT_ONCE in zstandard.backend_features:
+            return self._encode_zstd_at_once(batches)
         return [with_checksum(self._compress(chunk)) for batch in batches for chunk in batch]
 
-    def _encode_zstd_at_once(self, batches: Sequence[Array], threads: int) -> list[bytes]:
+    def _encode_zstd_at_once(self, batches: Sequence[Array]) -> list[bytes]:
         chunks: Any = [chunk.data for batch in batches for chunk in batch]
         compressor = zstandard.ZstdCompressor(level=self.level or 0)
-        frames = compressor.multi_compress_to_buffer(chunks, threads=threads)
+        frames = compressor.multi_compress_to_buffer(chunks)
         return [with_checksum(frames[index].tobytes()) for index in range(len(frames))]
 
     def _compress(self, chunk: Array) -> bytes:

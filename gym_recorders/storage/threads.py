@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import threading
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 Item = TypeVar("Item")
@@ -13,11 +14,20 @@ Result = TypeVar("Result")
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
-def run_all(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
-    """Maps `call` over the items, on this thread and others that end before it returns.
+class LastingPool(ThreadPoolExecutor):
+    """Still takes calls at interpreter exit, when the last commit runs. They may run twice."""
 
-    A ThreadPoolExecutor would refuse work at interpreter exit, when the last commit runs.
-    """
+    def submit(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
+        try:
+            return super().submit(call, *args, **kwargs)
+        except RuntimeError:
+            done: Future[Result] = Future()
+            done.set_result(call(*args, **kwargs))
+            return done
+
+
+def run_all(call: Callable[[Item], Result], items: Sequence[Item], threads: int) -> list[Result]:
+    """Maps `call` over the items, on this thread and others that end before it returns."""
     if threads <= 1 or len(items) <= 1:
         return [call(item) for item in items]
     results: list[Any] = [None] * len(items)

@@ -5,7 +5,9 @@ from __future__ import annotations
 import dataclasses
 import json
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,20 +17,36 @@ from gym_recorders.storage.codecs import Codec
 from gym_recorders.storage.layout import Layout
 from gym_recorders.storage.root import METADATA
 from gym_recorders.storage.store import Store
+from gym_recorders.storage.tasks import run_in_order
 from gym_recorders.storage.threads import CORES
 from gym_recorders.writing.track import Track
 
-# The raw bytes of one call to the compressor: large enough to make the wait for the GIL after it
-# small, and small enough to free blocks in good time.
-_CALL_BYTES = 2**24
-_MAX_THREADS = 8
+COMPRESSORS = min(CORES, 8)
+# The calls to the compressor that are under way hold this many raw bytes between them. Large
+# calls make the wait for the GIL after each small, but their output comes on top of the buffer.
+_CALL_BYTES = 2**25 // (COMPRESSORS + 2)
+
+
+class _Call(NamedTuple):
+    """Rows up to `stop` that go into one shard, for the envs up to `stop_env`."""
+
+    pieces: list[Array]
+    stop: int
+    stop_env: int
 
 
 class ArrayWriter:
     def __init__(
-        self, track: Track, store: Store, folder: str, codec: Codec, made_room: Callable[[], None]
+        self,
+        track: Track,
+        store: Store,
+        folder: str,
+        codec: Codec,
+        pool: Executor,
+        made_room: Callable[[], None],
     ) -> None:
         self.track = track
+        self._pool = pool
         self._made_room = made_room
         self._layout = layout = track.layout
         self._store = store
@@ -46,37 +64,30 @@ class ArrayWriter:
         layout = self._layout
         stop -= stop % layout.chunk_rows
         if not layout.item_bytes:
-            self.track.release(stop)
-            self._made_room()
+            self._release(stop)
             return
-        call_rows = max(_CALL_BYTES // (layout.width * layout.item_bytes), 1)
-        call_rows += -call_rows % layout.chunk_rows
-        while (start := self._encoded) < stop:
-            shard_stop = start - start % layout.shard_rows + layout.shard_rows
-            end = min(stop, shard_stop, start + call_rows)
-            pieces = self.track.pieces(start, end)
-            if layout.shard_envs < layout.width:
-                self._write_across_envs(pieces[0], end)
-            else:
-                self._open_chunks += self._encode(pieces)
-            self._encoded = end
-            self.track.release(end)
-            self._made_room()
-            if end == shard_stop and self._open_chunks:
-                self._write_shard(self._open_chunks, 0, end)
+        # More than one call to make means that the env is ahead, so more cores are welcome.
+        backlog = (stop - self._encoded) * layout.width * layout.item_bytes
+        pool = self._pool if backlog > _CALL_BYTES else None
+        for call, chunks in run_in_order(self._encode, self._calls(stop), pool, COMPRESSORS + 2):
+            self._open_chunks += chunks
+            if call.stop_env == layout.width:
+                self._release(call.stop)
+            if call.stop % layout.shard_rows == 0 and self._ends_shard_across(call):
+                self._write_shard(self._open_chunks, call)
                 self._open_chunks = []
 
     def write_rest(self, stop: int) -> None:
         """Makes all rows before `stop` durable, in a partly filled shard where need be."""
-        layout = self._layout
         self.drain(stop)
-        if self._stored < stop and layout.item_bytes:
-            rest = self.track.pieces(self._encoded, stop) if self._encoded < stop else []
-            if layout.shard_envs < layout.width:
-                self._write_across_envs(rest[0], stop)
-            else:
-                chunks = self._open_chunks + self._encode(rest)
-                self._write_shard(chunks, 0, max(stop, self._encoded))
+        if self._stored < stop and self._layout.item_bytes:
+            rest: list[bytes] = []
+            nothing_more = [_Call([], self._encoded, self._layout.width)]
+            for call, chunks in map(self._encode, list(self._calls(stop)) or nothing_more):
+                rest += chunks
+                if self._ends_shard_across(call):
+                    self._write_shard(self._open_chunks + rest, call)
+                    rest = []
         if self._needs_sync:
             self._store.sync_folder(self._folder)
             self._needs_sync = False
@@ -90,17 +101,34 @@ class ArrayWriter:
             self._declared = rows
         return layout
 
-    def _write_across_envs(self, rows: Array, stop: int) -> None:
-        """Writes one row of chunks that is too large for one shard."""
-        for shard_env, env in enumerate(range(0, self._layout.width, self._layout.shard_envs)):
-            chunks = self._encode([rows[:, env : env + self._layout.shard_envs]])
-            self._write_shard(chunks, shard_env, stop)
+    def _release(self, stop: int) -> None:
+        self._encoded = stop
+        self.track.release(stop)
+        self._made_room()
 
-    def _encode(self, pieces: list[Array]) -> list[bytes]:
-        batches = [self._as_chunks(piece) for piece in pieces]
-        # More than a block to do means that the env is ahead, so more cores are welcome.
-        threads = min(sum(batch.size for batch in batches) >> 22, CORES, _MAX_THREADS)
-        return self._codec.encode(batches, threads) if batches else []
+    def _calls(self, stop: int) -> Iterator[_Call]:
+        """Cuts the rows that are not compressed yet into calls, in the order of their chunks."""
+        layout = self._layout
+        chunks = max(_CALL_BYTES // layout.chunk_bytes, 1)
+        call_rows = layout.chunk_rows * max(
+            chunks // math.ceil(layout.width / layout.chunk_envs), 1
+        )
+        start = self._encoded
+        while start < stop:
+            end = min(stop, start + call_rows, _next_multiple(start, layout.shard_rows))
+            pieces, env = self.track.pieces(start, end), 0
+            while env < layout.width:
+                shard_stop = min(_next_multiple(env, layout.shard_envs), layout.width)
+                stop_env = min(env + chunks * layout.chunk_envs, shard_stop)
+                yield _Call([piece[:, env:stop_env] for piece in pieces], end, stop_env)
+                env = stop_env
+            start = end
+
+    def _ends_shard_across(self, call: _Call) -> bool:
+        return call.stop_env == self._layout.width or call.stop_env % self._layout.shard_envs == 0
+
+    def _encode(self, call: _Call) -> tuple[_Call, list[bytes]]:
+        return call, self._codec.encode([self._as_chunks(piece) for piece in call.pieces])
 
     def _as_chunks(self, piece: Array) -> Array:
         """Cuts `(rows, envs, bytes)` into `(chunks, bytes)`, in the order of the shard's index."""
@@ -113,16 +141,20 @@ class ArrayWriter:
         tiles = piece.reshape(len(piece) // rows, rows, -1, envs * size).swapaxes(1, 2)
         return np.ascontiguousarray(tiles).reshape(-1, rows * envs * size)
 
-    def _write_shard(self, chunks: list[bytes], shard_env: int, stop: int) -> None:
-        """Writes the shard whose last chunks hold row `stop - 1`."""
-        layout = self._layout
+    def _write_shard(self, chunks: list[bytes], last: _Call) -> None:
+        """Writes the shard whose last chunks came from the given call."""
+        layout, stop = self._layout, last.stop
         shard_row, last_row = divmod(stop - 1, layout.shard_rows)
-        envs = min(layout.shard_envs, layout.width - shard_env * layout.shard_envs)
+        shard_env, last_env = divmod(last.stop_env - 1, layout.shard_envs)
         grid = np.arange(math.prod(layout.shard_grid)).reshape(layout.shard_grid)
-        filled = grid[: last_row // layout.chunk_rows + 1, : math.ceil(envs / layout.chunk_envs)]
+        filled = grid[: last_row // layout.chunk_rows + 1, : last_env // layout.chunk_envs + 1]
         # An array that began late has no chunks at the start of its first shard.
         slots = filled.ravel()[-len(chunks) :]
         key = f"{self._folder}/{layout.shard_name(shard_row, shard_env)}"
         self._store.write(key, shards.pack(chunks, slots, grid.size, stop))
         self._stored = stop
         self._needs_sync = True
+
+
+def _next_multiple(value: int, step: int) -> int:
+    return value - value % step + step

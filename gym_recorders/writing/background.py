@@ -17,6 +17,8 @@ class Work(Protocol):
 
     def commit(self, *, forced: bool, closing: bool) -> None: ...
 
+    def finish(self) -> None: ...
+
 
 class BackgroundThread:
     """Drains when woken, and commits when asked or when the interval is up.
@@ -91,5 +93,6 @@ class BackgroundThread:
         except BaseException as error:
             self.error = error
         finally:
+            work.finish()
             self._finished = True
             self.made_room()

@@ -8,8 +8,8 @@ from typing import Protocol
 
 from gym_recorders.storage.record import ColumnRecord, PartRecord, group_json
 from gym_recorders.storage.root import METADATA
-from gym_recorders.storage.threads import run_all
-from gym_recorders.writing.array_writer import ArrayWriter
+from gym_recorders.storage.threads import LastingPool, run_all
+from gym_recorders.writing.array_writer import COMPRESSORS, ArrayWriter
 from gym_recorders.writing.claim import Claim
 from gym_recorders.writing.progress import Progress
 from gym_recorders.writing.table import EpisodeTable
@@ -36,6 +36,7 @@ class Committer:
         self._made_room = made_room
         self._writers: dict[str, ArrayWriter] = {}
         self._groups = {""}
+        self._pool = LastingPool(COMPRESSORS, "gym-recorders-compress")
         self._committed: Progress | None = None
 
     def drain(self) -> None:
@@ -71,6 +72,9 @@ class Committer:
         self._claim.commit(record.to_bytes())
         self._committed = progress
 
+    def finish(self) -> None:
+        self._pool.shutdown()
+
     def _writers_of(self, tracks: list[Track]) -> list[ArrayWriter]:
         if new := [track for track in tracks if track.path not in self._writers]:
             self._make_folders([track.path for track in new])
@@ -78,7 +82,7 @@ class Committer:
             for track in new:
                 folder = f"{self._claim.folder}/{track.path}"
                 self._writers[track.path] = ArrayWriter(
-                    track, store, folder, codec, self._made_room
+                    track, store, folder, codec, self._pool, self._made_room
                 )
         return [self._writers[track.path] for track in tracks]
 
