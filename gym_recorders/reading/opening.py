@@ -128,8 +128,8 @@ def _open(
 
     results = run_all(load, jobs, max(_LOCAL_THREADS, *(store.read_threads for store in stores)))
     skipped = [result for result in results if isinstance(result, DamagedDataError)]
-    for error in skipped:
-        warnings.warn(f"Skipping a part: {error}", RecordingWarning, stacklevel=3)
+    for damage in skipped:
+        warnings.warn(f"Skipping a part: {damage}", RecordingWarning, stacklevel=3)
     loaded = [result for result in results if isinstance(result, tuple)]
     candidates = [part for part, _ in loaded]
     template = max(candidates, key=lambda part: (part.rows > 0, bool(part.columns)), default=None)

@@ -70,6 +70,7 @@ def _accept(listener: Listener) -> None:
 def _answer(connection: Any) -> None:
     with connection, contextlib.suppress(ConnectionError, EOFError):
         function, arguments = connection.recv()
+        answer: tuple[Any, Exception | None]
         try:
             answer = (function(*arguments), None)
         except Exception as error:
