@@ -47,6 +47,10 @@ def frame_batches(kind, folder):
             h5.read_direct(out, np.s_[index], np.s_[position])
         return out
 
+    def from_zarr(indices):
+        # Likewise: its own list indexing takes four times as long.
+        return np.stack([array[index] for index in indices.tolist()])
+
     def from_store():
         reads = [store[indices].read() for indices in order[:3]]  # it reads ahead, as we do
         for indices in order[3:]:
@@ -57,7 +61,7 @@ def frame_batches(kind, folder):
         "ours": (lambda: windows.batches(64), 100),
         "ours, no threads": (lambda: windows.batches(64, workers=0), 100),
         "h5py+zstd": (lambda: map(from_h5, order), 100),
-        "zarr-python": (lambda: (array.oindex[indices] for indices in order), 8),
+        "zarr-python": (lambda: map(from_zarr, order), 8),
         "TensorStore": (from_store, 100),
         # It reads whole episodes only. This flatters it: one of 250 frames serves a whole batch.
         "Minari": (lambda: (episodes[0].observations[indices % 250] for indices in order), 3),
