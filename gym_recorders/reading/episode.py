@@ -11,7 +11,7 @@ import numpy as np
 
 from gym_recorders.reading.columns import Column, Values
 from gym_recorders.reading.contents import Contents, Name
-from gym_recorders.reading.display import ending
+from gym_recorders.reading.display import counted, ending
 from gym_recorders.reading.part import LARGE_BYTES
 from gym_recorders.reading.places import Places
 from gym_recorders.spaces.leaves import Array, Keys, name_of
@@ -125,7 +125,7 @@ class Episode:
 
     def __repr__(self) -> str:
         table = self._contents.table
-        steps = f"{len(self._whole)} steps"
+        steps = counted(len(self._whole), "step")
         if self._steps != self._whole:
             steps = f"steps {self._steps.start}:{self._steps.stop} of {len(self._whole)}"
         seed = "" if self.seed is None else f", seed {self.seed}"
