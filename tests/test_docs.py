@@ -1,0 +1,72 @@
+"""Runs the code in the docs, and holds their links and the API page to the package."""
+
+import contextlib
+import importlib.util
+import inspect
+import pathlib
+import re
+import shutil
+
+import pytest
+
+import gym_recorders as gr
+from gym_recorders import interop
+from gym_recorders.interop import imitation
+from tests.object_store import object_store
+
+ROOT = pathlib.Path(__file__).parent.parent
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+HEAVY = ("imitation", "stable_baselines3", "torch")
+
+
+def blocks(page):
+    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
+
+
+@contextlib.contextmanager
+def s3_on_loopback(folder, monkeypatch):
+    with object_store(folder) as s3:
+        for name, value in s3.options.items():
+            monkeypatch.setenv(f"AWS_{name.upper()}", value)
+        monkeypatch.setenv("AWS_ENDPOINT_URL", s3.options["endpoint"])
+        yield
+
+
+@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
+def test_code_runs(page, example_dataset, tmp_path, tmp_path_factory, monkeypatch):
+    shutil.copytree(example_dataset, tmp_path / "cartpole.zarr")
+    monkeypatch.chdir(tmp_path)
+    names = {}
+    with contextlib.ExitStack() as stack:
+        if any("s3://" in block for block in blocks(page)):
+            stack.enter_context(s3_on_loopback(tmp_path_factory.mktemp("s3"), monkeypatch))
+        for block in blocks(page):
+            for module in HEAVY:
+                if f"from {module}" in block and not importlib.util.find_spec(module):
+                    pytest.skip(f"the rest of {page.name} needs {module}")
+            exec(compile(block, page.name, "exec"), names)
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\(([^)#:]*)#?([^):]*)\)", page.read_text("utf-8")):
+        file = page.parent / target if target else page
+        assert file.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+
+
+def test_api_page_has_every_public_name_and_its_real_arguments():
+    text = (ROOT / "docs/api.md").read_text("utf-8")
+    public = {name: getattr(m, name) for m in (gr, interop, imitation) for name in m.__all__}
+    assert set(public) <= set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
+    checked = 0
+    for name, method, listed in re.findall(r"`(?:imitation\.)?(\w+)\.?(\w*)\((.*?)\)`", text):
+        if name in public:
+            owner = public[name]
+            function = getattr(owner, method or "__init__") if inspect.isclass(owner) else owner
+            real = [p for p in inspect.signature(function).parameters if p != "self"]
+            assert re.findall(r"(?:^|, )\**([a-z_]+)", listed) == real, f"{name} {method}"
+            checked += 1
+    assert checked >= 25
