@@ -104,6 +104,9 @@ class VectorShell(_GymnasiumShell, VectorWrapper):
             return cls._single(env, *args, **kwargs)
         return super().__new__(cls)
 
+    def __del__(self) -> None:
+        """Older Gymnasiums close here, so a refused wrapper would end the recording inside it."""
+
     def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
         if not isinstance(env, VectorEnv):
             raise TypeError(
