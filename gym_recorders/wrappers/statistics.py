@@ -6,6 +6,7 @@ import time
 from collections import deque
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import DTypeLike
@@ -15,6 +16,17 @@ from gym_recorders.wrappers.boundaries import Boundaries
 from gym_recorders.wrappers.shells import Listener, SingleShell, VectorShell
 
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
+_NEEDS_MASKS = gym.__version__.startswith(("1.1.", "1.2.0", "1.2.1"))
+
+
+class _SelfMasking(dict[str, Array]):
+    """Has no further keys, yet gives the masks that `DictInfoToList` needed before 1.2.2."""
+
+    def __missing__(self, key: str) -> Array:
+        if key not in ("_r", "_l", "_t"):
+            raise KeyError(key)
+        mask: Array = self["l"] > 0
+        return mask
 
 
 class StatisticsLogic(Listener):
@@ -120,7 +132,8 @@ class StatisticsLogic(Listener):
             # Casting first is twice as fast as leaving it to the assignment.
             r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
             l[ended] = lengths.astype(l.dtype)
-            infos[self._stats_key] = {"r": r, "l": l, "t": t}
+            statistics = {"r": r, "l": l, "t": t}
+            infos[self._stats_key] = _SelfMasking(statistics) if _NEEDS_MASKS else statistics
             infos[self._mask_key] = self._boundaries.done
         else:
             # A dict for each env, which holds Python's numbers.
