@@ -91,14 +91,15 @@ def _write_mp4(pictures: Iterable[Array], path: Path, fps: float) -> None:
     rate = fractions.Fraction(fps).limit_denominator(1001)
     with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
         stream = container.add_stream("libx264", rate, {"crf": "17", "preset": "veryfast"})
+        codec = stream.codec_context
         # Without the tag, players guess the colours from the size.
-        stream.pix_fmt, stream.codec_context.colorspace = "yuv420p", _BT601
+        codec.pix_fmt, codec.colorspace = "yuv420p", _BT601
         for index, picture in enumerate(pictures):
             # The one pixel format that all players know needs even sides.
             height, width, _ = picture.shape
             even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
             if index == 0:
-                stream.height, stream.width, _ = even.shape
+                codec.height, codec.width, _ = even.shape
             container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
         container.mux(stream.encode())
 

@@ -70,8 +70,8 @@ class Encoder:
         rate = Fraction(fps).limit_denominator(1001)
         options = {"crf": "18", "g": "2", "preset": "veryfast"}
         self._stream = self._container.add_stream("libx264", rate, options)
-        self._stream.height, self._stream.width = shape[:2]
-        self._stream.pix_fmt = pixel_format(shape)
+        codec = self._stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = shape[0], shape[1], pixel_format(shape)
         self._count = 0
 
     def add(self, frames: Array) -> None:
