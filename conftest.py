@@ -17,9 +17,9 @@ collect_ignore = (
 
 @pytest.fixture(scope="session")
 def example_dataset(tmp_path_factory):
-    """Two CartPoles that are always pushed to the right."""
+    """Two CartPoles that are always pushed to the right. The part's name settles its splits."""
     path = tmp_path_factory.mktemp("example") / "cartpole.zarr"
-    with gr.RecordDataset(gym.make_vec("CartPole-v1", 2, "sync"), path) as envs:
+    with gr.RecordDataset(gym.make_vec("CartPole-v1", 2, "sync"), path, part="demo") as envs:
         envs.reset(seed=0)
         for _ in range(39):
             envs.step(np.ones(2, int))

@@ -5,6 +5,8 @@ The clone reaches a mean return above 0.9, of at most 1.
 Needs: pip install torch minigrid matplotlib
 """
 
+import os
+
 import gymnasium as gym
 import torch
 from matplotlib.figure import Figure
@@ -27,10 +29,11 @@ def expert(grid):
     return [FORWARD, RIGHT, RIGHT, LEFT][(wanted - grid.agent_dir) % 4]
 
 
-with gr.RecordDataset(make_envs(), "expert.zarr", keys=["image"]) as envs:
-    envs.reset(seed=0)
-    for _ in range(400):
-        envs.step([expert(env.unwrapped) for env in envs.unwrapped.envs])
+if not os.path.exists("expert.zarr"):
+    with gr.RecordDataset(make_envs(), "expert.zarr", keys=["image"], part="expert") as envs:
+        envs.reset(seed=0)
+        for _ in range(400):
+            envs.step([expert(env.unwrapped) for env in envs.unwrapped.envs])
 
 # The validation episodes stay the same from run to run, and when more are recorded.
 train, validation = gr.open_dataset("expert.zarr").split([0.9, 0.1], seed=0)
