@@ -25,6 +25,8 @@ COMPRESSORS = min(CORES, 8)
 # The calls to the compressor that are under way hold this many raw bytes between them. Large
 # calls make the wait for the GIL after each small, but their output comes on top of the buffer.
 _CALL_BYTES = 2**25 // (COMPRESSORS + 2)
+# Many threads pad and compress partly filled chunks at once, and malloc keeps what each took.
+_REST_CALL_BYTES = 2**20
 
 
 class _Call(NamedTuple):
@@ -69,7 +71,8 @@ class ArrayWriter:
         # More than one call to make means that the env is ahead, so more cores are welcome.
         backlog = (stop - self._encoded) * layout.width * layout.item_bytes
         pool = self._pool if backlog > _CALL_BYTES else None
-        for call, chunks in run_in_order(self._encode, self._calls(stop), pool, COMPRESSORS + 2):
+        calls = self._calls(stop, _CALL_BYTES)
+        for call, chunks in run_in_order(self._encode, calls, pool, COMPRESSORS + 2):
             self._open_chunks += chunks
             if call.stop_env == layout.width:
                 self._release(call.stop)
@@ -83,7 +86,8 @@ class ArrayWriter:
         if self._stored < stop and self._layout.item_bytes:
             rest: list[bytes] = []
             nothing_more = [_Call([], self._encoded, self._layout.width)]
-            for call, chunks in map(self._encode, list(self._calls(stop)) or nothing_more):
+            calls = list(self._calls(stop, _REST_CALL_BYTES)) or nothing_more
+            for call, chunks in map(self._encode, calls):
                 rest += chunks
                 if self._ends_shard_across(call):
                     self._write_shard(self._open_chunks + rest, call)
@@ -106,10 +110,10 @@ class ArrayWriter:
         self.track.release(stop)
         self._made_room()
 
-    def _calls(self, stop: int) -> Iterator[_Call]:
+    def _calls(self, stop: int, call_bytes: int) -> Iterator[_Call]:
         """Cuts the rows that are not compressed yet into calls, in the order of their chunks."""
         layout = self._layout
-        chunks = max(_CALL_BYTES // layout.chunk_bytes, 1)
+        chunks = max(call_bytes // layout.chunk_bytes, 1)
         call_rows = layout.chunk_rows * max(
             chunks // math.ceil(layout.width / layout.chunk_envs), 1
         )
