@@ -12,6 +12,7 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.wrappers.views import EnvView
 
 NOBODY: Array = np.zeros(0, np.intp)
+_FALSE = np.array(False)  # NumPy assigns this twice as fast as Python's
 _NOT_RESET = "Cannot call step() before reset() has reset every env"
 
 
@@ -67,7 +68,7 @@ class Boundaries:
         if self.gap:
             self.idle = before
             if before.size:
-                done[before] = False
+                done[before] = _FALSE
         elif before.size and not self.resets_in_step:
             self._view.warn_once(
                 "step() was called on an env whose episode had ended, without a reset(). "

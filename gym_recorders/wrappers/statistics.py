@@ -16,6 +16,8 @@ from gym_recorders.wrappers.boundaries import Boundaries
 from gym_recorders.wrappers.shells import Listener, SingleShell, VectorShell
 
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
+# NumPy takes twice as long over a Python number as over an array without axes, such as this.
+_ZERO = np.zeros(())
 _NEEDS_MASKS = gym.__version__.startswith(("1.1.", "1.2.0", "1.2.1"))
 
 
@@ -54,7 +56,8 @@ class StatisticsLogic(Listener):
         self._count = count = self._view.num_envs
         self._returns = np.zeros(count)
         # Lengths are kept as the step that each episode began after, which saves an addition.
-        self._steps = 0
+        self._steps = np.zeros((), np.int64)
+        self._now = np.zeros(())
         self._began = np.zeros(count, np.int64)
         self._reported: Any = None
         self._newest = slice(-buffer_length if buffer_length else 0, None)
@@ -83,8 +86,8 @@ class StatisticsLogic(Listener):
         self._boundaries.reset(self._resetting, infos)
         self._restart(self._resetting, time.perf_counter())
 
-    def _restart(self, envs: Array, now: float) -> None:
-        self._returns[envs] = 0.0
+    def _restart(self, envs: Array, now: float | Array) -> None:
+        self._returns[envs] = _ZERO
         self._began[envs] = self._steps
         self.episode_start_times[envs] = now
 
@@ -100,12 +103,13 @@ class StatisticsLogic(Listener):
             self._take_back(infos)
         finished = boundaries.ended
         if finished.size and not (boundaries.gap or boundaries.resets_in_step):
-            self._restart(finished, self._ended_at)
+            self._restart(finished, self._now)  # which is still the time that they ended at
         ended = boundaries.step(terminated, truncated, infos)
-        self._steps += 1
+        self._steps[()] = self._steps.item() + 1
+        self._now[()] = time.perf_counter()
         self._returns += rewards
         if boundaries.idle.size:
-            self._restart(boundaries.idle, time.perf_counter())
+            self._restart(boundaries.idle, self._now)
         if ended.size:
             self._report(ended, infos)
 
@@ -117,12 +121,11 @@ class StatisticsLogic(Listener):
         self._reported = None
 
     def _report(self, ended: Array, infos: Any) -> None:
-        self._ended_at = now = time.perf_counter()
         returns = self._returns[ended]
         lengths = self._steps - self._began[ended]
-        times = now - self.episode_start_times[ended]
+        times = self._now - self.episode_start_times[ended]
         if self._boundaries.resets_in_step:
-            self._restart(ended, now)
+            self._restart(ended, self._now)
         self.episode_count += ended.size
         if isinstance(infos, dict) and not self._view.is_single:
             self._check_clash(infos)
