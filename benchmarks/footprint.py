@@ -27,7 +27,7 @@ def nethack():
     rows = []
     for count in (1, 8):
         with scratch() as folder:
-            envs = gym.make_vec("NetHackScore-v0", count)
+            envs = gym.make_vec("NetHackScore-v0", count, disable_env_checker=True)
             keys = ["tty_chars", "tty_colors", "tty_cursor"]
             with gr.RecordDataset(envs, folder / "run.zarr", keys=keys) as envs:
                 envs.reset(seed=0)

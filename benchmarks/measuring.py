@@ -68,7 +68,7 @@ def in_new_process(call, *arguments):
 
 
 def at_least(value, target, unit="x"):
-    return f"{value:.3g}{unit} (at least {target}: {'met' if value >= target else 'MISSED'})"
+    return f"{value:.{3 if value < 999 else 4}g}{unit} (at least {target}: {'met' if value >= target else 'MISSED'})"
 
 
 def at_most(value, target, unit="x"):
