@@ -68,7 +68,8 @@ def in_new_process(call, *arguments):
 
 
 def at_least(value, target, unit="x"):
-    return f"{value:.{3 if value < 999 else 4}g}{unit} (at least {target}: {'met' if value >= target else 'MISSED'})"
+    shown = f"{value:.3g}" if value < 999 else f"{value:,.0f}"
+    return f"{shown}{unit} (at least {target}: {'met' if value >= target else 'MISSED'})"
 
 
 def at_most(value, target, unit="x"):
