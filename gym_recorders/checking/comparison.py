@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -59,8 +58,7 @@ class Comparison:
         self._live_leaves = leaves(env.observation_space, ("observations",))
         self._read = [*self._observations, *self._actions, *_OUTCOME]
         self.left_out = {c.name: None for k, c in contents.columns.items() if k not in self._read}
-        infos = [contents.columns[keys].info for keys in self._read]
-        step_bytes = sum(math.prod(info.shape) * info.dtype.itemsize for info in infos)
+        step_bytes = sum(contents.columns[keys].entry_bytes for keys in self._read)
         self._stretch = max(_STRETCH_BYTES // step_bytes, 1)
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:

@@ -11,6 +11,7 @@ from gym_recorders.checking.files import PartAddress
 from gym_recorders.errors import DamagedDataError
 from gym_recorders.storage.codecs import Codec
 from gym_recorders.storage.layout import Layout
+from gym_recorders.storage.names import groups_above
 from gym_recorders.storage.root import METADATA, open_store
 from gym_recorders.storage.store import Store
 from gym_recorders.storage.threads import run_all
@@ -19,7 +20,7 @@ from gym_recorders.storage.threads import run_all
 def check_part(address: PartAddress, arrays: dict[str, Layout], closed: bool) -> list[str]:
     """Returns what is wrong with the metadata of a part's groups and arrays."""
     store = open_store(address.location, address.storage_options)
-    groups = {path[:end] for path in arrays for end in range(len(path)) if path[end] == "/"}
+    groups = groups_above(arrays)
 
     def check(path: str) -> str | None:
         folder = f"{address.folder}/{path}".rstrip("/")

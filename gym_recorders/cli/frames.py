@@ -59,8 +59,8 @@ class Frames:
                 yield _side_by_side(_to_bytes(_as_tiles(frame, has_alpha), *limits))
 
     def _batches(self) -> Iterator[Array]:
-        episode, info = self._episode, self._column.info
-        size = max(_BATCH_BYTES // (math.prod(info.shape) * info.dtype.itemsize), 1)
+        episode = self._episode
+        size = max(_BATCH_BYTES // self._column.entry_bytes, 1)
         for start in range(0, len(self.steps), size):
             steps = self.steps[start : start + size] + episode._steps.start
             places = episode._contents.locate(np.full(len(steps), episode.id), steps)

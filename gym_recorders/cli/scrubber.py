@@ -41,7 +41,7 @@ def scrubber_data(episode: Episode, image: Column | None) -> dict[str, Any]:
         {"title": "return so far", "lines": [_line(so_far)]},
     ]
     contents = episode._contents
-    fps = contents.parts[contents.table["part"][episode.id]].record.render_fps
+    fps = episode._render_fps
     return {
         "id": episode.id,
         "ending": ending(contents.table, episode.id),

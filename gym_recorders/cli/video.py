@@ -67,7 +67,7 @@ def save_video(
         raise ValueError(f"{episode!r} has no frames")
     with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
         if fps is None:
-            fps = contents.parts[contents.table["part"][episode.id]].record.render_fps
+            fps = episode._render_fps
         if fps is None:
             fps = _DEFAULT_FPS
             message = f"The dataset does not say its frame rate, so the video has {fps} a second"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import dataclasses
-import math
 import warnings
 from collections.abc import Iterable, Iterator
 from concurrent.futures import Executor
@@ -88,8 +87,7 @@ class _Copy:
             if below:
                 self._spaces[kind], moves = subspace(space, below)
                 self._origins |= {(kind, *new): (kind, *old) for new, old in moves.items()}
-        infos = [contents.columns[keys].info for keys in self.kept]
-        step_bytes = sum(math.prod(info.shape) * max(info.dtype.itemsize, 1) + 64 for info in infos)
+        step_bytes = sum(contents.columns[keys].entry_bytes + 64 for keys in self.kept)
         self._stretch = max(_STRETCH_BYTES // (step_bytes + 64), 1)
 
     def __len__(self) -> int:
@@ -97,17 +95,12 @@ class _Copy:
 
     def describe(self) -> dict[str, Any]:
         dataset = self.dataset
-        parts = set(dataset.episodes["part"])
-        metadata = {part: of for part, of in dataset.metadata.items() if part in parts}
-        first = next(iter(metadata.values()), {})
         return {
             "observation_space": self._spaces.get("observations"),
             "action_space": self._spaces.get("actions"),
             "env_spec": dataset.env_spec,
             "render_fps": dataset.render_fps,
-            "metadata": first
-            if all(of == first for of in metadata.values())
-            else {"parts": metadata},
+            "metadata": dataset._merged_metadata(),
         }
 
     def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:

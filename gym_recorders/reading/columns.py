@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -69,6 +70,10 @@ class Column:
         self._space = space
         if space is not None:
             self._declare(array_type(space) or _OBJECT)
+
+    @property
+    def entry_bytes(self) -> int:
+        return math.prod(self.info.shape) * self.info.dtype.itemsize
 
     def _declare(self, kind: tuple[np.dtype[Any], Shape]) -> None:
         self.stored[kind] = {}

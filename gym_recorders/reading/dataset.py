@@ -163,6 +163,13 @@ class Dataset(Sequence[Episode]):
         fps: float | None = self._common("render_fps")
         return fps
 
+    def _merged_metadata(self) -> dict[str, Any]:
+        """Returns the metadata of the episodes' parts if they agree, and else that of each."""
+        parts = set(self.episodes["part"])
+        by_part = {part: of for part, of in self.metadata.items() if part in parts}
+        first = next(iter(by_part.values()), {})
+        return first if all(of == first for of in by_part.values()) else {"parts": by_part}
+
     def _common(self, field: str) -> Any:
         values = self._of_parts(field)
         return values[0] if values and all(value == values[0] for value in values) else None

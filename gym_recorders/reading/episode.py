@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
@@ -47,6 +46,7 @@ class Episode:
         self.seed: int | None = table["seed"].item(index) if table["seeded"][index] else None
         self.interrupted: bool = table["interrupted"].item(index)
         self._contents = contents
+        self._render_fps = contents.parts[owner].record.render_fps
         self._whole = range(table["length"].item(index))
         self._steps = self._whole if steps is None else steps
         if self._steps.start:
@@ -141,7 +141,7 @@ class Episode:
     def _values(self, keys: Keys) -> Values:
         column = self._contents.columns[keys]
         count = len(self) + column.is_state
-        if count * max(column.info.dtype.itemsize * math.prod(column.info.shape), 8) > LARGE_BYTES:
+        if count * max(column.entry_bytes, 8) > LARGE_BYTES:
             self._check_claim(column)
         return column.read(self._places(count))
 

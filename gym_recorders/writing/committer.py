@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
+from gym_recorders.storage.names import groups_above
 from gym_recorders.storage.record import ColumnRecord, PartRecord, group_json
 from gym_recorders.storage.root import METADATA
 from gym_recorders.storage.threads import LastingPool, run_all
@@ -88,7 +89,7 @@ class Committer:
 
     def _make_folders(self, arrays: list[str]) -> None:
         store, part = self._claim.store, self._claim.folder
-        parents = {path[:end] for path in arrays for end in range(len(path)) if path[end] == "/"}
+        parents = groups_above(arrays)
         groups = sorted(parents - self._groups)
         for path in groups + arrays:
             store.make_folder(f"{part}/{path}")

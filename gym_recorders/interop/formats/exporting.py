@@ -86,7 +86,7 @@ class Export:
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
         columns = dataset._contents.columns
-        step_bytes = sum(math.prod(c.info.shape) * c.info.dtype.itemsize for c in columns.values())
+        step_bytes = sum(column.entry_bytes for column in columns.values())
         self._stretch = max(STRETCH_BYTES // (step_bytes + 64 * len(columns)), 1)
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
         self.missing: dict[int, list[Keys]] = {}

@@ -34,16 +34,13 @@ def describe(
         missing: The columns without a final entry, by episode.
     """
     table = dataset.episodes
-    parts = set(table["part"])
-    metadata = {part: of for part, of in dataset.metadata.items() if part in parts}
-    first = next(iter(metadata.values()))
     seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
     return {
         "version": _VERSION,
         "spaces": {kind: to_json(space) for kind, space in dataset._contents.spaces.items()},
         "env_spec": dataset.env_spec,
         "render_fps": dataset.render_fps,
-        "metadata": first if all(of == first for of in metadata.values()) else {"parts": metadata},
+        "metadata": dataset._merged_metadata(),
         "columns": [
             {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
             for names, (keys, info) in columns.items()
