@@ -21,7 +21,7 @@ from benchmarks.measuring import (
     seconds,
     table,
 )
-from gym_recorders.storage.root import open_store
+from gym_recorders.stores.locations import open_store
 
 LATENCY = 0.02
 

@@ -1,21 +1,26 @@
 """Record Gymnasium vector envs into Zarr, exactly and fast, and feed training from them."""
 
+from __future__ import annotations
+
+import sys
+
+from gym_recorders import interop as interop
 from gym_recorders.checking.replay import Replay, replay_dataset
 from gym_recorders.checking.verification import Verification, verify_dataset
-from gym_recorders.cli.plot import save_plot
-from gym_recorders.cli.report import save_report
-from gym_recorders.cli.rollouts import record_rollouts
-from gym_recorders.cli.video import save_video
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
-from gym_recorders.interop.copying import save_dataset
-from gym_recorders.reading.batches import Batches
 from gym_recorders.reading.columns import ColumnInfo
-from gym_recorders.reading.dataset import Dataset
-from gym_recorders.reading.episode import Episode
-from gym_recorders.reading.normalization import Normalization
-from gym_recorders.reading.opening import open_dataset
-from gym_recorders.reading.summary import summarize_dataset
-from gym_recorders.reading.windows import Windows
+from gym_recorders.tools.copying import save_dataset
+from gym_recorders.tools.rollouts import record_rollouts
+from gym_recorders.training.batches import Batches
+from gym_recorders.training.normalization import Normalization
+from gym_recorders.training.windows import Windows
+from gym_recorders.viewing.plot import save_plot
+from gym_recorders.viewing.report.page import save_report
+from gym_recorders.viewing.summary import summarize_dataset
+from gym_recorders.viewing.video import save_video
 from gym_recorders.wrappers.dataset import RecordDataset
 from gym_recorders.wrappers.images import RecordImages
 from gym_recorders.wrappers.statistics import RecordEpisodeStatistics
@@ -47,3 +52,7 @@ __all__ = [
     "summarize_dataset",
     "verify_dataset",
 ]
+
+
+# Checkpoints of 0.1.0 hold a `Normalization` under the name of the module that it had then.
+sys.modules[f"{__name__}.reading.normalization"] = sys.modules[__name__]

@@ -10,8 +10,8 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.reading.contents import Contents
-from gym_recorders.reading.episode import Episode
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.reading.catalog import Contents
 from gym_recorders.spaces.casting import Caster
 from gym_recorders.spaces.leaves import (
     Array,

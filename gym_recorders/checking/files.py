@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.layout import Layout
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import Cell, ChunkReader
-from gym_recorders.storage.codecs import Codec
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.root import open_store
-from gym_recorders.storage.threads import run_all
+from gym_recorders.stores.locations import open_store
 
 _GROUP_BYTES = 2**23
 _INDEX_CACHE_BYTES = 2**24

@@ -8,13 +8,14 @@ from typing import Any
 
 from gym_recorders import limits
 from gym_recorders.checking.files import PartAddress
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
-from gym_recorders.storage.codecs import Codec
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.names import groups_above
-from gym_recorders.storage.root import METADATA, open_store
-from gym_recorders.storage.store import Store
-from gym_recorders.storage.threads import run_all
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.layout import Layout
+from gym_recorders.format.names import groups_above
+from gym_recorders.format.root import METADATA
+from gym_recorders.stores.locations import open_store
+from gym_recorders.stores.store import Store
 
 
 def check_part(address: PartAddress, arrays: dict[str, Layout], closed: bool) -> list[str]:

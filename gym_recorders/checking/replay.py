@@ -13,14 +13,14 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.checking.comparison import Comparison, NotReplayableError
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.envs.specs.recovering import make_environment, transformed_kinds
 from gym_recorders.errors import DatasetError
-from gym_recorders.interop.progress import progress_bar
-from gym_recorders.reading.contents import Contents
-from gym_recorders.reading.dataset import Dataset
-from gym_recorders.reading.environment import make_environment
-from gym_recorders.reading.episode import Episode
+from gym_recorders.format.record import PartRecord
+from gym_recorders.reading.catalog import Contents
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.record import PartRecord
 
 
 @dataclasses.dataclass(frozen=True)
@@ -94,7 +94,9 @@ def replay_dataset(
         for record, ids in runs:
             with contextlib.closing(make_env() if make_env else _recover(record)) as env:
                 try:
-                    comparison = Comparison(contents, env, _transformed(record), tolerance)
+                    comparison = Comparison(
+                        contents, env, transformed_kinds(record.env_spec), tolerance
+                    )
                 except NotReplayableError as error:
                     unchecked[str(error)] += int(wanted[ids].sum())
                     continue
@@ -155,13 +157,8 @@ def _recover(record: PartRecord) -> gym.Env[Any, Any]:
 def _obstacle(record: PartRecord, has_env: bool) -> str | None:
     if record.action_space is None:
         return "without actions"
-    if "actions" in _transformed(record):
+    if "actions" in transformed_kinds(record.env_spec):
         return "with transformed actions"
     if record.env_spec is None and not has_env:
         return "from an unknown env"
     return None
-
-
-def _transformed(record: PartRecord) -> list[Any]:
-    kinds = record.env_spec.get("transformed") if isinstance(record.env_spec, dict) else None
-    return kinds if isinstance(kinds, list) else []

@@ -8,13 +8,13 @@ from typing import TypeAlias
 import numpy as np
 
 from gym_recorders.checking.files import Block, PartAddress
+from gym_recorders.format.layout import Layout
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.reading.steps import StepIndex
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.root import open_store
+from gym_recorders.stores.locations import open_store
 
 Table: TypeAlias = dict[str, Array]
 

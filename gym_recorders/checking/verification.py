@@ -13,18 +13,18 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.checking import files, metadata, table
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.concurrency.threads import run_all
+from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.interop.progress import progress_bar
+from gym_recorders.format import root
+from gym_recorders.format.names import unescape
 from gym_recorders.reading.cache import Cache
-from gym_recorders.reading.opening import open_dataset
 from gym_recorders.reading.part import Part
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage import root
-from gym_recorders.storage.names import unescape
-from gym_recorders.storage.root import Location
-from gym_recorders.storage.store import Store
-from gym_recorders.storage.tasks import run_in_order
-from gym_recorders.storage.threads import run_all
+from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.stores.store import Store
 
 # The size of a task: decoded bytes or files to scan, or episodes to add up.
 _TASK_BYTES = 2**27
@@ -97,7 +97,7 @@ def verify_dataset(
         (True, 8)
     """
     options = dict(storage_options or {})
-    store = root.open_store(path, options)
+    store = open_store(path, options)
     problems: dict[str, list[int]] = {}
     try:
         root.require_dataset(store)

@@ -1,1 +1,1 @@
-"""The commands, and the plots, videos and reports that they make. Only commands need click."""
+"""The commands, and their output on a terminal."""

@@ -14,11 +14,10 @@ import numpy as np
 from gym_recorders.checking.replay import replay_dataset
 from gym_recorders.checking.verification import verify_dataset
 from gym_recorders.cli import options
-from gym_recorders.cli.rollouts import find_env
 from gym_recorders.cli.terminal import say
-from gym_recorders.reading.display import counted
-from gym_recorders.reading.opening import open_dataset
-from gym_recorders.reading.summary import env_id
+from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.text import counted
+from gym_recorders.envs.specs.recovering import env_id, find_env
 
 
 @click.command()

@@ -18,7 +18,7 @@ import numpy as np
 from gym_recorders.cli.terminal import show_warnings_plainly
 from gym_recorders.extras import needs_extra
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.root import is_url
+from gym_recorders.stores.locations import is_url
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 

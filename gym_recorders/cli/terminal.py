@@ -11,8 +11,8 @@ import click
 import gymnasium as gym
 from tqdm import tqdm
 
+from gym_recorders.dataset.text import printable
 from gym_recorders.errors import DamagedDataError, RecordingWarning
-from gym_recorders.reading.display import printable
 
 _SHOWN_LINES = 4
 # What the library raises for bad input. Anything else is a bug, and keeps its traceback.

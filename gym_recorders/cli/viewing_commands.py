@@ -10,14 +10,15 @@ from typing import Any
 
 import click
 
-from gym_recorders.cli import options, tables
-from gym_recorders.cli.plot import save_plot
-from gym_recorders.cli.report import save_report
+from gym_recorders.cli import options
 from gym_recorders.cli.terminal import say
-from gym_recorders.cli.video import save_video
-from gym_recorders.reading.display import aligned
-from gym_recorders.reading.opening import open_dataset
-from gym_recorders.reading.summary import summarize_dataset
+from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.text import aligned
+from gym_recorders.viewing import tables
+from gym_recorders.viewing.plot import save_plot
+from gym_recorders.viewing.report.page import save_report
+from gym_recorders.viewing.summary import summarize_dataset
+from gym_recorders.viewing.video import save_video
 
 _SHOWN_PARTS = 20
 _SHOWN_METADATA = 60

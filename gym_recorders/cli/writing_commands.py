@@ -10,13 +10,14 @@ import click
 
 from gym_recorders import interop
 from gym_recorders.cli import options
-from gym_recorders.cli.rollouts import record_rollouts
 from gym_recorders.cli.terminal import Command, say
-from gym_recorders.interop.copying import save_dataset
-from gym_recorders.reading.dataset import Dataset
-from gym_recorders.reading.display import counted
-from gym_recorders.reading.opening import open_dataset
-from gym_recorders.storage import root
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.text import counted
+from gym_recorders.format import root
+from gym_recorders.stores.locations import open_store
+from gym_recorders.tools.copying import save_dataset
+from gym_recorders.tools.rollouts import record_rollouts
 
 _COUNT = click.IntRange(1)
 
@@ -172,7 +173,7 @@ def export(
 
 def _has_episodes(path: str, settings: dict[str, str]) -> bool:
     """A policy that fails at its first step leaves an empty dataset, which is in nobody's way."""
-    exists = root.is_dataset(root.open_store(path, settings))
+    exists = root.is_dataset(open_store(path, settings))
     return exists and len(open_dataset(path, unfinished=True, storage_options=settings)) > 0
 
 

@@ -1,4 +1,4 @@
-"""Copying, and one module for each other format or framework, imported when it is used."""
+"""Other formats and frameworks. Each has a folder or module that is imported when it is used."""
 
 from gym_recorders.interop.conversion import FORMATS, Conversion, export_dataset, import_dataset
 

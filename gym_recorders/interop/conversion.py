@@ -13,13 +13,13 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Unpack
 
-from gym_recorders.interop.formats import finding
-from gym_recorders.interop.formats.exporting import Export
-from gym_recorders.interop.formats.importing import Import, merge_notes
-from gym_recorders.interop.transfer import transfer
-from gym_recorders.reading.dataset import Dataset
-from gym_recorders.reading.opening import open_dataset
-from gym_recorders.storage.root import Location, is_url
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.interop import finding
+from gym_recorders.interop.exporting import Export
+from gym_recorders.interop.importing import Import, merge_notes
+from gym_recorders.stores.locations import Location, is_url
+from gym_recorders.tools.transfer import transfer
 from gym_recorders.writing.options import WriterOptions
 
 FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
@@ -128,7 +128,7 @@ def export_dataset(
     if fps is not None and not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
     target = _local(path, "Export to a local path, and upload that")
-    write = finding.module_of(format, "out").write
+    write = finding.module_of(format, "writer").write
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")

@@ -7,14 +7,14 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from gym_recorders.envs.adapter import EnvView
 from gym_recorders.extras import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.wrappers.base import Listener
 from gym_recorders.wrappers.dataset import DatasetLogic
 from gym_recorders.wrappers.images import ImagesLogic
 from gym_recorders.wrappers.recorder import Recorder
-from gym_recorders.wrappers.shells import Listener
 from gym_recorders.wrappers.statistics import StatisticsLogic
-from gym_recorders.wrappers.views import EnvView
 
 with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize

@@ -1,1 +1,1 @@
-"""`Dataset`, `Episode`, windows, batches and statistics."""
+"""The catalog of an opened dataset's parts, and reading their columns through a cache."""

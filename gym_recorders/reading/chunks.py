@@ -7,14 +7,15 @@ from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from gym_recorders import limits
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.format import shards
+from gym_recorders.format.codecs.checksums import without_checksum
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.layout import Layout
 from gym_recorders.reading.cache import Cache
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage import shards
-from gym_recorders.storage.codecs import Codec, without_checksum
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.store import Store
-from gym_recorders.storage.threads import run_all
+from gym_recorders.stores.store import Store
 
 # A chunk's or a shard's place along rows and along envs.
 Cell: TypeAlias = tuple[int, int]

@@ -10,13 +10,13 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.errors import DatasetError
+from gym_recorders.format.record import MASKED, SPAN, STATES, ColumnRecord
 from gym_recorders.reading.gather import Request, gather
+from gym_recorders.reading.locator import Places
 from gym_recorders.reading.part import Part
-from gym_recorders.reading.places import Places
 from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
-from gym_recorders.storage.record import MASKED, SPAN, STATES, ColumnRecord
 
 _FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 _OBJECT: tuple[np.dtype[Any], Shape] = (np.dtype(object), ())

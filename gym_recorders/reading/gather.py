@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_recorders.concurrency.threads import CORES, run_all
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.chunks import Cell, ChunkReader
 from gym_recorders.spaces.leaves import Array, Shape
-from gym_recorders.storage.threads import CORES, run_all
 
 # Frames are decoded in slabs of this size, side by side if there are several.
 _SLAB_BYTES = 2**23

@@ -6,16 +6,16 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.format.names import unescape
+from gym_recorders.format.record import TABLE, PartRecord
+from gym_recorders.format.root import METADATA
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.names import unescape
-from gym_recorders.storage.record import TABLE, PartRecord
-from gym_recorders.storage.root import METADATA
-from gym_recorders.storage.store import Store
-from gym_recorders.storage.threads import run_all
+from gym_recorders.stores.store import Store
 
 # From this size on, the files are checked before memory is taken for what they claim to hold.
 LARGE_BYTES = 2**24

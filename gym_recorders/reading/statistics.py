@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.reading.contents import Contents
+from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.reading.catalog import Contents
 from gym_recorders.reading.steps import StepIndex
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.storage.tasks import run_in_order
 
 _TAIL = 0.01
 # The most values, and the most entries, in one read.

@@ -1,1 +1,1 @@
-"""The three wrappers, their single-env shells, and episode boundaries."""
+"""The three public wrappers."""

@@ -8,15 +8,15 @@ from typing import Any, Unpack
 from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
+from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.finals import Finals
+from gym_recorders.recording.capture import Final, Tap
+from gym_recorders.recording.selection import Selection
 from gym_recorders.spaces.leaves import Array, Key, Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import to_json
-from gym_recorders.storage.root import Location
-from gym_recorders.wrappers.finals import Finals
+from gym_recorders.stores.locations import Location
+from gym_recorders.wrappers.base import SingleShell, VectorShell
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
-from gym_recorders.wrappers.selection import Selection
-from gym_recorders.wrappers.shells import SingleShell, VectorShell
-from gym_recorders.wrappers.tap import Final, Tap
-from gym_recorders.wrappers.views import EnvView
 from gym_recorders.writing.planning import ValueType
 
 

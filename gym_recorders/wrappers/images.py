@@ -9,16 +9,16 @@ from typing import Any, Unpack
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.finals import Finals
+from gym_recorders.recording.capture import Final, Tap
+from gym_recorders.recording.downscaling import downscale, downscaled_shape
+from gym_recorders.recording.sources import Source, make_sources
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
-from gym_recorders.storage.root import Location
-from gym_recorders.wrappers.downscaling import downscale, downscaled_shape
-from gym_recorders.wrappers.finals import Finals
+from gym_recorders.stores.locations import Location
+from gym_recorders.wrappers.base import SingleShell, VectorShell
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
-from gym_recorders.wrappers.shells import SingleShell, VectorShell
-from gym_recorders.wrappers.sources import Source, make_sources
-from gym_recorders.wrappers.tap import Final, Tap
-from gym_recorders.wrappers.views import EnvView
 from gym_recorders.writing.planning import ValueType
 
 

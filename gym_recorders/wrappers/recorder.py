@@ -5,12 +5,12 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
+from gym_recorders.recording.capture import Tap
+from gym_recorders.recording.group import RecorderStack
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.root import Location, open_store
-from gym_recorders.wrappers.shells import Listener
-from gym_recorders.wrappers.stack import RecorderStack
-from gym_recorders.wrappers.tap import Tap
+from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.wrappers.base import Listener
 from gym_recorders.writing.options import WriterOptions
 
 

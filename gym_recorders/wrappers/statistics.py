@@ -11,9 +11,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import DTypeLike
 
+from gym_recorders.envs.boundaries import Boundaries
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.wrappers.boundaries import Boundaries
-from gym_recorders.wrappers.shells import Listener, SingleShell, VectorShell
+from gym_recorders.wrappers.base import Listener, SingleShell, VectorShell
 
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 # NumPy takes twice as long over a Python number as over an array without axes, such as this.

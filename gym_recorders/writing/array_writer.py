@@ -11,15 +11,15 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.concurrency.threads import CORES
+from gym_recorders.format import shards
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.layout import Layout
+from gym_recorders.format.root import METADATA
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage import shards
-from gym_recorders.storage.codecs import Codec
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.root import METADATA
-from gym_recorders.storage.store import Store
-from gym_recorders.storage.tasks import run_in_order
-from gym_recorders.storage.threads import CORES
-from gym_recorders.writing.track import Track
+from gym_recorders.stores.store import Store
+from gym_recorders.writing.row_buffer import Track
 
 COMPRESSORS = min(CORES, 8)
 # The calls to the compressor that are under way hold this many raw bytes between them. Large

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
+from gym_recorders.format.record import MASKED, STATES, ColumnRecord
 from gym_recorders.spaces.casting import Caster, exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.packing import pack
-from gym_recorders.storage.record import MASKED, STATES, ColumnRecord
 from gym_recorders.writing.planning import ValueType, plan
-from gym_recorders.writing.track import Track
+from gym_recorders.writing.row_buffer import Track
 
 FLAG = ValueType(np.dtype(bool), ())
 _BYTE = ValueType(np.dtype(np.uint8), ())

@@ -6,15 +6,15 @@ import dataclasses
 from collections.abc import Callable
 from typing import Protocol
 
-from gym_recorders.storage.names import groups_above
-from gym_recorders.storage.record import ColumnRecord, PartRecord, group_json
-from gym_recorders.storage.root import METADATA
-from gym_recorders.storage.threads import LastingPool, run_all
+from gym_recorders.concurrency.threads import LastingPool, run_all
+from gym_recorders.format.names import groups_above
+from gym_recorders.format.record import ColumnRecord, PartRecord, group_json
+from gym_recorders.format.root import METADATA
 from gym_recorders.writing.array_writer import COMPRESSORS, ArrayWriter
-from gym_recorders.writing.claim import Claim
-from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.cursor import Progress
+from gym_recorders.writing.part_folder import Claim
+from gym_recorders.writing.row_buffer import Track
 from gym_recorders.writing.table import EpisodeTable
-from gym_recorders.writing.track import Track
 
 # Syncs and uploads mostly wait, and a file system can serve several with one journal commit.
 _IO_THREADS = 8

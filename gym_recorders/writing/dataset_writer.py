@@ -8,20 +8,21 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
+from gym_recorders.format.record import STATES, PartRecord
+from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.json_values import plain_json
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of, pick
 from gym_recorders.spaces.serialization import DTYPES, storable, to_json
 from gym_recorders.spaces.subsets import find
-from gym_recorders.storage.record import STATES, PartRecord
-from gym_recorders.storage.root import Location, open_store
-from gym_recorders.storage.schema import schema_of
-from gym_recorders.writing.claim import Claim
+from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writing.column import Column
 from gym_recorders.writing.entries import Flattener
+from gym_recorders.writing.fork_guard import Owned
 from gym_recorders.writing.masked import MaskedColumns, filled
-from gym_recorders.writing.options import Options, WriterOptions, plain_json
-from gym_recorders.writing.ownership import Owned
+from gym_recorders.writing.options import Options, WriterOptions
 from gym_recorders.writing.part import PartWriter
+from gym_recorders.writing.part_folder import Claim
 from gym_recorders.writing.planning import ValueType
 
 _ONLY_ENV = np.zeros(1, np.intp)

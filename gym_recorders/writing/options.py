@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import dataclasses
-import json
 import numbers
 from collections.abc import Mapping
 from typing import Any, TypedDict
 
-import numpy as np
-
-from gym_recorders.storage.codecs import Codec
-from gym_recorders.storage.names import MAX_NAME_LENGTH, escape
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.names import MAX_NAME_LENGTH, escape
+from gym_recorders.spaces.json_values import plain_json
 
 
 class WriterOptions(TypedDict, total=False):
@@ -63,17 +61,6 @@ def _check_metadata(metadata: Any) -> dict[str, Any]:
         return dict(plain_json(dict(metadata or {})))
     except (TypeError, ValueError) as error:
         raise type(error)(f"metadata must be JSON: {error}") from None
-
-
-def plain_json(value: Any) -> Any:
-    """Returns a copy of a value as JSON gives it back, with NumPy's numbers as Python's."""
-
-    def convert(item: Any) -> Any:
-        if isinstance(item, np.ndarray | np.generic):
-            return item.tolist()
-        raise TypeError(f"{item!r} is a {type(item).__name__}")
-
-    return json.loads(json.dumps(value, default=convert, allow_nan=False))
 
 
 def _positive(name: str, value: Any, ceiling: float) -> float:

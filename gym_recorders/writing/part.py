@@ -10,19 +10,19 @@ from collections.abc import Callable
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.format.names import PathAllocator, is_safe_path
+from gym_recorders.format.record import MASKED, ColumnRecord, PartRecord
+from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.leaves import Keys, name_of
-from gym_recorders.storage.names import PathAllocator, is_safe_path
-from gym_recorders.storage.record import MASKED, ColumnRecord, PartRecord
-from gym_recorders.storage.schema import schema_of
 from gym_recorders.writing.background import BackgroundThread
-from gym_recorders.writing.claim import Claim
 from gym_recorders.writing.column import Column, Place
 from gym_recorders.writing.committer import Committer
+from gym_recorders.writing.cursor import Progress
 from gym_recorders.writing.options import Options
+from gym_recorders.writing.part_folder import Claim
 from gym_recorders.writing.planning import Budget, ValueType
-from gym_recorders.writing.progress import Progress
+from gym_recorders.writing.row_buffer import Track
 from gym_recorders.writing.table import EpisodeTable
-from gym_recorders.writing.track import Track
 
 REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
 

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.layout import Layout
+from gym_recorders.format.record import SPAN
 from gym_recorders.spaces.leaves import Shape, Space, array_type, is_image
-from gym_recorders.storage.layout import Layout
-from gym_recorders.storage.record import SPAN
 
 CHUNK_BYTES = 2**16
 # A block of frames is the unit that the background thread is woken for. It gets over half of

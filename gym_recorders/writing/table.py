@@ -8,10 +8,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.record import TABLE
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.storage.record import TABLE
 from gym_recorders.writing.planning import ValueType, plan
-from gym_recorders.writing.track import Track
+from gym_recorders.writing.row_buffer import Track
 
 # The background thread is woken at multiples of the first, and waited for at the second.
 _WAKE_ENDINGS = 256

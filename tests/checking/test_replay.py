@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.checking import comparison
-from tests.envs import DISABLED, MODES, NEXT_STEP
+from tests.counters import DISABLED, MODES, NEXT_STEP
 
 
 def record(path, env_id="CartPole-v1", mode=NEXT_STEP, runs=((0, 60),), wrap=None, **options):

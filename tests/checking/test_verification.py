@@ -10,10 +10,10 @@ from gymnasium.spaces import Box, Discrete
 
 import gym_recorders as gr
 from gym_recorders.checking import table, verification
-from gym_recorders.storage.record import PartRecord
+from gym_recorders.format.record import PartRecord
 from tests.comparing import FIELDS, fingerprint
 from tests.conftest import shrink_files
-from tests.envs import MODES, counters, play, record_counters
+from tests.counters import MODES, counters, play, record_counters
 
 
 def late_text(state):

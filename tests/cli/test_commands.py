@@ -11,9 +11,9 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.cli.main import main
-from tests.cli.conftest import write_awkward
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
-from tests.envs import assert_counts, counters, play, record_counters
+from tests.counters import assert_counts, counters, play, record_counters
+from tests.viewing.recordings import write_awkward
 
 OPTIONAL = "PIL ale_py av dask distributed h5py matplotlib minigrid obstore pandas pyarrow torch"
 

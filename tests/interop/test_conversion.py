@@ -15,10 +15,16 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
-from gym_recorders.interop import FORMATS, export_dataset, import_dataset
-from gym_recorders.interop.formats import exporting, finding, importing
+from gym_recorders.interop import (
+    FORMATS,
+    export_dataset,
+    exporting,
+    finding,
+    import_dataset,
+    importing,
+)
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
-from tests.envs import counters, play
+from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
 
 EXPORTS = [name for name in FORMATS if name != "imitation"]
@@ -114,7 +120,7 @@ def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeyp
     frames = np.broadcast_to(np.uint8(7), (501, 160, 160, 3))
     space = spaces.Box(0, 255, frames.shape[1:], np.uint8)
     dataset = write_one(path, space, frames, actions=np.zeros(500, int))
-    for direction in ("in", "out"):
+    for direction in ("reader", "writer"):
         finding.module_of(format, direction)
     tracemalloc.start()
     try:

@@ -6,7 +6,9 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset
-from gym_recorders.interop.formats import lerobot_files, lerobot_in, video
+from gym_recorders.interop.containers import video
+from gym_recorders.interop.lerobot import files as lerobot_files
+from gym_recorders.interop.lerobot import reader as lerobot_in
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
     SAMPLES,

@@ -8,7 +8,7 @@ from gymnasium import spaces
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset
 from tests.comparing import assert_same
-from tests.envs import play
+from tests.counters import play
 from tests.interop.recordings import imported, plain_episodes, write_varied
 
 minari = pytest.importorskip("minari")

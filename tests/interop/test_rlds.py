@@ -5,7 +5,8 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset
-from gym_recorders.interop.formats import rlds_out, tfrecord
+from gym_recorders.interop.containers import tfrecord
+from gym_recorders.interop.rlds import writer as rlds_out
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import SAMPLES, imported, needs_samples, write_varied
 

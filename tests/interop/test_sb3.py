@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from tests.envs import Counter, assert_counts
+from tests.counters import Counter, assert_counts
 
 pytest.importorskip("stable_baselines3")
 from stable_baselines3 import PPO

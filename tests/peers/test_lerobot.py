@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from gym_recorders.interop import export_dataset
-from gym_recorders.interop.formats import lerobot_files
+from gym_recorders.interop.lerobot import files as lerobot_files
 from tests.comparing import assert_same
 from tests.interop.recordings import assert_close_frames, imported, without_final, write_varied
 

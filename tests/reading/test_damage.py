@@ -7,7 +7,7 @@ import pytest
 
 import gym_recorders as gr
 from tests.comparing import assert_same
-from tests.envs import SAME_STEP, assert_counts, counters, play, record_counters
+from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 
 
 def flip(file, rng):

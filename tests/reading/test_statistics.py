@@ -7,7 +7,7 @@ from gymnasium import spaces
 import gym_recorders as gr
 from gym_recorders.reading import statistics
 from tests.comparing import assert_same
-from tests.envs import SAME_STEP, record_counters
+from tests.counters import SAME_STEP, record_counters
 
 
 def assert_equals_numpy(got, values):

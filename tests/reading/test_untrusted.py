@@ -11,8 +11,8 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders import limits
-from gym_recorders.writing.progress import Progress
-from tests.envs import Counter, assert_counts, record_counters
+from gym_recorders.writing.cursor import Progress
+from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
 
 BOX = {"type": "Box", "dtype": "uint8", "shape": [1], "low": 0, "high": 1}

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from tests.envs import counters
+from tests.counters import counters
 from tests.released import interface
 
 RELEASED = json.loads((pathlib.Path(__file__).parent / "interface-0.1.json").read_text())

@@ -8,7 +8,7 @@ from gymnasium.vector import SyncVectorEnv
 
 import gym_recorders as gr
 from tests.comparing import assert_same, fingerprint
-from tests.envs import MODES, SAME_STEP, Counter, assert_counts, counters, play, record_counters
+from tests.counters import MODES, SAME_STEP, Counter, assert_counts, counters, play, record_counters
 
 
 class Constant(gym.Env):

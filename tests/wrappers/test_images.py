@@ -4,9 +4,9 @@ import pytest
 import zarr
 
 import gym_recorders as gr
-from gym_recorders.wrappers.downscaling import downscale
+from gym_recorders.recording.downscaling import downscale
 from tests.comparing import assert_same
-from tests.envs import MODES, SAME_STEP, Counter, counters, frame_of, play
+from tests.counters import MODES, SAME_STEP, Counter, counters, frame_of, play
 
 
 def with_camera(state):

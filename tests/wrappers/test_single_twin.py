@@ -9,7 +9,7 @@ from gymnasium.vector import AsyncVectorEnv, SyncVectorEnv
 
 import gym_recorders as gr
 from tests.comparing import assert_same, stacked
-from tests.envs import DISABLED, MODES, SAME_STEP
+from tests.counters import DISABLED, MODES, SAME_STEP
 
 gym.register_envs([ale_py, minigrid])
 ENVS = {

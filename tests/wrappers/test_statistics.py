@@ -8,7 +8,7 @@ import pytest
 from gymnasium.wrappers.vector import DictInfoToList, TransformReward
 
 import gym_recorders as gr
-from tests.envs import DISABLED, MODES, NEXT_STEP, Counter, counters
+from tests.counters import DISABLED, MODES, NEXT_STEP, Counter, counters
 
 ACTIONS = np.zeros(3, int)
 

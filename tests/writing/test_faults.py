@@ -18,8 +18,8 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from gym_recorders.storage.local import LocalStore
-from tests.envs import (
+from gym_recorders.stores.local import LocalStore
+from tests.counters import (
     MODES,
     NEXT_STEP,
     SAME_STEP,
@@ -191,7 +191,7 @@ def test_ctrl_c_at_each_call_of_a_step(tmp_path, mode, monkeypatch):
 def test_exit_without_close(path, ending):
     program = f"""
 import sys, gym_recorders as gr
-from tests.envs import SAME_STEP, counters, play
+from tests.counters import SAME_STEP, counters, play
 play(gr.RecordDataset(counters(3, SAME_STEP), sys.argv[1], infos=True, part="p"), 5)
 {ending}
 """

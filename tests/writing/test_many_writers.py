@@ -8,7 +8,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from tests.comparing import assert_same_episodes
-from tests.envs import SAME_STEP, assert_counts, counters, play
+from tests.counters import SAME_STEP, assert_counts, counters, play
 
 FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")

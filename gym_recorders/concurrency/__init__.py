@@ -1,0 +1,1 @@
+"""Threads, users' executors and progress bars."""

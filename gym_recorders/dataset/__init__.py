@@ -1,0 +1,1 @@
+"""`open_dataset`, `Dataset` and `Episode`."""

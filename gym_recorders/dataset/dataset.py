@@ -1,0 +1,304 @@
+"""A dataset, or a view of one, as a sequence of episodes."""
+
+from __future__ import annotations
+
+import copy
+import math
+import numbers
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor
+from functools import cached_property
+from typing import Any, overload
+
+import gymnasium as gym
+import numpy as np
+
+from gym_recorders.dataset import display
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.envs.specs.recovering import make_environment
+from gym_recorders.errors import DatasetError
+from gym_recorders.format.record import TABLE
+from gym_recorders.reading.catalog import Contents, Name
+from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reading.statistics import statistics_of
+from gym_recorders.reading.steps import as_indices
+from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.training.hashing import key_of, scramble
+from gym_recorders.training.windows import Windows
+
+
+class Dataset(Sequence[Episode]):
+    """An immutable sequence of episodes. `open_dataset` makes one.
+
+    An integer gives an `Episode`. A slice, a list of indices or a mask gives a view, which copies
+    no data. Datasets pickle small, and survive a fork.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> good = dataset[dataset.episodes["return"] >= 10]
+        >>> [len(episode) for episode in good]
+        [10, 10, 10, 10]
+    """
+
+    def __init__(self, contents: Contents, ids: range | Array | None = None) -> None:
+        self._contents = contents
+        self._ids = range(len(contents.table["env"])) if ids is None else ids
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ids = self._ids
+        if not isinstance(ids, range):
+            ids = ids.astype(np.min_scalar_type(len(self._contents.table["env"])))
+        return Dataset, (self._contents, ids)
+
+    @cached_property
+    def _id_array(self) -> Array:
+        ids = self._ids
+        return (
+            np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids.astype(int)
+        )
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def __iter__(self) -> Iterator[Episode]:
+        return (Episode(self._contents, int(index)) for index in self._ids)
+
+    @overload
+    def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
+
+    @overload
+    def __getitem__(self, index: slice | Sequence[int] | Array) -> Dataset: ...
+
+    def __getitem__(self, index: Any) -> Episode | Dataset:
+        if isinstance(index, numbers.Integral):
+            if not -len(self) <= int(index) < len(self):
+                raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
+            return Episode(self._contents, int(self._ids[int(index)]))
+        if isinstance(index, slice):
+            return Dataset(self._contents, self._ids[index])
+        return Dataset(self._contents, self._id_array[as_indices(index, len(self), "episodes")])
+
+    def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
+        """Returns a view of the episodes that a function keeps. A mask on `episodes` is faster.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> len(gr.open_dataset("cartpole.zarr").filter(lambda episode: episode.env == 0))
+            4
+        """
+        return self[np.array([bool(keep(episode)) for episode in self], bool)]
+
+    def split(self, fractions: Sequence[float], seed: int = 0) -> list[Dataset]:
+        """Deals the episodes out to views. An episode stays on its side when the dataset grows.
+
+        Each episode draws its side alone, so the sizes only come near the fractions.
+
+        Args:
+            fractions: The share of each view. They add up to 1.
+            seed: Chooses the split.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> train, validation = gr.open_dataset("cartpole.zarr").split([0.75, 0.25])
+            >>> len(train) + len(validation)
+            8
+        """
+        shares = np.asarray(fractions, np.float64)
+        if (
+            shares.ndim != 1
+            or (shares < 0).any()
+            or not math.isclose(shares.sum(), 1, abs_tol=1e-6)
+        ):
+            raise ValueError(f"fractions must be 0 or more and add up to 1, got {fractions!r}")
+        if not isinstance(seed, numbers.Integral):
+            raise TypeError(f"seed must be an integer, got {seed!r}")
+        table, ids = self._contents.table, self._id_array
+        keys = np.array([key_of("split", seed, p.name) for p in self._contents.parts], np.uint64)
+        draws = scramble(table["start"][ids], scramble(table["env"][ids], keys[table["part"][ids]]))
+        edges = np.cumsum(shares) / shares.sum()
+        sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")
+        return [self[sides == side] for side in range(len(shares))]
+
+    @property
+    def total_episodes(self) -> int:
+        """The number of episodes, as `len` gives it."""
+        return len(self)
+
+    @cached_property
+    def total_steps(self) -> int:
+        """The number of steps in all episodes."""
+        return int(self._contents.table["length"][self._id_array].sum())
+
+    @property
+    def observation_space(self) -> Space | None:
+        """The space of the stored observations, or None if there are none."""
+        return self._contents.spaces.get("observations")
+
+    @property
+    def action_space(self) -> Space | None:
+        """The space of the stored actions, or None if there are none."""
+        return self._contents.spaces.get("actions")
+
+    @property
+    def columns(self) -> dict[str, ColumnInfo]:
+        """The dtype and shape of each leaf, by a name such as `"observations/image"`."""
+        return {column.name: column.info for column in self._contents.columns.values()}
+
+    @property
+    def metadata(self) -> dict[str, dict[str, Any]]:
+        """What each writer was given as `metadata`, by the name of its part."""
+        named = zip(self._contents.part_names, self._contents.parts, strict=True)
+        return {name: copy.deepcopy(part.record.metadata) for name, part in named}
+
+    @property
+    def env_spec(self) -> dict[str, Any] | None:
+        """The env's id, arguments and wrappers, or None if they are unknown or differ by part."""
+        spec: dict[str, Any] | None = self._common("env_spec")
+        return copy.deepcopy(spec)
+
+    @property
+    def render_fps(self) -> float | None:
+        """The env's frame rate, or None if it is unknown or differs by part."""
+        fps: float | None = self._common("render_fps")
+        return fps
+
+    def _merged_metadata(self) -> dict[str, Any]:
+        """Returns the metadata of the episodes' parts if they agree, and else that of each."""
+        parts = set(self.episodes["part"])
+        by_part = {part: of for part, of in self.metadata.items() if part in parts}
+        first = next(iter(by_part.values()), {})
+        return first if all(of == first for of in by_part.values()) else {"parts": by_part}
+
+    def _common(self, field: str) -> Any:
+        values = self._of_parts(field)
+        return values[0] if values and all(value == values[0] for value in values) else None
+
+    def _of_parts(self, field: str) -> list[Any]:
+        contents = self._contents
+        parts = [contents.parts[i] for i in np.unique(contents.table["part"][self._id_array])]
+        if not parts and contents.template:
+            parts = [contents.template]
+        return [getattr(part.record, field) for part in parts]
+
+    @property
+    def snapshot(self) -> dict[str, Any]:
+        """JSON for `open_dataset(snapshot=...)`. For a view, it is that of the whole dataset."""
+        return copy.deepcopy(self._contents.snapshot)
+
+    @cached_property
+    def episodes(self) -> dict[str, Array]:
+        """The table, as read-only arrays of shape `(episodes,)`.
+
+        Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
+        `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
+        """
+        contents, ids = self._contents, self._id_array
+        owners = contents.table["part"][ids]
+        table = {"id": ids.copy(), "part": np.array(contents.part_names, object)[owners]}
+        table |= {field: contents.table[field][ids] for field in TABLE}
+        table["unfinished"] = contents.table["final"][ids] < 0
+        indices = [part.record.env_indices for part in contents.parts]
+        offsets = np.cumsum([0, *map(len, indices)])
+        all_indices = np.array([env for of_part in indices for env in of_part], np.int32)
+        table["env"] = all_indices[offsets[owners] + table["env"]]
+        for values in table.values():
+            values.flags.writeable = False
+        return table
+
+    def windows(
+        self,
+        spec: Mapping[Any, Any],
+        *,
+        flatten: bool = False,
+        normalize: Mapping[Name, Any] | None = None,
+    ) -> Windows:
+        """Returns an item for each step, with the columns at given offsets from that step.
+
+        Args:
+            spec: Maps a column or subtree to offsets, or a name of your choice to
+                `(column, offsets)`. A list of offsets adds an axis; a bare integer does not.
+            flatten: Flatten observations and actions as `gymnasium.spaces.flatten` does.
+            normalize: Maps columns to `"mean_std"`, `"bounds"`, `"quantiles"` or a
+                `Normalization`. Pass the `normalization` of the training windows to reuse it.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> dataset = gr.open_dataset("cartpole.zarr")
+            >>> item = dataset.windows({"observations": [-1, 0], "actions": range(4)})[0]
+            >>> item["observations"].shape, item["observations_is_pad"]
+            ((2, 4), array([ True, False]))
+        """
+        return Windows(self, spec, flatten, normalize)
+
+    def transitions(
+        self, *, flatten: bool = False, normalize: Mapping[Name, Any] | None = None
+    ) -> Windows:
+        """Returns windows of one step: observations, actions, rewards, next_observations, flags.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> batch = gr.open_dataset("cartpole.zarr").transitions()[[0, 1, 2]]
+            >>> batch["next_observations"].shape, batch["terminations"].shape
+            ((3, 4), (3,))
+        """
+        spec = dict.fromkeys(("observations", "actions", "rewards"), 0) | {
+            "next_observations": ("observations", 1),
+            "terminations": 0,
+            "truncations": 0,
+        }
+        return Windows(self, spec, flatten, normalize)
+
+    def statistics(self, column: Name, *, executor: Executor | None = None) -> Any:
+        """Returns exact statistics of a column, streamed, and the same on every run.
+
+        Final observations count. Missing ones, and masked infos and extras, do not.
+
+        Args:
+            column: A column of numbers. A subtree gives a result for each of its leaves.
+            executor: Does the work elsewhere, with the same result.
+
+        Returns:
+            A dict of `count`, and of `mean`, `std`, `min`, `max`, `q01` and `q99` as float64
+            arrays in the shape of one entry.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> statistics = gr.open_dataset("cartpole.zarr").statistics("observations")
+            >>> statistics["count"], statistics["std"].shape
+            (80, (4,))
+        """
+        contents = self._contents
+
+        def of_leaf(keys: Any) -> tuple[Any, None]:
+            return statistics_of(contents, self._id_array, keys, executor=executor), None
+
+        return contents.nest(contents.find(column), of_leaf)
+
+    def recover_environment(self, **overrides: Any) -> gym.Env[Any, Any]:
+        """Makes a single env like the one that was recorded. It does not record.
+
+        The id must be registered already: a dataset never chooses code to import. Of wrappers,
+        only Gymnasium's own are restored; a warning names the others.
+
+        Args:
+            **overrides: Arguments for `gymnasium.make`, such as `render_mode`.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
+            'CartPole-v1'
+        """
+        if self.env_spec is None and any(self._of_parts("env_spec")):
+            raise DatasetError("The parts are from different envs. Take a view of one of them")
+        return make_environment(self.env_spec, overrides)
+
+    def _left_out(self) -> int:
+        contents = self._contents
+        return 0 if contents.snapshot["unfinished"] else sum(p.open_count for p in contents.parts)
+
+    def __repr__(self) -> str:
+        return display.as_text(self, self._contents.locations, self._left_out())
+
+    def _repr_html_(self) -> str:
+        return display.as_html(self, self._contents.locations, self._left_out())

@@ -1,0 +1,278 @@
+"""Any env seen as a batch of envs, so that the wrappers' logic is written once."""
+
+from __future__ import annotations
+
+import numbers
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+
+from gym_recorders.envs.quirks import Quirks
+from gym_recorders.errors import RecordingWarning
+from gym_recorders.spaces.casting import Caster, to_numpy
+from gym_recorders.spaces.leaves import (
+    Array,
+    Keys,
+    Space,
+    array_type,
+    children,
+    leaves,
+    nest,
+    pick,
+    with_children,
+)
+
+FINAL_KEYS = ("final_obs", "final_observation", "final_info")
+
+
+def layers_of(env: Any) -> list[Any]:
+    """Returns an env and all that it wraps, outermost first."""
+    layers = [env]
+    while True:
+        # Not getattr: some wrappers forward unknown names to what they wrap.
+        own = getattr(layers[-1], "__dict__", {})
+        inner = own.get("venv", own.get("env"))
+        if inner is None or getattr(layers[-1], "unwrapped", None) is layers[-1]:
+            return layers
+        layers.append(inner)
+
+
+class EnvView:
+    """A vector env. Subclasses stand for the other kinds.
+
+    Attributes:
+        mode_is_assumed: Whether nothing said how the env resets, so that `mode` is a guess.
+        resetting: The mask of a recorder's reset while it is under way, and otherwise None.
+    """
+
+    is_single = False
+
+    def __init__(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
+        self.env = env
+        self.layers = layers_of(env)
+        self.base = env.unwrapped
+        self.num_envs, self.observation_space, self.action_space = self._describe()
+        below = [vars(layer)["_view"] for layer in self.layers if has_adapter(layer)]
+        self._warned: set[str] = below[0]._warned if below else set()
+        self.given_mode: AutoresetMode | None = below[0].given_mode if below else None
+        if autoreset_mode is not None:
+            self.given_mode = _parse_mode(autoreset_mode)
+        mode = self.given_mode or self._stated_mode()
+        self.resetting: Array | None = None
+        self.mode_is_assumed = mode is None
+        self.mode = mode or AutoresetMode.NEXT_STEP
+        self.quirks = Quirks(self.base, self.num_envs, self.mode)
+
+    def _describe(self) -> tuple[int, Space, Space]:
+        env = self.env
+        return int(env.num_envs), env.single_observation_space, env.single_action_space
+
+    def _stated_mode(self) -> AutoresetMode | None:
+        mode = getattr(self.base, "autoreset_mode", None)
+        # ALE writes its mode into the dict that all envs without metadata share.
+        if mode is None and self.env.metadata is not VectorEnv.metadata:
+            mode = self.env.metadata.get("autoreset_mode")
+        return None if mode is None else _parse_mode(mode)
+
+    def warn_once(self, message: str) -> None:
+        """Warns once for the whole stack of wrappers."""
+        if message not in self._warned:
+            self._warned.add(message)
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+
+    def outcome(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:
+        """Returns a step's rewards and flags as arrays of shape `(num_envs,)`."""
+        if type(rewards) is type(terminated) is type(truncated) is np.ndarray and (
+            rewards.shape == terminated.shape == truncated.shape == (self.num_envs,)
+        ):
+            return rewards, terminated, truncated
+        return (
+            self._per_env(rewards, "rewards"),
+            self._per_env(terminated, "terminated"),
+            self._per_env(truncated, "truncated"),
+        )
+
+    def _per_env(self, values: Any, name: str) -> Array:
+        array = to_numpy(values)
+        if array.size != self.num_envs:
+            raise ValueError(f"{name} has shape {array.shape}, expected ({self.num_envs},)")
+        return array.reshape(self.num_envs)
+
+    def leaf(self, value: Any, keys: Keys, owner: str) -> Any:
+        """Returns one leaf of an observation or action, with an entry for each env."""
+        return pick(value, keys, owner)
+
+    def batch(self, value: Any, space: Space, owner: str) -> Any:
+        """Returns a whole observation or action as users' functions get it."""
+        return value
+
+    def infos(self, infos: Any) -> Any:
+        """Returns infos as a dict of batches, or as a list with a dict for each env."""
+        return infos
+
+    def batched_infos(self, infos: Any) -> Any:
+        """Returns infos as users' functions get them."""
+        return infos
+
+    def finals(self, infos: Any) -> tuple[Any, Any]:
+        """Returns the observations and infos that a same-step reset has put aside, or None.
+
+        Either is a batch, or a list with a value or None for each env.
+        """
+        infos = self.infos(infos)
+        if isinstance(infos, Mapping):
+            observations = infos.get("final_obs", infos.get("final_observation"))
+            if isinstance(observations, np.ndarray) and observations.dtype == object:
+                observations = list(observations)
+            return observations, infos.get("final_info")
+        observations = [info.get("final_obs", info.get("final_observation")) for info in infos]
+        return observations, [info.get("final_info") for info in infos]
+
+    def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
+        """Returns the envs that a reset with these options will reset."""
+        if not options or options.get("reset_mask") is None:
+            return np.ones(self.num_envs, bool)
+        mask = to_numpy(options["reset_mask"])
+        if mask.dtype != bool or mask.shape != (self.num_envs,):
+            raise ValueError(
+                f"reset_mask must be a bool array of shape ({self.num_envs},), "
+                f"got {mask.dtype} of shape {mask.shape}"
+            )
+        return self.quirks.really_reset(mask.copy())
+
+    def seeds(self, seed: Any) -> list[int | None] | None:
+        """Returns what a single env would need to replay each env after `reset(seed=seed)`."""
+        if seed is None or not self.quirks.seeds_each_env:
+            return None
+        if isinstance(seed, numbers.Integral):
+            return list(range(int(seed), int(seed) + self.num_envs))
+        return list(seed) if len(seed) == self.num_envs else None
+
+    def render(self, envs: Array | None) -> Any:
+        """Returns a frame for each of the given envs, or for all."""
+        plain = all(type(layer).render is VectorWrapper.render for layer in self.layers[:-1])
+        if envs is not None and plain and type(self.base) is SyncVectorEnv:
+            return [self.base.envs[env].render() for env in envs]  # the others would be wasted
+        return self._of_envs(self.env.render(), envs)
+
+    def _of_envs(self, frames: Any, envs: Array | None) -> Any:
+        if not hasattr(frames, "__len__") or len(frames) != self.num_envs:
+            came = f"{len(frames)} values" if hasattr(frames, "__len__") else repr(frames)
+            raise ValueError(
+                f"render() must return a frame for each of {self.num_envs} envs, got {came}. "
+                "Use sources= to take frames from the observations, the infos or a function"
+            )
+        return frames if envs is None else [frames[env] for env in envs]
+
+
+class SimulatorView(EnvView):
+    """A `gymnasium.Env` that steps a whole batch, in the style of Isaac Lab and ManiSkill."""
+
+    def _describe(self) -> tuple[int, Space, Space]:
+        count = int(self.env.unwrapped.num_envs)
+        single = [
+            self.env.get_wrapper_attr(f"single_{name}")
+            if self.env.has_wrapper_attr(f"single_{name}")
+            else _unbatched(getattr(self.env, name), count)
+            for name in ("observation_space", "action_space")
+        ]
+        return count, single[0], single[1]
+
+    def _stated_mode(self) -> AutoresetMode:
+        return super()._stated_mode() or AutoresetMode.SAME_STEP
+
+    def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
+        if not options or options.get("env_idx") is None:
+            return super().reset_mask(options)
+        mask = np.zeros(self.num_envs, bool)
+        mask[to_numpy(options["env_idx"])] = True  # ManiSkill's partial reset
+        return mask
+
+    def render(self, envs: Array | None) -> Any:
+        return self._of_envs(self.env.render(), envs)
+
+
+class SingleView(EnvView):
+    """A plain `gymnasium.Env`, as a batch of one."""
+
+    is_single = True
+
+    def _describe(self) -> tuple[int, Space, Space]:
+        return 1, self.env.observation_space, self.env.action_space
+
+    def _stated_mode(self) -> AutoresetMode:
+        resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in self.layers)
+        return AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED
+
+    def leaf(self, value: Any, keys: Keys, owner: str) -> Any:
+        value = pick(value, keys, owner)
+        return value[None] if type(value) is np.ndarray else [value]
+
+    def batch(self, value: Any, space: Space, owner: str) -> Any:
+        inner = leaves(space)
+        return nest(space, lambda keys: stack([pick(value, keys, owner)], inner[keys], owner))
+
+    def infos(self, infos: Any) -> Any:
+        return [infos]
+
+    def batched_infos(self, infos: Any) -> Any:
+        return VectorEnv._add_info(_BatchOfOne(), {}, infos or {}, 0)
+
+    def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
+        return np.ones(1, bool)
+
+    def seeds(self, seed: Any) -> list[int | None] | None:
+        return [int(seed)] if isinstance(seed, numbers.Integral) else None
+
+    def render(self, envs: Array | None) -> Any:
+        return [self.env.render()]
+
+
+class _BatchOfOne(VectorEnv):
+    num_envs = 1
+
+
+def view_of(env: Any, autoreset_mode: AutoresetMode | str | None) -> EnvView:
+    if isinstance(env, VectorEnv):
+        return EnvView(env, autoreset_mode)
+    count = getattr(env.unwrapped, "num_envs", None)
+    # A wrapper may present a simulator's only env without the batch axis.
+    single_space = getattr(env.unwrapped, "single_action_space", env.action_space)
+    if not isinstance(count, numbers.Integral) or (
+        count == 1 and env is not env.unwrapped and env.action_space == single_space
+    ):
+        return SingleView(env, autoreset_mode)
+    return SimulatorView(env, autoreset_mode)
+
+
+def stack(values: Sequence[Any], space: Space, name: str) -> Any:
+    """Batches raw values of a leaf, in its dtype, as a vector env does."""
+    kind = array_type(space)
+    if kind is None:
+        return tuple(values)
+    cast = Caster(name, quiet=True)
+    return np.stack([cast(value, *kind) for value in values])
+
+
+def has_adapter(layer: Any) -> bool:
+    return isinstance(getattr(layer, "__dict__", {}).get("_view"), EnvView)
+
+
+def _parse_mode(mode: Any) -> AutoresetMode:
+    for known in AutoresetMode:
+        if mode in (known, known.value, known.name, known.name.lower()):
+            return known
+    raise ValueError(f"autoreset_mode must be one of {list(AutoresetMode)}, got {mode!r}")
+
+
+def _unbatched(space: Space, count: int) -> Space:
+    if (inner := children(space)) is not None:
+        return with_children(space, {key: _unbatched(s, count) for key, s in inner.items()})
+    if isinstance(space, spaces.Box) and len(space.shape) > 1 and space.shape[0] == count:
+        return spaces.Box(space.low[0], space.high[0], dtype=space.low.dtype.type)
+    return space

@@ -1,0 +1,80 @@
+"""From autoreset mode, flags and resets to which episodes ended and which began."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode
+
+from gym_recorders.envs.adapter import EnvView
+from gym_recorders.spaces.leaves import Array
+
+NOBODY: Array = np.zeros(0, np.intp)
+_FALSE = np.array(False)  # NumPy assigns this twice as fast as Python's
+_NOT_RESET = "Cannot call step() before reset() has reset every env"
+
+
+class Boundaries:
+    """Follows all envs of a view.
+
+    Attributes:
+        ended: The envs whose episode the last step ended, unless they have been reset since.
+        done: The last step's own mask of the envs that it ended. A caller may keep it.
+        idle: The envs that the last step only reset. It belongs to none of their episodes.
+        gap: The number of such steps between two episodes.
+    """
+
+    def __init__(self, view: EnvView) -> None:
+        self.ended = self.idle = NOBODY
+        self.gap = int(view.mode is AutoresetMode.NEXT_STEP)
+        self.resets_in_step = view.mode is AutoresetMode.SAME_STEP
+        self._view = view
+        self._unready = np.ones(view.num_envs, bool)
+        self._refusal: str | None = _NOT_RESET
+
+    def check_ready(self) -> None:
+        if self._refusal:
+            raise ResetNeeded(self._refusal)
+
+    def lose_track(self) -> None:
+        """Demands a reset, as a call has failed and nobody knows which envs it moved."""
+        self._unready[:] = True
+        self.ended = self.ended if self._view.quirks.autoreset_survives_reset else NOBODY
+        self._refusal = (
+            "An earlier step() or reset() failed midway, so the open episodes were ended at their "
+            "last whole step. Call reset() for all envs to go on recording"
+        )
+
+    def reset(self, mask: Array, infos: Any) -> Array:
+        """Returns a mask of the envs that the next step will only reset."""
+        quirks = self._view.quirks
+        if quirks.is_ale:
+            quirks.check_ale_restarted(infos, NOBODY)
+        if not (self.gap and quirks.autoreset_survives_reset):
+            self.ended = self.ended[~mask[self.ended]]
+        self._unready &= ~mask
+        if not self._unready.any():
+            self._refusal = None
+        pending = np.zeros_like(mask)
+        pending[self.ended] = self.gap
+        return pending
+
+    def step(self, terminated: Array, truncated: Array, infos: Any) -> Array:
+        """Returns the envs whose episode this step ended."""
+        self.done = done = np.logical_or(terminated, truncated)
+        before = self.ended
+        if self.gap:
+            self.idle = before
+            if before.size:
+                done[before] = _FALSE
+        elif before.size and not self.resets_in_step:
+            self._view.warn_once(
+                "step() was called on an env whose episode had ended, without a reset(). "
+                "Such steps count as a new episode that begins at the final observation"
+            )
+        self.ended = ended = done.nonzero()[0]
+        if self._view.quirks.is_ale:
+            self._view.quirks.check_ale_restarted(infos, self.idle if self.gap else ended)
+        return ended

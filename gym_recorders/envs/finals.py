@@ -1,0 +1,86 @@
+"""The last observations and infos of episodes whose env was reset within the same step."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.envs.adapter import EnvView, stack
+from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of, nest, pick
+
+_OWNER = "final_obs"
+
+
+def take(batch: Any, envs: Array | None, count: int, name: str) -> Any:
+    """Returns the entries of some envs, or of all, from a leaf that has `count` entries."""
+    if envs is None:
+        return batch
+    if not hasattr(batch, "__len__") or len(batch) != count:
+        raise ValueError(f"{name} must have an entry for each of {count} envs")
+    if isinstance(batch, list | tuple):
+        return [batch[env] for env in envs]
+    return batch[envs]  # a tensor is cut on its device, so less is copied to the host
+
+
+class Finals:
+    """What a step has put aside for the envs that it ended.
+
+    Attributes:
+        envs: The recorded envs that ended, as indices into the vector env.
+        known: Which of them have a final observation.
+        infos: The final infos of all envs, in the form of `EnvView.infos`, or None.
+    """
+
+    def __init__(self, view: EnvView, envs: Array, observations: Any, infos: Any) -> None:
+        self.envs = envs
+        self._view = view
+        self._observations = observations
+        self._finals, self.infos = view.finals(infos)
+        self._per_env = isinstance(self._finals, list)
+        if self._per_env:
+            self.known = np.array([self._finals[env] is not None for env in envs])
+        else:
+            self.known = np.full(len(envs), self._finals is not None)
+
+    def leaf(self, keys: Keys) -> Any:
+        """Returns a leaf for each of `envs`. Where it is not known, it is the next episode's."""
+        view, name = self._view, name_of((_OWNER, *keys))
+        if not self._per_env:
+            return take(pick(self._finals, keys, _OWNER), self.envs, view.num_envs, name)
+        row = view.leaf(self._observations, keys, "observations")
+        values = [
+            pick(self._finals[env], keys, _OWNER) if known else row[env]
+            for env, known in zip(self.envs, self.known, strict=True)
+        ]
+        space = leaves(view.observation_space).get(keys)
+        return values if space is None else stack(values, space, name)
+
+    @property
+    def batched_infos(self) -> Any:
+        """The final infos for users' functions. They hold for `envs` only."""
+        if self._view.is_single:
+            return self._view.batched_infos(self.infos[0])
+        return {} if self.infos is None else self.infos
+
+    @cached_property
+    def batch(self) -> Any:
+        """The observations of all envs, with the finals in place, for users' functions."""
+        if not self._per_env:
+            return self._finals
+        space = self._view.observation_space
+        inner = leaves(space)
+        current = self._view.batch(self._observations, space, "observations")
+
+        def merged(keys: Keys) -> Any:
+            row = pick(current, keys, "observations")
+            if array_type(inner[keys]) is None:
+                finals = dict(zip(self.envs.tolist(), self.leaf(keys), strict=True))
+                return tuple(finals.get(env, value) for env, value in enumerate(row))
+            row = to_numpy(row).copy()
+            row[self.envs] = self.leaf(keys)
+            return row
+
+        return nest(space, merged)

@@ -1,0 +1,1 @@
+"""Turning the values of a chunk into stored bytes, and back."""

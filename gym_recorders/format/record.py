@@ -1,0 +1,198 @@
+"""A part's commit record: the one file that readers trust."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+from typing import Any
+
+import google_crc32c
+import numpy as np
+
+from gym_recorders import limits
+from gym_recorders.errors import DatasetError
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.layout import Layout
+from gym_recorders.format.names import is_safe_path
+from gym_recorders.spaces.leaves import Keys
+from gym_recorders.spaces.serialization import canonical
+
+FORMAT = 1
+# The columns with one entry more than their episode has steps.
+STATES = ("observations", "images", "infos")
+# The columns that only some steps have a value for.
+MASKED = ("infos", "extras")
+TABLE: dict[str, np.dtype[Any]] = {
+    "env": np.dtype(np.int32),
+    "start": np.dtype(np.int64),
+    "length": np.dtype(np.int64),
+    "return": np.dtype(np.float64),
+    "terminated": np.dtype(bool),
+    "truncated": np.dtype(bool),
+    "interrupted": np.dtype(bool),
+    "seed": np.dtype(np.uint64),
+    "seeded": np.dtype(bool),
+}
+# A value of varying length is stored as where it starts and stops in its column's bytes.
+SPAN = (np.dtype(np.int64), (2,))
+
+
+@dataclasses.dataclass(frozen=True)
+class ColumnRecord:
+    """One stored column. An info that changes its dtype has one of these for each dtype."""
+
+    keys: Keys
+    path: str
+    encoding: str  # "array", "text" or "packed"
+
+
+@dataclasses.dataclass(frozen=True)
+class PartRecord:
+    codec: Codec
+    observation_space: Any = None
+    action_space: Any = None
+    env_spec: Any = None
+    render_fps: float | None = None
+    autoreset_mode: str | None = None
+    metadata: Any = dataclasses.field(default_factory=dict)
+    # Which of the vector env's envs each stored one is.
+    env_indices: list[int] = dataclasses.field(default_factory=list)
+    columns: list[ColumnRecord] = dataclasses.field(default_factory=list)
+    arrays: dict[str, Layout] = dataclasses.field(default_factory=dict)
+    rows: int = 0
+    episodes: int = 0
+    # The episodes that have steps and no end yet, each as `[env, start, seed or None]`.
+    open_episodes: list[list[Any]] = dataclasses.field(default_factory=list)
+    closed: bool = False
+
+    @property
+    def started(self) -> bool:
+        """False until the first reset, which settles the spaces and images."""
+        return bool(self.columns)
+
+    def to_bytes(self) -> bytes:
+        body = {
+            "format": FORMAT,
+            **vars(self),
+            "codec": vars(self.codec),
+            "columns": [vars(column) for column in self.columns],
+            "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
+        }
+        data = group_json({"gym_recorders": body, "checksum": _checksum(body)})
+        if len(data) > limits.MAX_METADATA_BYTES:
+            raise ValueError(
+                f"The spaces and metadata take {len(data)} bytes as JSON; "
+                f"the limit is {limits.MAX_METADATA_BYTES}"
+            )
+        return data
+
+    @classmethod
+    def from_bytes(cls, data: bytes) -> PartRecord:
+        """Parses an untrusted record. Whatever is wrong with it is a ValueError."""
+        try:
+            attributes = json.loads(data)["attributes"]
+            body = attributes["gym_recorders"]
+            if _checksum(body) != attributes["checksum"]:
+                raise ValueError("its checksum does not match")
+            check_format(body["format"], "A part")
+            if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
+                raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
+            fields = {field.name: body[field.name] for field in dataclasses.fields(cls)}
+            fields["codec"] = Codec.choose(body["codec"]["name"], body["codec"]["level"])
+            fields["columns"] = [_parse_column(column) for column in body["columns"]]
+            fields["arrays"] = {
+                path: Layout.from_json(layout, path.startswith(("steps/", "masks/steps/")))
+                for path, layout in body["arrays"].items()
+            }
+            record = cls(**fields)
+            record._check()
+        except (AttributeError, LookupError, RecursionError, TypeError) as error:
+            raise ValueError(f"it is no commit record ({error!r})") from error
+        return record
+
+    def _check(self) -> None:
+        envs = len(self.env_indices)
+        _require(_counts([self.rows, self.episodes], limits.MAX_ROWS), "its counts")
+        _require(_counts(self.env_indices, 2**31), "its env indices")
+        _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
+        _require(isinstance(self.metadata, dict), "its metadata")
+        _require(isinstance(self.render_fps, int | float | None), "its frame rate")
+        _require(isinstance(self.autoreset_mode, str | None), "its autoreset mode")
+        _require(all(map(is_safe_path, self.arrays)), "its paths")
+        _require(len(self.open_episodes) <= envs, "its open episodes")
+        for env, start, seed in self.open_episodes:
+            sound = _counts([env], envs) and _counts([start], self.rows)
+            _require(sound and (seed is None or _counts([seed], 2**64)), "its open episodes")
+        if not self.started:
+            _require(self.rows == 0 and not self.arrays, "its columns")
+        else:
+            for field, dtype in TABLE.items():
+                self._check_array(f"episodes/{field}", (dtype, ()), complete=True)
+        for column in self.columns:
+            self._check_column(column)
+        for space in (self.observation_space, self.action_space):
+            canonical(space)  # it is compared with other parts' before anyone builds it
+
+    def _check_column(self, column: ColumnRecord) -> None:
+        kind, path, flag = column.keys[0], column.path, (np.dtype(bool), ())
+        steps = self.arrays[f"steps/{path}"]
+        value_type = (steps.dtype, steps.item)
+        if column.encoding != "array":
+            value_type = SPAN
+            heap = self.arrays[f"bytes/{path}"]
+            _require(
+                (heap.dtype, heap.item, heap.first) == (np.dtype(np.uint8), (), 0), f"bytes/{path}"
+            )
+        for side in ("steps", "finals") if kind in STATES else ("steps",):
+            self._check_array(f"{side}/{path}", value_type, complete=kind not in MASKED)
+            if kind in MASKED:
+                self._check_array(f"masks/{side}/{path}", flag, complete=False)
+        if f"masks/missing/{path}" in self.arrays:
+            self._check_array(f"masks/missing/{path}", flag, complete=False)
+
+    def _check_array(self, path: str, value_type: Any, *, complete: bool) -> None:
+        layout = self.arrays[path]
+        size = (self.rows, len(self.env_indices)) if layout.envs else (self.episodes, None)
+        fits = (layout.dtype, layout.item) == value_type and (layout.rows, layout.envs) == size
+        _require(fits and not (complete and layout.first), f"the array {path}")
+
+
+def group_json(attributes: dict[str, Any]) -> bytes:
+    return _dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes})
+
+
+def check_format(version: Any, owner: str) -> None:
+    if type(version) is int and version > FORMAT:
+        raise DatasetError(
+            f"{owner} has format {version}, and this release reads up to format {FORMAT}. "
+            "Please upgrade gym-recorders"
+        )
+    _require(type(version) is int and version == FORMAT, f"the format version {version!r}")
+
+
+def _dumps(document: Any) -> bytes:
+    return json.dumps(document, separators=(",", ":"), allow_nan=False).encode()
+
+
+def _checksum(body: Any) -> int:
+    return int(google_crc32c.value(_dumps(body)))
+
+
+def _parse_column(document: Any) -> ColumnRecord:
+    keys, path, encoding = document["keys"], document["path"], document["encoding"]
+    sound = isinstance(keys, list) and all(type(key) in (str, int) for key in keys)
+    sound = sound and keys[0] in (*STATES, "actions", "rewards", "extras")
+    sound = sound and len(keys) <= limits.MAX_NESTING + 1 and is_safe_path(path)
+    _require(sound and encoding in ("array", "text", "packed"), "a column")
+    _require(keys != ["rewards"] or path == "rewards", "the path of the rewards")
+    _require(len(keys) > 1 or keys[0] not in (*MASKED, "images"), "a column")
+    return ColumnRecord(tuple(keys), path, encoding)
+
+
+def _counts(values: Any, stop: int) -> bool:
+    return isinstance(values, list) and all(type(x) is int and 0 <= x < stop for x in values)
+
+
+def _require(condition: bool, what: str) -> None:
+    if not condition:
+        raise ValueError(f"{what} cannot be right")

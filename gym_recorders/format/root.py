@@ -1,0 +1,98 @@
+"""A dataset's root: marking it as a dataset, and listing its parts."""
+
+from __future__ import annotations
+
+import json
+import os
+
+from gym_recorders import limits
+from gym_recorders.errors import DatasetError
+from gym_recorders.format.names import unescape
+from gym_recorders.format.record import FORMAT, PartRecord, check_format, group_json
+from gym_recorders.stores.local import LocalStore
+from gym_recorders.stores.store import Store
+
+METADATA = "zarr.json"
+# Where a copy or an import works until it is whole.
+INCOMPLETE = "incomplete"
+
+
+def is_dataset(store: Store) -> bool:
+    """Returns False where there is nothing yet, and raises where there is something else."""
+    if isinstance(store, LocalStore) and os.path.isfile(store.location):
+        raise DatasetError(f"{store.location} is a file, not a dataset's folder")
+    # A writer that creates the dataset right now writes the root's metadata first.
+    names = store.names("")
+    if not names:
+        return False
+    try:
+        version = json.loads(_read_metadata(store, METADATA))["attributes"]["gym_recorders"]
+        check_format(version["format"], store.location)
+    except DatasetError:
+        raise
+    except (FileNotFoundError, LookupError, RecursionError, TypeError, ValueError) as error:
+        if INCOMPLETE in names:
+            raise DatasetError(
+                f"{store.location} is a copy or an import that has not ended. "
+                "If it was interrupted, remove it and start again"
+            ) from None
+        if "parts" in names:
+            raise store.damaged(METADATA, error) from error
+        raise DatasetError(
+            f"{store.location} is not a gym_recorders dataset: it holds {sorted(names)[:5]} "
+            f"and no {METADATA} with a format version"
+        ) from None
+    return True
+
+
+def require_dataset(store: Store) -> None:
+    if is_dataset(store):
+        return
+    if os.path.isdir(store.location):
+        raise DatasetError(f"{store.location} is not a gym_recorders dataset: it is empty")
+    raise FileNotFoundError(f"There is no dataset at {store.location}")
+
+
+def require_nothing(store: Store) -> None:
+    if os.path.isfile(store.location) or store.names(""):
+        raise FileExistsError(f"{store.location} exists already. Remove it, or choose another path")
+
+
+def mark_as_dataset(store: Store, order: tuple[str, str] = ("", "parts")) -> None:
+    """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
+    for folder in order:
+        attributes = {} if folder else {"gym_recorders": {"format": FORMAT}}
+        if METADATA not in store.names(folder):
+            store.make_folder(folder)
+            store.write(f"{folder}/{METADATA}".lstrip("/"), [group_json(attributes)])
+            store.sync_folder(folder)
+            store.sync_folder("")
+
+
+def part_folders(store: Store) -> list[str]:
+    """Returns the names of the parts' folders, in the order of the parts' names."""
+    return sorted((name for name in store.names("parts") if name != METADATA), key=unescape)
+
+
+def read_record(store: Store, folder: str) -> PartRecord | None:
+    """Returns a part's record, or None if its writer has not got as far as writing one."""
+    key = f"parts/{folder}/{METADATA}"
+    try:
+        try:
+            data = _read_metadata(store, key)
+        except FileNotFoundError:
+            if not store.names(f"parts/{folder}"):
+                return None
+            data = _read_metadata(store, key)  # the record is a part's first file
+        return PartRecord.from_bytes(data)
+    except DatasetError:
+        raise
+    except (FileNotFoundError, ValueError) as error:
+        raise store.damaged(key, error) from error
+
+
+def _read_metadata(store: Store, key: str) -> bytes:
+    tail = store.read_tail(key, limits.MAX_METADATA_BYTES)
+    if tail.file_size > limits.MAX_METADATA_BYTES:
+        raise ValueError(f"it is larger than the limit of {limits.MAX_METADATA_BYTES} bytes")
+    return tail.data

@@ -1,0 +1,65 @@
+"""Packing and unpacking a Zarr shard, which is several times faster than through zarr."""
+
+from __future__ import annotations
+
+import dataclasses
+import struct
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
+from gym_recorders.spaces.leaves import Array
+
+_ABSENT = 2**64 - 1
+# Zarr allows unused bytes in a shard. These say how far the array went when the shard was
+# written. Without them, an older copy of a partly filled shard would pass padding off as data.
+_STAMP = struct.Struct("<8sQ")
+_MAGIC = b"gr-rows:"
+
+
+def tail_size(slots: int) -> int:
+    return _STAMP.size + 16 * slots + 4
+
+
+def pack(chunks: Sequence[bytes], slots: Array, slot_count: int, rows: int) -> list[bytes]:
+    """Returns the pieces of a shard file that holds the chunks at the given slots."""
+    sizes = np.fromiter(map(len, chunks), np.uint64, len(chunks))
+    index = np.full((slot_count, 2), _ABSENT, "<u8")
+    index[slots, 0] = np.cumsum(sizes) - sizes
+    index[slots, 1] = sizes
+    return [*chunks, _STAMP.pack(_MAGIC, rows) + with_checksum(index.tobytes())]
+
+
+@dataclasses.dataclass(frozen=True)
+class ShardIndex:
+    entries: Array
+    # None if another Zarr library wrote the shard.
+    rows: int | None
+
+    @classmethod
+    def parse(cls, tail: bytes, file_size: int, slot_count: int) -> ShardIndex:
+        """Reads the last `tail_size` bytes of a shard. Whatever is wrong is a ValueError."""
+        size = tail_size(slot_count) - _STAMP.size
+        if len(tail) < size or file_size < size:
+            raise ValueError("it is cut short")
+        try:
+            entries = np.frombuffer(without_checksum(tail[-size:]), "<u8").reshape(-1, 2)
+        except ValueError:
+            raise ValueError("it is cut short, or the checksum of its index is wrong") from None
+        present = entries[(entries != _ABSENT).any(axis=1)]
+        room = file_size - size
+        if (present > room).any() or (present.sum(axis=1) > room).any():
+            raise ValueError("its index points outside the file")
+        if present[:, 1].sum() > room:
+            raise ValueError("its index has chunks that overlap")
+        stamp = tail[-size - _STAMP.size : -size]
+        stamped = len(stamp) == _STAMP.size and stamp.startswith(_MAGIC)
+        return cls(entries, _STAMP.unpack(stamp)[1] if stamped else None)
+
+    def locate(self, slot: int) -> tuple[int, int]:
+        """Returns where a chunk starts and stops in the file."""
+        start, size = self.entries[slot].tolist()
+        if start == _ABSENT:
+            raise ValueError("a committed chunk is missing from it")
+        return start, start + size

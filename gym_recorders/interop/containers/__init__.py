@@ -1,0 +1,1 @@
+"""The kinds of file that other formats are made of."""

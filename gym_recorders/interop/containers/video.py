@@ -1,0 +1,85 @@
+"""Frames in MP4 files."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+
+from gym_recorders.interop.foreign import reading
+from gym_recorders.spaces.leaves import Array, Shape
+
+# Decoding on for this many seconds costs about as much as seeking.
+_NEAR = 2.0
+
+
+class Decoder:
+    """Reads frames by their times. It is fastest when they rise."""
+
+    def __init__(self, fps: float) -> None:
+        self._tolerance = 0.5 / fps
+        self._files = contextlib.ExitStack()
+        self._path: Path | None = None
+        self._frames: Iterator[Any] = iter(())
+        self._frame: Any = None
+
+    def close(self) -> None:
+        self._path = self._frame = None
+        self._frames = iter(())
+        self._files.close()
+
+    def read(self, path: Path, times: Array) -> Array:
+        with reading(path):
+            if path != self._path:
+                self.close()
+                # With its format named, a file cannot be a playlist that points at others.
+                file = self._files.enter_context(path.open("rb"))
+                self._container = self._files.enter_context(av.open(file, "r", format="mp4"))
+                self._path = path
+            return np.stack([self._at(time).to_ndarray(format="rgb24") for time in times.tolist()])
+
+    def _at(self, time: float) -> Any:
+        if self._frame is None or not -self._tolerance < time - self._frame.time < _NEAR:
+            stream = self._container.streams.video[0]
+            assert stream.time_base
+            self._container.seek(int(time / stream.time_base), stream=stream)
+            self._frames = self._container.decode(stream)
+            self._frame = next(self._frames, None)
+        while self._frame is not None and self._frame.time <= time - self._tolerance:
+            self._frame = next(self._frames, None)
+        if self._frame is None or abs(self._frame.time - time) > self._tolerance:
+            raise ValueError(f"it has no frame at {time:.3f} s")
+        return self._frame
+
+
+def pixel_format(shape: Shape) -> str:
+    return "yuv444p" if shape[0] % 2 or shape[1] % 2 else "yuv420p"
+
+
+class Encoder:
+    """Writes H.264. Every second frame is a key frame, as training reads them at random."""
+
+    def __init__(self, path: Path, shape: Shape, fps: float) -> None:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        self._container = av.open(str(path), "w", format="mp4")
+        rate = Fraction(fps).limit_denominator(1001)
+        options = {"crf": "18", "g": "2", "preset": "veryfast"}
+        self._stream = self._container.add_stream("libx264", rate, options)
+        codec = self._stream.codec_context
+        codec.height, codec.width, codec.pix_fmt = shape[0], shape[1], pixel_format(shape)
+        self._count = 0
+
+    def add(self, frames: Array) -> None:
+        for values in frames:
+            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(values), "rgb24")
+            frame.pts, self._count = self._count, self._count + 1
+            self._container.mux(self._stream.encode(frame))
+
+    def close(self) -> None:
+        with self._container:
+            self._container.mux(self._stream.encode())

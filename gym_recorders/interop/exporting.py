@@ -1,0 +1,201 @@
+"""A dataset as plain columns under another format's names, read a stretch at a time."""
+
+from __future__ import annotations
+
+import dataclasses
+import json
+import math
+import re
+from collections.abc import Callable, Collection, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.interop import manifest
+from gym_recorders.interop.foreign import Names
+from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
+
+STRETCH_BYTES = 2**25
+_UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.|^$")
+
+
+@dataclasses.dataclass(frozen=True)
+class Leaf:
+    """A column of numbers or of text, or the mask of one.
+
+    Attributes:
+        origin: The column that it is read from. It differs from `keys` for a mask.
+        is_constant: Whether it is an extra that never changes within an episode.
+    """
+
+    keys: Keys
+    origin: Keys
+    dtype: np.dtype[Any]
+    shape: Shape
+    is_image: bool = False
+    is_constant: bool = False
+
+    @property
+    def kind(self) -> str:
+        return str(self.keys[0])
+
+    @property
+    def inner(self) -> Names:
+        """The keys below its kind, as names that every format takes."""
+        return tuple(map(safe_name, self.keys[1:]))
+
+    @property
+    def is_text(self) -> bool:
+        return self.dtype.kind == "O"
+
+    @property
+    def is_colour(self) -> bool:
+        is_seen = self.is_image and self.kind in ("observations", "images")
+        return is_seen and self.dtype == np.uint8 and self.shape[2:] == (3,)
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+def safe_name(key: object) -> str:
+    return _UNSAFE.sub("_", str(key))
+
+
+class Export:
+    """One export. A format's `write` calls `name`, then reads `episodes`, then `manifest`.
+
+    Attributes:
+        target: Where the export will be once it is whole.
+        columns: The leaves, by the names that `name` gave them.
+        missing: The columns without a final entry, by the episode's index.
+    """
+
+    def __init__(
+        self, dataset: Dataset, target: Path, *, video: bool, fps: float | None, progress: bool
+    ) -> None:
+        self.dataset, self.target, self.video, self.fps = dataset, target, video, fps
+        self.notes: list[str] = []
+        self.columns: dict[Names, Leaf] = {}
+        self._progress = progress
+        columns = dataset._contents.columns
+        step_bytes = sum(column.entry_bytes for column in columns.values())
+        self._stretch = max(STRETCH_BYTES // (step_bytes + 64 * len(columns)), 1)
+        self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
+        self.missing: dict[int, list[Keys]] = {}
+        ids = dataset._id_array
+        ends = dataset._contents.locate(ids, dataset.episodes["length"])
+        for keys, column in columns.items():
+            if keys[0] in ("observations", "images"):
+                for index in np.flatnonzero(column.missing_finals(ends)).tolist():
+                    self.missing.setdefault(index, []).append(keys)
+
+    def _leaves_of(self, keys: Keys) -> list[Leaf]:
+        contents = self.dataset._contents
+        info = contents.columns[keys].info
+        leaf = Leaf(keys, keys, info.dtype, info.shape, info.is_image)
+        if keys[0] in MASKED:
+            return self._survey(leaf)
+        if leaf.is_text and not isinstance(space := contents.space_at(keys), spaces.Text):
+            raise ValueError(
+                f"{name_of(keys)} is a {type(space).__name__}, which other formats do not have. "
+                "Make a copy without it first, with save_dataset(columns=...)"
+            )
+        return [] if keys[0] in ("terminations", "truncations") else [leaf]
+
+    def _survey(self, leaf: Leaf) -> list[Leaf]:
+        """Returns an info or an extra, and its mask if it is ever absent."""
+        is_plain = self.dataset._contents.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
+        always, ever, constant = True, False, leaf.kind == "extras"
+        for episode in self.dataset if is_plain else ():
+            first = None
+            for start in range(0, len(episode), self._stretch):
+                values, present = episode[start : start + self._stretch]._values(leaf.keys)
+                assert present is not None
+                first = values[:1].copy() if first is None else first
+                always, ever = always and bool(present.all()), ever or bool(present.any())
+                constant = constant and bool((values == first).all())
+                is_plain = is_plain and values.dtype == leaf.dtype
+        if not is_plain:
+            self.notes.append(f"{name_of(leaf.keys)} is left out: no one real dtype and shape fit")
+        if not (is_plain and ever):
+            return []
+        mask = Leaf((*leaf.keys[:-1], f"_{leaf.keys[-1]}"), leaf.keys, np.dtype(bool), ())
+        return [dataclasses.replace(leaf, is_constant=constant)] + [mask] * (not always)
+
+    def require(self, format: str, *kinds: str) -> None:
+        for kind in kinds:
+            if not any(leaf.kind == kind for leaf in self.leaves):
+                raise ValueError(f"{format} needs {kind}, and this dataset has none")
+
+    def name(self, propose: Callable[[Leaf], Names], reserved: Collection[Names] = ()) -> None:
+        """Names each leaf as proposed, with a number where that name is taken."""
+        taken, groups = set(reserved), set()
+        for leaf in self.leaves:
+            names = wanted = propose(leaf)
+            for depth in range(1, len(names) + 1):
+                copies = 1
+                while names[:depth] in taken or (depth == len(names) and names in groups):
+                    copies += 1
+                    names = (*names[: depth - 1], f"{wanted[depth - 1]}_{copies}", *names[depth:])
+            if names != wanted or leaf.inner != tuple(map(str, leaf.keys[1:])):
+                self.notes.append(f"{name_of(leaf.keys)!r} is named {name_of(names)!r}")
+            taken.add(names)
+            groups |= {names[:depth] for depth in range(len(names))}
+            self.columns[names] = leaf
+
+    def episodes(self) -> Iterator[tuple[int, Episode]]:
+        with progress_bar("Exporting", len(self.dataset), "episode", self._progress) as bar:
+            for index, episode in enumerate(self.dataset):
+                yield index, episode
+                bar.update()
+
+    def stretches(
+        self, episode: Episode, *, finals: bool = False, padded: bool = False
+    ) -> Iterator[tuple[int, dict[Names, Array]]]:
+        """Yields each stretch's first step and its columns.
+
+        Args:
+            episode: What to read.
+            finals: End observations, images and infos with their final entry.
+            padded: End the other columns with an entry of zeros.
+        """
+        for start in range(0, len(episode), self._stretch):
+            piece = episode[start : start + self._stretch]
+            is_last = start + self._stretch >= len(episode)
+            found = {}
+            for names, leaf in self.columns.items():
+                values: Any = piece._values(leaf.origin)[leaf.keys != leaf.origin]
+                if leaf.kind in STATES:
+                    values = values if finals and is_last else values[:-1]
+                elif padded and is_last:
+                    zero = np.full((1, *leaf.shape), "" if leaf.is_text else 0, leaf.dtype)
+                    values = np.concatenate([values, values[-1:] if leaf.is_constant else zero])
+                found[names] = values
+            yield start, found
+
+    def note_repeated_finals(self, mark: str) -> None:
+        if self.missing:
+            self.notes.append(
+                f"{len(self.missing):,} episodes lack a final observation or image. "
+                f"The one before it repeats, and {mark} says so"
+            )
+
+    def manifest(self, derived: Collection[Names] = ()) -> str:
+        columns = {
+            names: (leaf.keys, ColumnInfo(leaf.dtype, leaf.shape))
+            for names, leaf in self.columns.items()
+        }
+        return json.dumps(manifest.describe(self.dataset, columns, derived, self.missing))
+
+    def original(self, format: str) -> dict[str, Any]:
+        """Returns the metadata that an import from a format kept, if the dataset came from it."""
+        found = self.dataset.metadata[self.dataset[0].part].get(format)
+        return found if isinstance(found, dict) else {}

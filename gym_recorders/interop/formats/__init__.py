@@ -1,1 +1,0 @@
-"""The other formats. `<name>_in` has a `Reader`, and `<name>_out` a function `write`."""

@@ -1,0 +1,99 @@
+"""The JSON that an export leaves beside its data, with what the format has no place for."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.interop.foreign import ForeignEpisode, Names, read_json
+from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.spaces.leaves import Keys
+from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
+
+NAME = "gym_recorders"
+FILE = f"{NAME}.json"
+_VERSION = 1
+_ENDING = ("length", "terminated", "truncated", "interrupted")
+
+
+def describe(
+    dataset: Dataset,
+    columns: Mapping[Names, tuple[Keys, ColumnInfo]],
+    derived: Iterable[Names],
+    missing: Mapping[int, list[Keys]],
+) -> dict[str, Any]:
+    """Returns a manifest.
+
+    Args:
+        dataset: What is exported.
+        columns: What each of the export's columns was.
+        derived: The columns that the export adds for the format's sake.
+        missing: The columns without a final entry, by episode.
+    """
+    table = dataset.episodes
+    seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
+    return {
+        "version": _VERSION,
+        "spaces": {kind: to_json(space) for kind, space in dataset._contents.spaces.items()},
+        "env_spec": dataset.env_spec,
+        "render_fps": dataset.render_fps,
+        "metadata": dataset._merged_metadata(),
+        "columns": [
+            {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
+            for names, (keys, info) in columns.items()
+        ],
+        "derived": list(derived),
+        "episodes": {field: table[field].tolist() for field in _ENDING}
+        | {"seed": [seed if seeded else None for seed, seeded in seeds]},
+        "missing_finals": {str(index): keys for index, keys in missing.items()},
+    }
+
+
+def find(folder: Path) -> Any:
+    return read_json(folder / FILE) if (folder / FILE).exists() else None
+
+
+@dataclasses.dataclass(frozen=True)
+class Restored:
+    interrupted: bool
+    missing_finals: set[Keys]
+
+
+class Manifest:
+    """A manifest as read. Other tools may have changed the data since, so it is checked."""
+
+    def __init__(self, document: Any, count: int) -> None:
+        if document["version"] != _VERSION:
+            raise ValueError(f"its {NAME} manifest is of a newer version. Upgrade gym-recorders")
+        self.spaces = {kind: from_json(space) for kind, space in document["spaces"].items()}
+        self.arguments = {name: document[name] for name in ("env_spec", "render_fps", "metadata")}
+        self.derived = {tuple(names) for names in document["derived"]}
+        self.places: dict[Names, Keys] = {}
+        self.types: dict[Names, ColumnInfo] = {}
+        for column in document["columns"]:
+            names = tuple(column["names"])
+            self.places[names] = tuple(column["keys"])
+            if column["dtype"] != "object":
+                dtype, shape = parse_dtype(column["dtype"]), parse_shape(column["shape"])
+                self.types[names] = ColumnInfo(dtype, shape)
+        self._table = document["episodes"]
+        self._missing = document["missing_finals"]
+        # Episodes that were added leave the others in their places. Those that were removed do not.
+        self._known = len(self._table["length"]) if len(self._table["length"]) <= count else 0
+
+    def fits(self, episode: ForeignEpisode) -> bool:
+        return self.places.keys() <= episode.columns.keys() | episode.constants.keys()
+
+    def restore(self, index: int, episode: ForeignEpisode) -> Restored | None:
+        """Gives an episode its seed and its ending back, if it is still the one exported."""
+        if index >= self._known:
+            return None
+        length, terminated, truncated, interrupted = (self._table[f][index] for f in _ENDING)
+        if length != episode.steps or episode.terminated not in (None, terminated):
+            return None
+        episode.terminated, episode.truncated = terminated, truncated
+        episode.seed = self._table["seed"][index]
+        return Restored(interrupted, set(map(tuple, self._missing.get(str(index), ()))))

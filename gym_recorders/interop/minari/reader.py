@@ -1,0 +1,151 @@
+"""Reading Minari's datasets, in HDF5, Arrow or Parquet."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import h5py
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+from gymnasium import spaces
+
+from gym_recorders.interop import foreign, manifest
+from gym_recorders.interop.containers import arrow, hdf5, pictures
+from gym_recorders.interop.foreign import ForeignEpisode, Names, mapped, reading
+from gym_recorders.interop.minari import space_json
+from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of
+
+_SPACES = {"observations": "observation_space", "actions": "action_space"}
+# What follows from the episodes themselves.
+_COUNTS = {"id", "total_steps"} | {f"rewards_{x}" for x in ("sum", "mean", "std", "min", "max")}
+
+
+class Reader(foreign.Reader):
+    def open(self) -> int:
+        metadata = foreign.read_json(self.path / "metadata.json")
+        self.manifest = manifest.find(self.path)
+        self._format = metadata.get("data_format", "hdf5")
+        self._leaves: dict[Names, tuple[Keys, Space]] = {}
+        with reading(self.path / "metadata.json"):
+            count = int(metadata["total_episodes"])
+            for kind, field in _SPACES.items():
+                if stated := metadata.pop(field, None):
+                    self.spaces[kind] = space_json.parse(foreign.parse_json(stated))
+                    self._index(self.spaces[kind], (kind,), (kind,))
+            if spec := metadata.get("env_spec"):
+                self.arguments["env_spec"] = _env_spec(foreign.parse_json(spec))
+        self.arguments["metadata"] = {"minari": metadata}
+        if self._format == "hdf5":
+            with reading(self.path / "main_data.hdf5"):
+                self._file = self.files.enter_context(h5py.File(self.path / "main_data.hdf5", "r"))
+            found = len(self._file)
+        else:
+            found = sum(child.name.isdigit() for child in self.path.iterdir())
+        if found != count:
+            raise ValueError(f"it has {found} episodes, but its metadata.json says {count}")
+        return count
+
+    def _index(self, space: Space, names: Names, keys: Keys) -> None:
+        if (inner := children(space)) is None:
+            self._leaves[names] = (keys, space)
+            return
+        prefix = "_index_" if isinstance(space, spaces.Tuple) and self._format == "hdf5" else ""
+        for key, child in inner.items():
+            self._index(child, (*names, *f"{prefix}{key}".split("/")), (*keys, key))
+
+    def place(self, names: Names) -> Keys:
+        if names in self._leaves:
+            return self._leaves[names][0]
+        return names if names[0] in (*_SPACES, "rewards", "infos") else ("extras", *names)
+
+    def episode(self, index: int) -> ForeignEpisode:
+        episode = ForeignEpisode(f"episode_{index}", 0, padded=True)
+        if self._format == "hdf5":
+            group = hdf5.child(self._file, episode.name)
+            hdf5.collect(group, episode)
+            about = hdf5.attributes(group)
+            episode.steps = len(episode.columns["rewards",])
+        else:
+            about = self._read_arrow(index, episode)
+        seed = about.pop("seed", None)
+        episode.seed = None if seed == "None" else seed
+        for names, value in foreign.flattened(about).items():
+            if names[0] not in _COUNTS and value is not None:
+                episode.constants[tuple(name_of(names).split("/"))] = value
+        for names, column in episode.columns.items():
+            if names in self._leaves:
+                space = self._leaves[names][1]
+                decode = functools.partial(_decode, name_of(names), space, episode.notes)
+                episode.columns[names] = mapped(column, decode)
+        if episode.steps:
+            episode.terminated = _last_flag(episode, "terminations")
+            episode.truncated = _last_flag(episode, "truncations")
+        return episode
+
+    def _read_arrow(self, index: int, episode: ForeignEpisode) -> Any:
+        folder = self.path / str(index)
+        file = foreign.inside(folder, f"part-0.{self._format}")
+        with reading(file):
+            if self._format == "parquet":
+                table = pq.read_table(file)
+            else:
+                table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
+            table.validate(full=True)
+        episode.steps = max(len(table) - 1, 0)
+        for field in table.schema:
+            _collect(field, table[field.name], episode, ())
+        return foreign.read_json(folder / "metadata.json")
+
+
+def _collect(field: Any, values: Any, episode: ForeignEpisode, names: Names) -> None:
+    names = (*names, *field.name.split("/"))
+    if pa.types.is_struct(field.type):
+        for inner, child in zip(field.type, values.flatten(), strict=True):
+            _collect(inner, child, episode, names)
+        return
+    episode.columns[names] = column = arrow.column(values)
+    if (stated := (field.metadata or {}).get(b"shape")) is not None:
+        shape = [int(size) for size in stated.split(b",") if size]
+        episode.columns[names] = mapped(column, lambda flat: flat.reshape(len(flat), *shape))
+
+
+def _decode(name: str, space: Space, notes: list[str], values: Array) -> Array:
+    """Minari's flag for JPEG is absent or wrong in some versions, so the values decide."""
+    shape = space.shape
+    if shape is None or values.shape[1:] == shape:
+        return values
+    is_flat = values.dtype != object and values[0].size == np.prod(shape)
+    may_be_jpeg = space.dtype == np.uint8 and len(shape) >= 2
+    if may_be_jpeg and (not is_flat or bytes(values[0])[6:10] == b"JFIF"):
+        return pictures.decode(values, name, notes)
+    return values.reshape(len(values), *shape) if is_flat else values
+
+
+def _last_flag(episode: ForeignEpisode, name: str) -> bool:
+    flags = episode.columns[name,][: episode.steps].reshape(episode.steps)
+    if flags[:-1].any():
+        episode.notes.append(f"Where {name} are set before the last step, they are in extras")
+    else:
+        del episode.columns[name,]
+    return bool(flags[-1])
+
+
+def _env_spec(spec: Any) -> dict[str, Any]:
+    """Keeps the id and the arguments. Entry points are code, so they stay behind."""
+    return {
+        "id": spec["id"],
+        "max_episode_steps": spec.get("max_episode_steps"),
+        "kwargs": spec.get("kwargs") or {},
+        "wrappers": [
+            {
+                "name": wrapper["name"],
+                "kwargs": wrapper["kwargs"]
+                if wrapper["entry_point"].startswith("gymnasium.wrappers.")
+                else None,
+            }
+            for wrapper in spec.get("additional_wrappers") or ()
+        ],
+        "omitted": [],
+    }

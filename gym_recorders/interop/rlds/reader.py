@@ -1,0 +1,141 @@
+"""Reading RLDS datasets, as TensorFlow Datasets writes them to TFRecord files."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.errors import DatasetError
+from gym_recorders.interop import foreign, manifest
+from gym_recorders.interop.containers import tfrecord
+from gym_recorders.interop.foreign import ForeignEpisode, Names, reading
+from gym_recorders.interop.rlds import tfds_features
+from gym_recorders.spaces.leaves import Keys, name_of
+
+_KINDS = {"observation": "observations", "action": "actions", "reward": "rewards"}
+_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
+
+
+class Reader(foreign.Reader):
+    def open(self) -> int:
+        info = foreign.read_json(self.path / "dataset_info.json")
+        if info.get("fileFormat", "tfrecord") != "tfrecord":
+            raise DatasetError(f"{self.path} is in {info['fileFormat']}; only tfrecord is read")
+        self._read_features()
+        self.manifest = manifest.find(self.path)
+        splits = info.pop("splits")
+        self.arguments["metadata"] = {"rlds": info}
+        # Each file, its split, and the number of its records.
+        self._shards: list[tuple[Path, str, int]] = []
+        for split in splits:
+            lengths = split.get("shardLengths", [])
+            for number, length in enumerate(lengths):
+                file = self._shard(info["name"], split, number, len(lengths))
+                with reading(file):
+                    file.stat()
+                self._shards.append((file, split["name"], int(length)))
+        self._has_splits = len(splits) > 1
+        if self._has_splits:
+            self.notes.append("The splits follow one another, and extras/split names them")
+        self._starts = np.cumsum([0, *(length for *_, length in self._shards)])
+        self._offsets: dict[Path, list[int]] = {}
+        return int(self._starts[-1])
+
+    def _read_features(self) -> None:
+        document = foreign.read_json(self.path / "features.json")
+        with reading(self.path / "features.json"):
+            found = dict(tfds_features.parse(document))
+        if not any(names[:1] == ("steps",) for names in found):
+            raise DatasetError(
+                f"{self.path}/features.json has no steps, so it is not RLDS, or is in the legacy "
+                "form of TFDS. Build the dataset again with a current TFDS"
+            )
+        self._features = {n: x for n, x in found.items() if x is not None and x.is_regular}
+        for names in found.keys() - self._features.keys():
+            self.notes.append(
+                f"{name_of(names)} is left out: its shape varies, or its kind is rare"
+            )
+
+    def _shard(self, dataset: str, split: Any, number: int, count: int) -> Path:
+        name = foreign.fill(
+            split.get("filepathTemplate", _TEMPLATE),
+            DATASET=dataset,
+            SPLIT=split["name"],
+            FILEFORMAT="tfrecord",
+            SHARD_INDEX=f"{number:05}",
+            NUM_SHARDS=f"{count:05}",
+            SHARD_X_OF_Y=f"{number:05}-of-{count:05}",
+        )
+        return foreign.inside(self.path, name)
+
+    def place(self, names: Names) -> Keys:
+        if names[0] != "steps":
+            return ("extras", *names)
+        if names[1] in _KINDS and (names[1] != "reward" or len(names) == 2):
+            return (_KINDS[names[1]], *names[2:])
+        return ("extras", *names[1:])
+
+    def episode(self, index: int) -> ForeignEpisode:
+        number = int(np.searchsorted(self._starts, index, "right")) - 1
+        file, split, length = self._shards[number]
+        with reading(file):
+            if file not in self._offsets:
+                self._offsets[file] = tfrecord.offsets(file)
+            if len(self._offsets[file]) != length:
+                raise ValueError(f"it has {len(self._offsets[file])} episodes, not {length}")
+            example = tfrecord.read(file, self._offsets[file][index - self._starts[number]])
+        episode, stored = ForeignEpisode(f"episode {index}", 0), example.features.feature
+        for names, feature in self._features.items():
+            if name_of(names) not in stored:
+                episode.notes.append(f"{name_of(names)} is left out where an episode lacks it")
+                continue
+            column = feature.column(name_of(names), stored[name_of(names)], episode.notes)
+            if names[0] == "steps":
+                episode.columns[names] = column
+            elif len(column):
+                episode.constants[names] = column[:1][0]
+        if self._has_splits:
+            episode.constants["split",] = split
+        self._settle_ending(episode)
+        return episode
+
+    def _settle_ending(self, episode: ForeignEpisode) -> None:
+        lengths = {len(column) for column in episode.columns.values()}
+        if len(lengths) > 1:
+            raise ValueError(f"its fields disagree on the number of steps: {sorted(lengths)}")
+        rows = max(lengths, default=0)
+        if not rows:
+            return
+        flags = {
+            name: episode.columns.pop(("steps", name))[:].reshape(rows)
+            for name in ("is_first", "is_last", "is_terminal")
+            if ("steps", name) in episode.columns
+        }
+        for name, values in flags.items():
+            if (values[1:] if name == "is_first" else values[:-1]).any():
+                episode.columns["steps", name] = values
+                episode.notes.append(f"Where {name} is set within an episode, it is in extras")
+        # Without is_last, an episode was cut short, and its last step is one like the others.
+        episode.padded = "is_last" not in flags or bool(flags["is_last"][-1])
+        episode.steps = rows - episode.padded
+        if "is_terminal" in flags:
+            episode.terminated = bool(flags["is_terminal"][-1])
+            episode.truncated = episode.padded and not episode.terminated
+        if episode.padded and episode.steps and not self.manifest:
+            self._keep_last_step(episode)
+
+    def _keep_last_step(self, episode: ForeignEpisode) -> None:
+        """RLDS gives the last action and reward no meaning, but many datasets fill them in."""
+        for names, column in list(episode.columns.items()):
+            if names[1] == "observation":
+                continue
+            before, last = column[episode.steps - 1 :]
+            is_new = names[1] in _KINDS or not np.array_equal(before, last)
+            if is_new and (last if isinstance(last, str) else np.any(last)):
+                episode.constants["last_step", *names[1:]] = last
+                episode.notes.append(
+                    f"The is_last step gives the final observation. Its {name_of(names[1:])} "
+                    f"belongs to no transition, and is in extras/last_step/{name_of(names[1:])}"
+                )

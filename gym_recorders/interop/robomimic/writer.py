@@ -1,0 +1,106 @@
+"""Writing robomimic's HDF5 files."""
+
+from __future__ import annotations
+
+import json
+from pathlib import Path
+from typing import Any
+
+import h5py
+import numpy as np
+
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.interop import manifest
+from gym_recorders.interop.containers import hdf5
+from gym_recorders.interop.exporting import Export, Leaf
+from gym_recorders.interop.foreign import Names
+
+_GYM_TYPE = 2
+# The extras that robomimic and Isaac Lab look for in a demo's attributes.
+_ATTRIBUTES = {("model_file",), ("ep_meta",), ("camera_info",), ("success",)}
+_DONES = ("dones",)
+
+
+def write(export: Export, path: Path) -> None:
+    export.require("robomimic", "actions")
+    export.name(_propose, [("next_obs",), ("num_samples",), ("seed",)])
+    if ("actions",) not in export.columns:
+        export.notes.append("The actions are nested, so they are in action_dict, not in actions")
+    lacking = {keys for of_episode in export.missing.values() for keys in of_episode}
+    if lacking:
+        export.notes.append("A demo has no next_obs for what lacks its final observation")
+    masks: dict[str, list[bytes]] = {}
+    with h5py.File(path, "w") as file:
+        data = file.create_group("data")
+        data.attrs.update(total=export.dataset.total_steps, env_args=json.dumps(_env_args(export)))
+        for index, episode in export.episodes():
+            constants = _write_demo(export, index, episode, data.create_group(f"demo_{index}"))
+            for names, value in constants.items():
+                if names[0] == "mask":
+                    masks.setdefault(names[1], []).extend([b"demo_%d" % index] * bool(value))
+        for name, demos in masks.items():
+            file[f"mask/{name}"] = np.array(demos, "S")
+        file.attrs[manifest.NAME] = export.manifest({_DONES} - export.columns.keys())
+
+
+def _propose(leaf: Leaf) -> Names:
+    match leaf.kind:
+        case "observations" | "images":  # robomimic's loader mixes nested ones up
+            return ("obs", "_".join(leaf.inner) or ("image" if leaf.is_image else "state"))
+        case "actions" if leaf.inner:
+            return ("action_dict", *leaf.inner)
+        case "extras":
+            is_taken = leaf.inner[0] in ("obs", "infos", "actions") or (
+                leaf.inner[0] in ("initial_state", "mask") and not _is_of_demo(leaf.inner, leaf)
+            )
+            return ("extras",) * is_taken + leaf.inner
+    return (leaf.kind, *leaf.inner)
+
+
+def _is_of_demo(names: Names, leaf: Leaf) -> bool:
+    """Says whether a leaf is stored once for the demo."""
+    is_mask = names[0] == "mask" and len(names) == 2 and leaf.dtype == bool and not leaf.shape
+    return leaf.is_constant and (is_mask or names in _ATTRIBUTES or names[0] == "initial_state")
+
+
+def _write_demo(export: Export, index: int, episode: Episode, group: Any) -> dict[Names, Any]:
+    """Returns the values that are stored once for it."""
+    steps, missing = len(episode), export.missing.get(index, ())
+    group.attrs["num_samples"] = steps
+    if episode.seed is not None:
+        group.attrs["seed"] = episode.seed
+    if _DONES not in export.columns:
+        group["dones"] = episode.terminations.astype(np.int64)
+    # Each array, and the entry that it begins with.
+    arrays: list[tuple[Names, Any, int]] = []
+    for names, leaf in export.columns.items():
+        if not _is_of_demo(names, leaf):
+            # robomimic takes the size of an action from its second axis.
+            entry = leaf.shape or ((1,) if names == ("actions",) else ())
+            shape = (steps + (leaf.kind == "infos"), *entry)
+            arrays.append((names, hdf5.create(group, names, leaf, shape), 0))
+            if names[0] == "obs" and leaf.keys not in missing:
+                arrays.append((names, hdf5.create(group, ("next_obs", *names[1:]), leaf, shape), 1))
+    constants = {}
+    for start, columns in export.stretches(episode, finals=True):
+        for names, array, first in arrays:
+            at = max(start - first, 0)
+            values = columns[names][at + first - start :][: len(array) - at]
+            array[at : at + len(values)] = values.reshape(len(values), *array.shape[1:])
+        constants = {n: columns[n][0] for n, x in export.columns.items() if _is_of_demo(n, x)}
+    for names, value in constants.items():
+        if names in _ATTRIBUTES:
+            group.attrs[names[0]] = value
+        elif names[0] == "initial_state":
+            leaf = export.columns[names]
+            hdf5.create(group, names, leaf, (1, *leaf.shape))[0] = value
+    return constants
+
+
+def _env_args(export: Export) -> Any:
+    if "env_args" in (original := export.original("robomimic")):
+        return original["env_args"]
+    spec = export.dataset.env_spec or {}
+    if not spec:
+        export.notes.append("The env is unknown, so env_args names none")
+    return {"env_name": spec.get("id", ""), "type": _GYM_TYPE, "env_kwargs": spec.get("kwargs", {})}

@@ -1,0 +1,182 @@
+"""All that an opened dataset holds. Its views, episodes and windows share one of these."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from gym_recorders.errors import DatasetError
+from gym_recorders.format.record import MASKED, TABLE
+from gym_recorders.format.schema import describe_difference, schema_of
+from gym_recorders.reading.columns import Column, Flag, Values
+from gym_recorders.reading.locator import Places
+from gym_recorders.reading.part import Part
+from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
+from gym_recorders.spaces.serialization import from_json
+from gym_recorders.spaces.subsets import find
+
+# A column or a subtree: "observations/a/b", or its keys one by one.
+Name: TypeAlias = str | Keys
+_KINDS = ("observations", "actions", "rewards", "terminations", "truncations", "images", *MASKED)
+_REWARDS = Box(-np.inf, np.inf, (), np.float64)
+
+
+class Contents:
+    """The parts, their joined table, and their columns.
+
+    Attributes:
+        template: The part that the spaces come from. It may have no episodes, and be left out
+            of `parts`.
+        reopen: A function and its arguments that give these contents again, in another process.
+    """
+
+    def __init__(
+        self,
+        parts: list[Part],
+        tables: list[dict[str, Array]],
+        template: Part | None,
+        locations: list[str],
+        snapshot: dict[str, Any],
+        reopen: tuple[Callable[..., Contents], tuple[Any, ...]],
+    ) -> None:
+        self.parts = parts
+        self.template = template
+        self.locations = locations
+        self.snapshot = snapshot
+        self.reopen = reopen
+        self.part_names = _distinct(part.name for part in parts)
+        self.table = {
+            field: np.concatenate([np.zeros(0, dtype), *(table[field] for table in tables)])
+            for field, dtype in {**TABLE, "final": np.dtype(np.int64)}.items()
+        }
+        sizes = [len(table["env"]) for table in tables]
+        self.table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
+        self.spaces: dict[str, Space] = {}
+        if template:
+            self._check_schemas(template)
+            self._read_spaces(template)
+        self.columns = self._find_columns()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return self.reopen
+
+    def _check_schemas(self, template: Part) -> None:
+        held = schema_of(template.record)
+        for part in self.parts:
+            if part.rows and (difference := describe_difference(held, schema_of(part.record))):
+                raise DatasetError(
+                    f"{template.store.location}/{template.folder} does not go with "
+                    f"{part.store.location}/{part.folder}: {difference}. "
+                    "Keep them in separate datasets"
+                )
+
+    def _read_spaces(self, template: Part) -> None:
+        record = template.record
+        documents = {"observations": record.observation_space, "actions": record.action_space}
+        try:
+            self.spaces = {k: from_json(doc) for k, doc in documents.items() if doc is not None}
+        except ValueError as error:
+            raise template.damaged(error) from error
+
+    def _find_columns(self) -> dict[Keys, Column]:
+        if self.template is None:
+            return {}
+        columns = {
+            keys: Column(keys, self.parts, leaf)
+            for kind, space in {**self.spaces, "rewards": _REWARDS}.items()
+            for keys, leaf in leaves(space, (kind,)).items()
+        }
+        required = set(columns)
+        for index, part in enumerate(self.parts):
+            if not part.rows and part is not self.template:
+                continue
+            for record in part.columns:
+                keys = record.keys
+                if keys not in columns and keys[0] in ("images", *MASKED):
+                    columns[keys] = Column(keys, self.parts, None)
+                if keys not in columns:
+                    raise part.damaged(f"{name_of(keys)} is not in its spaces")
+                columns[keys].add(index, record)
+            if lacking := required - {record.keys for record in part.columns}:
+                raise part.damaged(f"it lacks the column {min(map(name_of, lacking))}")
+            required |= {keys for keys in columns if keys[0] == "images"}
+        columns["terminations",] = Flag("terminations", self.table["terminated"])
+        columns["truncations",] = Flag("truncations", self.table["truncated"])
+        return dict(sorted(columns.items(), key=lambda item: _KINDS.index(str(item[0][0]))))
+
+    def locate(self, episodes: Array, steps: Array) -> Places:
+        return Places(self.table, episodes, steps, len(self.parts))
+
+    def find(self, name: Name) -> Keys:
+        """Returns the keys of a column or a subtree, or raises with the names that there are."""
+        keys = find(name, [*self.columns, *((kind,) for kind in self.spaces)])
+        if keys is None:
+            known = [column.name for column in self.columns.values()]
+            raise UnknownColumnError(f"The dataset has no column {name!r}. It has {known}")
+        return keys
+
+    def find_with_mask(self, name: Name) -> tuple[Keys, bool]:
+        """Like `find`, but "infos/_lives" also means the mask of "infos/lives"."""
+        if isinstance(name, str) and name.startswith(MASKED) and not find(name, self.columns):
+            head, slash, key = name.rpartition("/_")
+            if slash and (keys := find(f"{head}/{key}", self.columns)):
+                return keys, True
+        return self.find(name), False
+
+    def under(self, prefix: Keys) -> list[Column]:
+        return [column for keys, column in self.columns.items() if keys[: len(prefix)] == prefix]
+
+    def space_at(self, prefix: Keys) -> Space | None:
+        space = self.spaces.get(str(prefix[0]))
+        for key in prefix[1:]:
+            space = None if space is None else (children(space) or {})[key]
+        return space
+
+    def nest(self, prefix: Keys, read: Callable[[Keys], Values | tuple[Any, Any]]) -> Any:
+        """Returns a column or subtree nested as it was recorded, with `_key` masks inside."""
+        if (space := self.space_at(prefix)) is not None:
+            return nest(space, lambda keys: read(keys)[0], prefix)
+        if prefix in self.columns:
+            return read(prefix)[0]
+        found = {column.keys[len(prefix) :]: read(column.keys) for column in self.under(prefix)}
+        return nest_masked(found)[0]
+
+
+class UnknownColumnError(KeyError, ValueError):
+    """A failed look-up to `episode[name]`, and a bad argument to everything else."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def nest_masked(found: dict[Keys, Any]) -> tuple[Any, Array | None]:
+    """Returns nested dicts, and which entries have anything in them."""
+    if () in found and len(found) == 1:
+        return found[()][0], found[()][1]
+    groups: dict[Any, dict[Keys, Any]] = {}
+    for keys, values in found.items():
+        # A key that is a value in one part and a dict in another keeps the value under "".
+        groups.setdefault(keys[0] if keys else "", {})[keys[1:]] = values
+    tree: dict[Any, Any] = {}
+    anywhere = None
+    for key, group in groups.items():
+        tree[key], present = nest_masked(group)
+        if present is not None:
+            tree.setdefault(f"_{key}", present)
+            anywhere = present if anywhere is None else anywhere | present
+    return tree, anywhere
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    """Numbers the names that repeat, as they can in a union of datasets."""
+    distinct: dict[str, None] = {}
+    for name in names:
+        unique, copies = name, 1
+        while unique in distinct:
+            copies += 1
+            unique = f"{name} ({copies})"
+        distinct[unique] = None
+    return list(distinct)

@@ -1,0 +1,1 @@
+"""From calls of `reset` and `step` to the rows of a part."""

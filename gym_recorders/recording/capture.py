@@ -1,0 +1,58 @@
+"""What each recorder adds to the recording that it is part of."""
+
+from __future__ import annotations
+
+import abc
+from collections.abc import Collection
+from typing import Any, NamedTuple
+
+from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.finals import Finals
+from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.writing.planning import ValueType
+
+
+class Final(NamedTuple):
+    """A column's last entries for the envs that ended, with what is known of their origin."""
+
+    values: Any
+    # The keys in the env's observation that they were made from, if they were.
+    origin: Keys | None = None
+    # Whether a user's function made them, which may have looked at the env after its reset.
+    may_be_next: bool = False
+
+
+class Tap(abc.ABC):
+    """Takes values out of what an env is given and returns.
+
+    In each method, `envs` names the envs that are recorded, or is None for all.
+
+    Attributes:
+        names: The subtrees that it records. No two taps of a recording share one.
+        schema: The sections of the dataset's schema that are known before the first reset.
+        infos: The info keys to store, True for all, or none.
+        transforms: Which of "observations" and "actions" are not stored as the env has them.
+    """
+
+    names: list[Keys]
+    schema: dict[str, Any]
+    infos: Collection[str] | bool = ()
+    transforms: tuple[str, ...] = ()
+
+    def __init__(self, view: EnvView) -> None:
+        self.view = view
+
+    @abc.abstractmethod
+    def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
+        """Returns the types of its columns, given the states of the first reset."""
+
+    @abc.abstractmethod
+    def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
+        """Returns a batch for each column that has an entry before each action."""
+
+    @abc.abstractmethod
+    def finals(self, finals: Finals) -> dict[Keys, Final]:
+        """Returns the last entries of those columns for which they exist."""
+
+    def actions(self, actions: Any, envs: Array | None) -> dict[Keys, Any]:
+        return {}

@@ -1,0 +1,180 @@
+"""Writing steps and resets as rows of a part.
+
+Row t holds what the agent saw before action t, that action, and its reward. A step first stages
+its values beyond what is published, where a failure harms nothing, and then publishes them.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.boundaries import NOBODY, Boundaries
+from gym_recorders.envs.finals import Finals
+from gym_recorders.format.record import STATES
+from gym_recorders.recording.capture import Tap
+from gym_recorders.recording.final_check import FinalCheck
+from gym_recorders.recording.info_capture import InfoCapture
+from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.writing.column import Column
+from gym_recorders.writing.cursor import Progress
+from gym_recorders.writing.entries import Entry
+from gym_recorders.writing.masked import MaskedColumns, filled
+from gym_recorders.writing.part import PartWriter
+from gym_recorders.writing.table import Ending
+
+
+class Recording:
+    """The rows of one part.
+
+    Args:
+        part: Where the rows go.
+        view: The env as the innermost recorder sees it. Rewards and flags come from there.
+        envs: The recorded envs, or None for all. Elsewhere, indices count among the recorded.
+        infos: What takes the infos, if any are stored.
+    """
+
+    def __init__(
+        self, part: PartWriter, view: EnvView, envs: Array | None, infos: InfoCapture | None
+    ) -> None:
+        self.part = part
+        self.boundaries = Boundaries(view)
+        self._view = view
+        self._envs = envs
+        self._infos = infos
+        self._extras = MaskedColumns("extras", strict=True)
+        self._check = FinalCheck(view)
+        self._rewards = part.columns[("rewards",), None]
+        self._finals: dict[Column, tuple[Array, Array]] = {}
+        self._ended = NOBODY
+        if envs is not None:
+            self._positions = np.full(view.num_envs, -1)
+            self._positions[envs] = np.arange(len(envs))
+
+    def _recorded(self, values: Array) -> Array:
+        return values if self._envs is None else values[self._envs]
+
+    def _among_recorded(self, envs: Array) -> Array:
+        if self._envs is None:
+            return envs
+        positions = self._positions[envs]
+        return positions[positions >= 0]
+
+    def _write(self, batches: dict[Keys, Any], row: int) -> None:
+        columns = self.part.columns
+        for keys, batch in batches.items():
+            columns[keys, None].put(row, batch)
+
+    def interrupt(self, mask: Array | None = None) -> None:
+        """Ends the open episodes of some envs, or all, at the last published step."""
+        progress = self.part.progress
+        is_open = progress.starts < progress.rows
+        envs = np.flatnonzero(is_open if mask is None else is_open & self._recorded(mask))
+        if envs.size:
+            self._finals = {}
+            cut = np.ones(len(envs), bool)
+            ending = progress.ending(envs, ~cut, cut, True)
+            self._end(ending, progress.after_ending(envs, progress.rows), False)
+
+    def write_reset(self, states: dict[Keys, Any], entries: list[Entry], mask: Array) -> None:
+        row = self.part.progress.rows
+        only = None if mask.all() else self._recorded(mask)
+        for keys, batch in states.items():
+            column = self.part.columns[keys, None]
+            column.write_row(row, column.encode(batch, self.part.envs), True, only)
+        if self._infos:
+            columns = self._infos.columns
+            columns.write_row(self.part, row, columns.encode(self.part, entries), only)
+
+    def finish_reset(self, mask: Array, seeds: list[int | None] | None, infos: Any) -> None:
+        delayed = self._recorded(self.boundaries.reset(mask, infos))
+        if seeds and self._envs is not None:
+            seeds = [seeds[env] for env in self._envs]
+        self.part.publish(self.part.progress.after_reset(self._recorded(mask), delayed, seeds))
+
+    def write_actions(self, tap: Tap, actions: Any) -> None:
+        self._write(tap.actions(actions, self._envs), self.part.progress.rows)
+
+    def write_extras(self, entries: list[Entry]) -> None:
+        if self._envs is not None:
+            entries = [entry.select(self._envs) for entry in entries]
+        encoded = self._extras.encode(self.part, entries)
+        self._extras.write_row(self.part, self.part.progress.rows, encoded)
+
+    def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
+        before, boundaries = self.part.progress, self.boundaries
+        rewards, terminated, truncated = self._view.outcome(rewards, terminated, truncated)
+        returns = before.returns + self._rewards.put(before.rows, self._recorded(rewards))
+        self._ended = self._among_recorded(boundaries.step(terminated, truncated, infos))
+        if boundaries.idle.size:
+            returns[self._among_recorded(boundaries.idle)] = 0.0
+        self._next = Progress(before.rows + 1, before.episodes, before.starts, returns, *before[4:])
+        if self._ended.size:
+            ended = self._ended
+            flags = self._recorded(terminated)[ended], self._recorded(truncated)[ended]
+            self._ending = self._next.ending(ended, *flags, False)
+            self._finals = {}
+
+    def write_states(self, tap: Tap, observations: Any, infos: Any) -> None:
+        row = self._next.rows
+        self._write(tap.states(observations, infos, self._envs), row)
+        capture = self._infos if self._infos and self._infos.tap is tap else None
+        if self._ended.size and self.boundaries.resets_in_step:
+            envs = self._ended if self._envs is None else self._envs[self._ended]
+            finals = Finals(tap.view, envs, observations, infos)
+            if finals.known.any() or finals.infos is not None:
+                self._stage_finals(tap, finals, row)
+            if capture:
+                self._stage_infos(capture, *capture.row_and_finals(infos, finals))
+        elif capture:
+            self._stage_infos(capture, capture.row(infos), None)
+
+    def _stage_finals(self, tap: Tap, finals: Finals, row: int) -> None:
+        for keys, final in tap.finals(finals).items():
+            column = self.part.columns[keys, None]
+            values = column.encode(final.values, len(self._ended))
+            before, after = (column.steps.row(at)[self._ended] for at in (row - 1, row))
+            missing = ~finals.known
+            if column.value.packed_as is None:
+                missing = self._check.missing(finals, final, values, before, after)
+            before[~missing] = values[~missing]
+            self._finals[column] = (before, missing)
+
+    def _stage_infos(
+        self, capture: InfoCapture, row: list[Entry], last: list[Entry] | None
+    ) -> None:
+        part, columns = self.part, capture.columns
+        finals = None if last is None else columns.encode(part, last)
+        columns.write_row(part, self._next.rows, columns.encode(part, row))
+        if finals is not None:
+            for column in columns.columns(part):
+                values, present = filled(column, finals, len(self._ended))
+                self._finals[column] = (values, present)
+
+    def finish_step(self) -> None:
+        ended, progress = self._ended, self._next
+        if not ended.size:
+            self.part.publish(progress)
+            return
+        after = progress.after_ending(ended, progress.rows + self.boundaries.gap)
+        self._end(self._ending, after, self.boundaries.resets_in_step)
+        self._finals = {}
+
+    def _end(self, ending: Ending, after: Progress, was_reset: bool) -> None:
+        """Stores the finals and table entries of episodes, and publishes them."""
+        part, envs = self.part, ending.envs
+        episode = part.progress.episodes
+
+        def write() -> None:
+            for column in part.columns.values():
+                if column in self._finals:
+                    column.write_finals(episode, *self._finals[column])
+                elif column.kind in STATES:
+                    # After a reset the newest row is the next episode's, so the one before repeats.
+                    column.copy_finals(episode, after.rows - was_reset, envs, missing=was_reset)
+            part.table.note(episode, ending)
+            part.publish(after)
+
+        part.without_fail(write)

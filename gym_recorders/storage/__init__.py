@@ -1,1 +1,0 @@
-"""Format 1: names, the commit record, shards, codecs and stores."""

@@ -1,0 +1,210 @@
+"""A dataset in an object store, through obstore.
+
+zarr's stores hide ETags, and without them a shard's index and chunks could be of two versions.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import functools
+import os
+import pickle
+import re
+import secrets
+import urllib.parse
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from typing import Any, TypeVar, cast
+
+from gym_recorders.concurrency.threads import run_all
+from gym_recorders.extras import needs_extra
+from gym_recorders.stores.helper_process import Relay
+from gym_recorders.stores.store import Store, Tail
+
+with needs_extra("cloud"):
+    import obstore
+    from obstore import exceptions
+
+# What fsspec and boto3 call the settings that obstore has under other names.
+_ALIASES = {
+    "key": "access_key_id",
+    "secret": "secret_access_key",
+    "endpoint_url": "endpoint",
+    "region_name": "region",
+    "anon": "skip_signature",
+}
+_RETRIES = {
+    "max_retries": 40,
+    "retry_timeout": datetime.timedelta(minutes=2),
+    "backoff": {
+        "init_backoff": datetime.timedelta(seconds=0.1),
+        "max_backoff": datetime.timedelta(seconds=5),
+        "base": 2,
+    },
+}
+_XML_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
+_SECRET = re.compile(r"key|secret|token|password|sas", re.IGNORECASE)
+
+_Method = TypeVar("_Method", bound=Callable[..., Any])
+# Set in a process that was forked after obstore may have started its threads.
+_relay: Relay | None = None
+_stores_of_relay: dict[tuple[str, bytes], RemoteStore] = {}
+
+
+def _start_relaying() -> None:
+    global _relay
+    _relay = Relay()
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_start_relaying)
+
+
+def _fork_safe(method: _Method) -> _Method:
+    @functools.wraps(method)
+    def call(store: RemoteStore, *arguments: Any) -> Any:
+        if _relay is None:
+            return method(store, *arguments)
+        address = (store.location, pickle.dumps(store._options))
+        return _relay.call(_call_for_fork, address, method.__name__, arguments)
+
+    return cast(_Method, call)
+
+
+def _call_for_fork(address: tuple[str, bytes], method: str, arguments: tuple[Any, ...]) -> Any:
+    if address not in _stores_of_relay:
+        _stores_of_relay[address] = RemoteStore(address[0], pickle.loads(address[1]))
+    return getattr(_stores_of_relay[address], method)(*arguments)
+
+
+class RemoteStore(Store):
+    read_threads = 32
+    merge_gap = 2**17
+
+    def __init__(self, url: str, options: dict[str, Any]) -> None:
+        parts = urllib.parse.urlsplit(url)
+        # In Azure's URLs, what stands before the "@" is the container.
+        if parts.query or parts.password or (parts.username and not parts.scheme.startswith("a")):
+            raise ValueError("Give credentials and settings in storage_options, not in the URL")
+        self.location = url.rstrip("/")
+        self._options = _for_obstore(options)
+        settings = {**os.environ, **self._options}
+        self._secrets = [
+            value
+            for name, value in settings.items()
+            if _SECRET.search(name) and isinstance(value, str) and len(value) >= 4
+        ]
+        with self._errors(""):
+            self._objects: Any = obstore.store.from_url(self.location, **self._options)
+
+    @contextlib.contextmanager
+    def _errors(self, key: str) -> Iterator[None]:
+        """Raises Python's errors in place of obstore's, with no credential in them."""
+        try:
+            yield
+        except FileNotFoundError:
+            raise FileNotFoundError(f"{self.location}/{key} does not exist") from None
+        except (exceptions.BaseError, OSError) as error:
+            cause = str(error).partition("\n\nDebug source")[0]
+            if answer := _XML_ERROR.search(cause):
+                cause = ": ".join(answer.groups())
+            for secret in self._secrets:
+                cause = cause.replace(secret, "***")
+            raise OSError(f"{self.location}/{key}: {cause}") from None
+
+    @_fork_safe
+    def names(self, folder: str) -> list[str]:
+        with self._errors(folder):
+            listing = self._objects.list_with_delimiter(folder or None)
+        paths = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
+        names = {path.rpartition("/")[2] for path in paths if path != folder}
+        return [name for name in names if name and not name.startswith(".")]
+
+    @_fork_safe
+    def sizes(self, folder: str) -> dict[str, int]:
+        with self._errors(folder):
+            pages = self._objects.list(folder or None, chunk_size=1000)
+            return {entry["path"]: entry["size"] for page in pages for entry in page}
+
+    @_fork_safe
+    def read_tail(self, key: str, size: int) -> Tail:
+        with self._errors(key):
+            try:
+                result = self._objects.get(key, options={"range": {"suffix": size}})
+            except exceptions.BaseError as error:
+                # Azure has no suffix ranges, and an empty file has no range at all.
+                if not (
+                    isinstance(error, exceptions.NotSupportedError) or "range" in str(error).lower()
+                ):
+                    raise
+                length = self._objects.head(key)["size"]
+                ranged = {"range": {"offset": length - size}} if length > size else {}
+                result = self._objects.get(key, options=ranged)
+            meta = result.meta
+            return Tail(bytes(result.bytes()), meta["size"], meta["e_tag"])
+
+    @_fork_safe
+    def read_ranges(
+        self, key: str, version: Hashable, ranges: Sequence[tuple[int, int]]
+    ) -> list[bytes] | None:
+        def read(span: tuple[int, int]) -> bytes | None:
+            if span[0] == span[1]:
+                return b""
+            try:
+                result = self._objects.get(key, options={"range": span, "if_match": version})
+            except exceptions.PreconditionError:
+                return None
+            # Not every server heeds the condition.
+            return bytes(result.bytes()) if result.meta["e_tag"] == version else None
+
+        if version is None:
+            return None
+        with self._errors(key):
+            pieces = run_all(read, ranges, self.read_threads)
+        return None if None in pieces else [piece or b"" for piece in pieces]
+
+    @_fork_safe
+    def write(self, key: str, pieces: Sequence[bytes]) -> None:
+        with self._errors(key):
+            self._objects.put(key, b"".join(pieces), use_multipart=False)
+
+    @_fork_safe
+    def claim(self, folder: str, name: str, data: bytes) -> None:
+        key, mark = f"{folder}/{name}", {"claim": secrets.token_hex(8)}
+        with self._errors(key):
+            try:
+                self._objects.put(key, data, mode="create", attributes=mark)
+            except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
+                # It may be our own, from a try whose answer was lost.
+                holder = self._objects.get(key).attributes.get("claim")
+            else:
+                return
+        if holder != mark["claim"]:
+            raise FileExistsError(f"{self.location}/{key}")
+
+    @_fork_safe
+    def remove(self, folder: str) -> None:
+        if keys := list(self.sizes(folder)):
+            with self._errors(folder):
+                self._objects.delete(keys)
+
+    @_fork_safe
+    def move(self, folder: str, target: str) -> None:
+        def copy(key: str) -> None:
+            with self._errors(key):
+                self._objects.copy(key, target + key.removeprefix(folder))
+
+        run_all(copy, list(self.sizes(folder)), self.read_threads)
+        self.remove(folder)
+
+
+def _for_obstore(given: dict[str, Any]) -> dict[str, Any]:
+    given = {**given, **given.get("client_kwargs", {})}
+    options = {_ALIASES.get(k, k): v for k, v in given.items() if k != "client_kwargs"}
+    client = dict(options.get("client_options") or {})
+    if "allow_http" in options:
+        client["allow_http"] = options.pop("allow_http")
+    settings = {**{k.lower(): v for k, v in os.environ.items() if k.startswith("AWS_")}, **options}
+    if any("endpoint" in k and str(v).startswith("http://") for k, v in settings.items()):
+        client.setdefault("allow_http", True)
+    return {"retry_config": _RETRIES, **options, "client_options": client}

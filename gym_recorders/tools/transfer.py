@@ -1,0 +1,139 @@
+"""Writing a new dataset from episodes that exist elsewhere: all of it or nothing.
+
+Each try at a task writes a dataset of its own under `incomplete/`. The parts of the tries that
+answered are then moved into place, and the root's `zarr.json` comes last. So a task that runs
+twice doubles nothing, and what is interrupted does not open.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import secrets
+from collections.abc import Callable, Iterable, Mapping
+from concurrent.futures import Executor
+from typing import Any, NamedTuple, Protocol
+
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.format import root
+from gym_recorders.format.names import escape
+from gym_recorders.format.root import INCOMPLETE
+from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.stores.store import Store
+from gym_recorders.writing.dataset_writer import DatasetWriter
+from gym_recorders.writing.options import Options
+from gym_recorders.writing.part_folder import default_part_name
+
+# With an executor, each task becomes a part. Tasks have this many episodes, within these counts.
+_TASK_EPISODES = 256
+_TASKS = (8, 256)
+
+
+class EpisodeSource(Protocol):
+    """Episodes to write. With an executor it is pickled for each task, so it pickles small."""
+
+    def __len__(self) -> int: ...
+
+    def describe(self) -> dict[str, Any]:
+        """Returns `DatasetWriter`'s arguments: both spaces, and any of the others."""
+
+    def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
+        """Adds one episode, or none. Returns notes on what it dropped, rounded or assumed."""
+
+
+class _Done(NamedTuple):
+    folder: str
+    episodes: int
+    notes: list[str]
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    source: EpisodeSource
+    episodes: range
+    location: str
+    arguments: dict[str, Any]
+
+    def __call__(self, advance: Callable[[], Any] = lambda: None) -> _Done:
+        staging = f"{INCOMPLETE}/{secrets.token_hex(8)}"
+        notes: dict[str, None] = {}
+        with DatasetWriter(f"{self.location}/{staging}", **self.arguments) as writer:
+            for index in self.episodes:
+                notes |= dict.fromkeys(self.source.write(index, writer))
+                advance()
+        folder = f"{staging}/parts/{escape(self.arguments['part'])}"
+        return _Done(folder, len(self.episodes), list(notes))
+
+
+def transfer(
+    source: EpisodeSource,
+    path: Location,
+    options: Mapping[str, Any],
+    *,
+    executor: Executor | None = None,
+    progress: bool = True,
+) -> list[str]:
+    """Writes a source's episodes, in order, to a path that holds nothing yet.
+
+    Args:
+        source: The episodes.
+        path: A folder or URL.
+        options: A user's options for `DatasetWriter`. They override the source's.
+        executor: Runs the tasks, in any order, anywhere that can reach both ends.
+        progress: Whether to show a bar on a terminal.
+
+    Returns:
+        The source's notes, each once.
+    """
+    name = Options.check(options).part or default_part_name()
+    store = open_store(path, options.get("storage_options"))
+    root.require_nothing(store)
+    # Nobody reads it before it is whole, so there is no use in commits on the way.
+    arguments = {"flush_interval": 1e6, **source.describe(), **options}
+    count = len(source)
+    pieces = 1
+    if executor is not None:
+        pieces = max(min(max(count // _TASK_EPISODES, _TASKS[0]), _TASKS[1], count), 1)
+    tasks = [
+        _Task(
+            source,
+            range(count * piece // pieces, count * (piece + 1) // pieces),
+            store.location,
+            {**arguments, "part": name if pieces == 1 else f"{name}-{piece:03}"},
+        )
+        for piece in range(pieces)
+    ]
+    store.make_folder("")
+    try:
+        store.claim(INCOMPLETE, "README", b"A copy or an import into this folder has not ended.\n")
+    except FileExistsError:
+        raise FileExistsError(f"Another copy is being written to {store.location}") from None
+    try:
+        with progress_bar("Writing", count, "episode", progress) as bar:
+            done = [tasks[0](bar.update)] if executor is None else []
+            for result in run_in_order(_Task.__call__, tasks[len(done) :], executor):
+                done.append(result)
+                bar.update(result.episodes)
+        _publish(store, [result.folder for result in done])
+    except BaseException:
+        with contextlib.suppress(OSError):
+            _discard(store)
+        raise
+    with contextlib.suppress(OSError):  # a try that was given up on may still be writing there
+        store.remove(INCOMPLETE)
+    return list(dict.fromkeys(note for result in done for note in result.notes))
+
+
+def _publish(store: Store, folders: list[str]) -> None:
+    store.make_folder("parts")
+    for folder in folders:
+        store.move(folder, f"parts/{folder.rpartition('/')[2]}")
+    root.mark_as_dataset(store, ("parts", ""))
+
+
+def _discard(store: Store) -> None:
+    if root.METADATA not in store.names(""):
+        for folder in ("parts", INCOMPLETE):
+            store.remove(folder)
+        store.remove_if_empty("")

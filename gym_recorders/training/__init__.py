@@ -1,0 +1,1 @@
+"""Windows of steps, their normalization, and batches in a fixed order."""

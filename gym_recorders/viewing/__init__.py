@@ -1,0 +1,1 @@
+"""Showing a dataset: its summary, plots, videos and reports."""

@@ -1,0 +1,165 @@
+"""One page about a dataset, with everything that it shows inside it."""
+
+from __future__ import annotations
+
+import base64
+import hashlib
+import html
+import importlib.resources
+import io
+import json
+import os
+import string
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.text import counted, ending, html_table, printable
+from gym_recorders.extras import needs_extra
+from gym_recorders.reading.catalog import Name
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.locations import Location
+from gym_recorders.viewing import plot, tables
+from gym_recorders.viewing.frames import image_column
+from gym_recorders.viewing.outputs import new_file
+from gym_recorders.viewing.report.scrubber import as_json_number, data_url, scrubber_data
+from gym_recorders.viewing.summary import summarize_dataset
+
+_MAX_ROWS = 10_000
+_NOT_RANKED = "Best, median and worst are of the episodes that ran to their end."
+
+
+def save_report(
+    dataset: Dataset,
+    path: Location,
+    *,
+    column: Name | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> None:
+    """Writes one HTML page that needs no other file and no network. It needs the extra `report`.
+
+    The page has the summary, the plots, a sortable table of episodes, and a scrubber for the
+    best, the median and the worst of those that ran to their end.
+
+    Args:
+        dataset: A dataset or view.
+        path: An `.html` file.
+        column: The image that the scrubbers show. The default is the first, if there is one.
+        overwrite: Replace the file if it exists.
+        progress: Whether to show a bar on a terminal.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> gr.save_report(gr.open_dataset("cartpole.zarr"), "report.html")
+    """
+    with needs_extra("report"):
+        import matplotlib  # noqa: F401
+    contents = dataset._contents
+    image = image_column(contents, column)
+    with new_file(path, (".html", ".htm"), overwrite) as temporary:
+        plot.draw(dataset, (12, 4.4)).savefig(figure := io.BytesIO(), format="png", dpi=150)
+        picks, scrubbers = _picks(dataset), []
+        with progress_bar("Drawing", len(picks), "episode", progress) as bar:
+            for index, title in picks.items():
+                scrubbers.append({"title": title, **scrubber_data(dataset[index], image)})
+                bar.update()
+        listed = _listed(dataset)
+        data = {"scrubbers": scrubbers, "episodes": _rows(dataset[listed])}
+        summary, script = summarize_dataset(dataset), _asset("report.js")
+        shown = image and f"frames from {image.name}"
+        # The page goes to other people, so it has the dataset's name and not its whole path.
+        texts = {
+            "title": ", ".join(map(os.path.basename, contents.locations)),
+            "subtitle": " · ".join(filter(None, [summary["env_id"], shown])),
+            "picked": "" if plot.representative(dataset).all() else _NOT_RANKED,
+            "listed": _say_listed(len(listed), len(dataset)),
+        }
+        page = string.Template(_asset("report.html")).substitute(
+            {name: html.escape(printable(text)) for name, text in texts.items()},
+            style=_asset("report.css"),
+            script=script,
+            script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+            # With no "<" in it, no text can end the element that holds it.
+            data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
+            facts=_facts(summary),
+            plot=data_url("png", figure.getvalue()),
+            columns=html_table(tables.column_rows(summary)),
+            parts=html_table(tables.part_rows(summary)),
+        )
+        temporary.write_bytes(page.encode())
+
+
+def _asset(name: str) -> str:
+    return (importlib.resources.files(__package__) / name).read_text("utf-8")
+
+
+def _picks(dataset: Dataset) -> dict[int, str]:
+    returns = dataset.episodes["return"]
+    candidates = np.flatnonzero(plot.representative(dataset) & ~np.isnan(returns))
+    if not candidates.size:
+        return {0: "First"}
+    ranked = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
+    if len(ranked) == 1:
+        return {ranked[0]: "Only"}
+    median = {ranked[len(ranked) // 2]: "Median"} if len(ranked) > 2 else {}
+    return {ranked[-1]: "Best", **median, ranked[0]: "Worst"}
+
+
+def _listed(dataset: Dataset) -> Array:
+    """Returns all episodes, or so many that sorting by return still finds both extremes."""
+    if len(dataset) <= _MAX_ROWS:
+        return np.arange(len(dataset))
+    ranked, each = np.argsort(dataset.episodes["return"], kind="stable"), _MAX_ROWS // 4
+    rest = np.sort(ranked[each:-each])
+    evenly = rest[np.linspace(0, len(rest) - 1, _MAX_ROWS - 2 * each).astype(int)]
+    return np.sort(np.concatenate([ranked[:each], ranked[-each:], evenly]))
+
+
+def _say_listed(listed: int, total: int) -> str:
+    if listed == total:
+        return "Click a heading to sort."
+    return (
+        f"Listed are {listed:,} of {total:,}: the {_MAX_ROWS // 4:,} highest and lowest returns, "
+        "and an even sample of the rest. Click a heading to sort."
+    )
+
+
+def _rows(dataset: Dataset) -> list[list[Any]]:
+    table = dataset.episodes
+    return [
+        [
+            table["id"].item(index),
+            as_json_number(table["return"].item(index)),
+            table["length"].item(index),
+            ending(table, index),
+            table["env"].item(index),
+            str(table["seed"][index]) if table["seeded"][index] else "",  # too long for a double
+            printable(table["part"][index]),
+        ]
+        for index in range(len(dataset))
+    ]
+
+
+def _facts(summary: dict[str, Any]) -> str:
+    def extremes(statistics: dict[str, Any]) -> str:
+        text = f"{tables.number(statistics['min'])} to {tables.number(statistics['max'])}"
+        return text + (f"; {count:,} not finite" if (count := statistics["not_finite"]) else "")
+
+    unfinished = f"{counted(summary['unfinished'], 'episode')} unfinished"
+    raw = sum(column["raw_bytes"] for column in summary["columns"].values())
+    facts = [
+        ("Episodes", f"{summary['total_episodes']:,}", tables.endings(summary)),
+        (
+            "Steps",
+            f"{summary['total_steps']:,}",
+            unfinished if summary["unfinished"] else f"in {counted(len(summary['parts']), 'part')}",
+        ),
+        ("Mean return", tables.number(summary["return"]["mean"]), extremes(summary["return"])),
+        ("Mean length", tables.number(summary["length"]["mean"]), extremes(summary["length"])),
+        ("Stored", tables.size(summary["stored_bytes"]), f"{tables.size(raw)} raw"),
+    ]
+    markup = "<div><dt>{}</dt><dd><b>{}</b>{}</dd></div>"
+    return "".join(markup.format(*map(html.escape, fact)) for fact in facts)

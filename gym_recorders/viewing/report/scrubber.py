@@ -1,0 +1,112 @@
+"""What the report's scrubber shows of one episode: frames and traces at the same steps."""
+
+from __future__ import annotations
+
+import base64
+import io
+import math
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.text import ending, printable
+from gym_recorders.extras import needs_extra
+from gym_recorders.reading.columns import Column
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.viewing.frames import Frames
+
+# These keep a page small enough to send, however long the episodes and large the frames.
+_MAX_STOPS = 500
+_MAX_SIDE = 400
+_MAX_PNG_BYTES = 10_000
+_MAX_LINES = 8
+_STRETCH_STEPS = 2**20
+
+
+def scrubber_data(episode: Episode, image: Column | None) -> dict[str, Any]:
+    """Returns JSON. The last stop is the final state, which has no action and no reward."""
+    stride = -(-len(episode) // _MAX_STOPS)
+    stops = np.append(np.arange(0, len(episode), stride), len(episode))
+    rewards = _sums(episode, stride)
+    with np.errstate(all="ignore"):
+        so_far = np.append(0, np.cumsum(rewards))
+    charts = [
+        *([] if image else [_chart(episode, "observations", stops)]),
+        _chart(episode, "actions", stops),
+        {
+            "title": "reward" if stride == 1 else f"reward of {stride} steps",
+            "lines": [_line(rewards)],
+        },
+        {"title": "return so far", "lines": [_line(so_far)]},
+    ]
+    contents = episode._contents
+    fps = episode._render_fps
+    return {
+        "id": episode.id,
+        "ending": ending(contents.table, episode.id),
+        "return": as_json_number(contents.table["return"].item(episode.id)),
+        "stride": stride,
+        "fps": fps if fps and 0 < fps < math.inf else 30,
+        "steps": stops.tolist(),
+        "frames": [_preview(frame) for frame in Frames(episode, image, stops)] if image else [],
+        "charts": [chart for chart in charts if chart["lines"]],
+    }
+
+
+def as_json_number(value: float) -> float | str:
+    """Spells what JSON lacks as JavaScript's `Number` reads it."""
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def _sums(episode: Episode, stride: int) -> Array:
+    """Adds up the rewards from each stop to the next, so that a rare one is not skipped."""
+    size = max(_STRETCH_STEPS // stride, 1) * stride
+    stretches = (episode[start : start + size].rewards for start in range(0, len(episode), size))
+    with np.errstate(all="ignore"):
+        return np.concatenate([np.add.reduceat(r, range(0, len(r), stride)) for r in stretches])
+
+
+def _chart(episode: Episode, kind: str, stops: Array) -> dict[str, Any]:
+    contents = episode._contents
+    lines: list[dict[str, Any]] = []
+    total = 0
+    for column in contents.under((kind,)):
+        info = column.info
+        total += math.prod(info.shape)
+        if info.dtype.kind not in "biuf" or info.is_image or len(lines) == _MAX_LINES:
+            continue
+        steps = stops if column.is_state else stops[:-1]
+        if column.is_state and episode._missing_finals([column.keys]):
+            steps = stops[:-1]
+        values = column.read(contents.locate(np.full(len(steps), episode.id), steps)).values
+        flat = values.reshape(len(steps), math.prod(info.shape))
+        for index in range(min(flat.shape[1], _MAX_LINES - len(lines))):
+            name = printable(column.name) + (f"[{index}]" if info.shape else "")
+            lines.append(_line(flat[:, index], name))
+    title = kind if len(lines) == total else f"{kind}, {len(lines)} of {total:,}"
+    return {"title": title, "lines": lines}
+
+
+def _line(values: Array, name: str = "") -> dict[str, Any]:
+    rounded = [float(f"{v:.6g}") if isinstance(v, float) else int(v) for v in values.tolist()]
+    return {"name": name, "values": list(map(as_json_number, rounded))}
+
+
+def _preview(frame: Array) -> str:
+    with needs_extra("report"):
+        from PIL import Image
+    image = Image.fromarray(frame)
+    image.thumbnail((_MAX_SIDE, _MAX_SIDE), Image.Resampling.BOX)
+    # Drawn scenes are small and sharp as PNG. Those from a camera need JPEG.
+    image.save(file := io.BytesIO(), "PNG")
+    if file.tell() <= _MAX_PNG_BYTES:
+        return data_url("png", file.getvalue())
+    image.save(file := io.BytesIO(), "JPEG", quality=70)
+    return data_url("jpeg", file.getvalue())

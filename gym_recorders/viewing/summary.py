@@ -1,0 +1,117 @@
+"""What a dataset holds, from its table, its records and the sizes of its files."""
+
+from __future__ import annotations
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.concurrency.threads import run_all
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.envs.specs.recovering import env_id
+from gym_recorders.reading.part import Part
+from gym_recorders.spaces.leaves import Array, Keys
+
+_VALUE_TREES = ("steps", "finals", "bytes")
+_MASK_TREES = ("masks/steps", "masks/finals", "masks/missing")
+
+
+def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
+    """Describes a dataset as JSON. It lists the files, and reads no frames.
+
+    Returns:
+        `total_episodes` and `total_steps`; the counts of `terminated`, `truncated`, `interrupted`
+        and `unfinished` episodes; statistics of `return` and `length`; `env_id`, `render_fps`,
+        `stored_bytes`, and an entry for each of the `parts` and `columns`. The sizes of a view
+        are those of the whole dataset.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> summary = gr.summarize_dataset(gr.open_dataset("cartpole.zarr"))
+        >>> summary["total_steps"], summary["return"]["max"]
+        (72, 10.0)
+        >>> summary["columns"]["observations"]["shape"]
+        [4]
+    """
+    contents, table = dataset._contents, dataset.episodes
+    parts = contents.parts
+    threads = max((part.store.read_threads for part in parts), default=1)
+    sizes = run_all(_folder_sizes, parts, threads)
+    owners = contents.table["part"][table["id"]]
+    episodes = np.bincount(owners, minlength=len(parts))
+    steps = np.bincount(owners, table["length"], len(parts))
+    metadata = dataset.metadata
+    return {
+        "total_episodes": len(dataset),
+        "total_steps": dataset.total_steps,
+        # Each episode counts under one of these three.
+        "terminated": int((table["terminated"] & ~table["interrupted"]).sum()),
+        "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
+        "interrupted": int(table["interrupted"].sum()),
+        "unfinished": dataset._left_out() + int(table["unfinished"].sum()),
+        "return": _statistics(table["return"]),
+        "length": _statistics(table["length"]),
+        "env_id": env_id(dataset.env_spec),
+        "render_fps": dataset.render_fps,
+        "stored_bytes": sum(of_part.total() for of_part in sizes),
+        "parts": {
+            name: {
+                "episodes": int(episodes[index]),
+                "steps": int(steps[index]),
+                "envs": len(part.record.env_indices),
+                "closed": part.record.closed,
+                "stored_bytes": sizes[index].total(),
+                "metadata": metadata[name],
+            }
+            for index, (name, part) in enumerate(zip(contents.part_names, parts, strict=True))
+        },
+        "columns": _columns(dataset, sizes),
+    }
+
+
+def _folder_sizes(part: Part) -> collections.Counter[str]:
+    sizes: collections.Counter[str] = collections.Counter()
+    for key, size in part.store.sizes(part.folder).items():
+        sizes[key.removeprefix(f"{part.folder}/").rpartition("/")[0]] += size
+    return sizes
+
+
+def _statistics(values: Array) -> dict[str, float | None]:
+    """JSON has no NaN or infinity, so these are counted apart."""
+    finite = values[np.isfinite(values)]
+    statistics: dict[str, float | None] = {}
+    for name in ("min", "median", "mean", "max", "std"):
+        with np.errstate(all="ignore"):
+            value = float(getattr(np, name)(finite)) if finite.size else math.nan
+        statistics[name] = value if math.isfinite(value) else None
+    return statistics | {"not_finite": len(values) - len(finite)}
+
+
+def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
+    contents = dataset._contents
+    raw: collections.Counter[Keys] = collections.Counter()
+    stored: collections.Counter[Keys] = collections.Counter()
+    codecs = collections.defaultdict(set)
+    for part, of_part in zip(contents.parts, sizes, strict=True):
+        for column in part.columns:
+            codecs[column.keys].add(part.record.codec.name or "none")
+            for tree in (*_VALUE_TREES, *_MASK_TREES):
+                path = f"{tree}/{column.path}"
+                stored[column.keys] += of_part[path]
+                if tree in _VALUE_TREES and (layout := part.record.arrays.get(path)):
+                    rows = max(layout.rows - layout.first, 0)
+                    raw[column.keys] += rows * layout.width * layout.item_bytes
+    return {
+        column.name: {
+            "dtype": str(column.info.dtype),
+            "shape": list(column.info.shape),
+            "is_image": column.info.is_image,
+            "raw_bytes": raw[keys],
+            "stored_bytes": stored[keys],
+            "compression": sorted(codecs[keys]),
+        }
+        for keys, column in contents.columns.items()
+        if keys in codecs  # terminations and truncations follow from the table
+    }

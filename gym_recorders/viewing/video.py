@@ -1,0 +1,122 @@
+"""An episode as an MP4 or a GIF, encoded a frame at a time."""
+
+from __future__ import annotations
+
+import fractions
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.errors import RecordingWarning
+from gym_recorders.extras import needs_extra
+from gym_recorders.reading.catalog import Name
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.locations import Location
+from gym_recorders.viewing.frames import Frames, image_column
+from gym_recorders.viewing.outputs import new_file
+
+_DEFAULT_FPS = 30
+_FPS_RANGE = (0.01, 10_000)
+# A GIF counts hundredths of a second, and browsers show a delay of one as ten.
+_MAX_GIF_FPS = 50
+# Players blur what they enlarge, so smaller frames get their pixels repeated.
+_MIN_SIDE = 160
+_BT601 = 6
+
+
+def save_video(
+    episode: Episode,
+    path: Location,
+    *,
+    column: Name | None = None,
+    fps: float | None = None,
+    overwrite: bool = False,
+    progress: bool = True,
+) -> None:
+    """Writes an image column as a video, in constant memory. It needs the extra `video`.
+
+    Channels may come first or last. The frames of a stack are shown side by side. Depth runs
+    from black to white over the episode's range.
+
+    Args:
+        episode: An episode, or a stretch of one.
+        path: An `.mp4` or `.gif` file.
+        column: Any column with two or more axes. The default is the first image.
+        fps: The default is the env's frame rate, or 30 with a warning if that is unknown.
+        overwrite: Replace the file if it exists.
+        progress: Whether to show a bar on a terminal.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> dataset = gr.record_rollouts("CartPole-v1", "run.zarr", steps=5, render=True)
+        >>> gr.save_video(dataset[0], "episode.mp4")
+    """
+    contents = episode._contents
+    source = image_column(contents, column)
+    if source is None:
+        raise ValueError(
+            "The dataset has no images. Record it with rendering, or name a column with two or "
+            f"more axes. It has {[column.name for column in contents.columns.values()]}"
+        )
+    frames = Frames(episode, source, np.arange(len(episode) + 1))
+    if not len(frames.steps):
+        raise ValueError(f"{episode!r} has no frames")
+    with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
+        if fps is None:
+            fps = episode._render_fps
+        if fps is None:
+            fps = _DEFAULT_FPS
+            message = f"The dataset does not say its frame rate, so the video has {fps} a second"
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+        if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
+            raise ValueError(f"fps must be from {_FPS_RANGE[0]} to {_FPS_RANGE[1]}, got {fps!r}")
+        with progress_bar("Encoding", len(frames.steps), "frame", progress) as bar:
+
+            def pictures() -> Iterable[Array]:
+                for frame in frames:
+                    factor = -(-_MIN_SIDE // max(frame.shape[:2]))
+                    yield frame.repeat(factor, 0).repeat(factor, 1) if factor > 1 else frame
+                    bar.update()
+
+            (_write_gif if temporary.suffix == ".gif" else _write_mp4)(pictures(), temporary, fps)
+
+
+def _write_mp4(pictures: Iterable[Array], path: Path, fps: float) -> None:
+    with needs_extra("video"):
+        import av
+    rate = fractions.Fraction(fps).limit_denominator(1001)
+    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
+        stream = container.add_stream("libx264", rate, {"crf": "17", "preset": "veryfast"})
+        codec = stream.codec_context
+        # Without the tag, players guess the colours from the size.
+        codec.pix_fmt, codec.colorspace = "yuv420p", _BT601
+        for index, picture in enumerate(pictures):
+            # The one pixel format that all players know needs even sides.
+            height, width, _ = picture.shape
+            even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
+            if index == 0:
+                codec.height, codec.width, _ = even.shape
+            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
+        container.mux(stream.encode())
+
+
+def _write_gif(pictures: Iterable[Array], path: Path, fps: float) -> None:
+    """`Image.save` would keep all frames in memory."""
+    with needs_extra("video"):
+        from PIL import GifImagePlugin, Image
+    if fps > _MAX_GIF_FPS:
+        message = f"A GIF plays {_MAX_GIF_FPS} frames a second at most, not {fps:g}. An MP4 can"
+        warnings.warn(message, RecordingWarning, stacklevel=3)
+        fps = _MAX_GIF_FPS
+    with path.open("wb") as file:
+        for index, picture in enumerate(pictures):
+            image = Image.fromarray(picture).quantize()
+            if index == 0:
+                file.writelines(GifImagePlugin.getheader(image, info={"loop": 0})[0])
+            delay = 10 * (round((index + 1) * 100 / fps) - round(index * 100 / fps))
+            file.writelines(GifImagePlugin.getdata(image, duration=delay, include_color_table=True))
+        file.write(b";")

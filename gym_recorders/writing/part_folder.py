@@ -1,0 +1,77 @@
+"""Joining a dataset: checking that a new part suits it, and taking a folder for that part."""
+
+from __future__ import annotations
+
+import datetime
+import secrets
+from typing import Any
+
+from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.format import root
+from gym_recorders.format.names import escape
+from gym_recorders.format.record import PartRecord
+from gym_recorders.format.schema import describe_difference, schema_of
+from gym_recorders.stores.store import Store
+
+
+def default_part_name() -> str:
+    now = datetime.datetime.now(datetime.UTC)
+    return f"{now:%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
+
+
+class Claim:
+    """A writer's hold on one part of a dataset."""
+
+    def __init__(self, store: Store, name: str | None) -> None:
+        self.store = store
+        self.name = name or default_part_name()
+        self.folder = f"parts/{escape(self.name)}"
+        self.held = False
+
+    def check(self, schema: dict[str, Any], own: Claim | None = None) -> bool:
+        """Raises if the dataset differs in these sections. Returns whether it has other parts."""
+        if not root.is_dataset(self.store):
+            return False
+        ours = [claim.folder for claim in (self, own) if claim and claim.held]
+        folders = [name for name in root.part_folders(self.store) if f"parts/{name}" not in ours]
+        for folder in folders:
+            try:
+                record = root.read_record(self.store, folder)
+            except DamagedDataError:
+                continue  # no reason to lose the new recording as well
+            if record is None:
+                continue
+            theirs = schema_of(record)
+            if difference := describe_difference(theirs, schema):
+                raise DatasetError(
+                    f"Cannot append to {self.store.location}: {difference}. "
+                    "Record the same as it holds, or to another path"
+                )
+            if record.started:
+                break  # it was checked against the others in its turn
+        return bool(folders)
+
+    def write(self, record: PartRecord) -> None:
+        """Writes the part's first record, or replaces it before any data is there."""
+        data = record.to_bytes()
+        if self.held:
+            self.commit(data)
+            return
+        root.mark_as_dataset(self.store)
+        try:
+            self.store.claim(self.folder, root.METADATA, data)
+        except FileExistsError:
+            raise DatasetError(
+                f"{self.store.location} already has a part {self.name!r}, and parts are never "
+                "overwritten. Choose another name, or leave part= out"
+            ) from None
+        self.held = True
+
+    def commit(self, data: bytes) -> None:
+        self.store.write(f"{self.folder}/{root.METADATA}", [data])
+        self.store.sync_folder(self.folder)
+
+    def release(self) -> None:
+        if self.held:
+            self.store.remove(self.folder)
+            self.held = False
