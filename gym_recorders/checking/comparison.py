@@ -11,7 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.reading.catalog import Contents
+from gym_recorders.reading.catalog import Catalog
 from gym_recorders.spaces.casting import Caster
 from gym_recorders.spaces.leaves import (
     Array,
@@ -42,23 +42,23 @@ class Comparison:
     """
 
     def __init__(
-        self, contents: Contents, env: gym.Env[Any, Any], transformed: list[Any], tolerance: float
+        self, catalog: Catalog, env: gym.Env[Any, Any], transformed: list[Any], tolerance: float
     ) -> None:
         self._env, self._tolerance = env, tolerance
         self._actions = leaves(env.action_space, ("actions",))
-        stored = leaves(contents.spaces["actions"], ("actions",))
+        stored = leaves(catalog.spaces["actions"], ("actions",))
         if {k: v.shape for k, v in stored.items()} != {
             k: v.shape for k, v in self._actions.items()
         }:
             raise NotReplayableError("with other actions than the env takes")
         self._observations: dict[Keys, Space] = {}
-        if "observations" in contents.spaces and "observations" not in transformed:
-            space = contents.spaces["observations"]
+        if "observations" in catalog.spaces and "observations" not in transformed:
+            space = catalog.spaces["observations"]
             self._observations = dict(_comparable(space, env.observation_space, ("observations",)))
         self._live_leaves = leaves(env.observation_space, ("observations",))
         self._read = [*self._observations, *self._actions, *_OUTCOME]
-        self.left_out = {c.name: None for k, c in contents.columns.items() if k not in self._read}
-        step_bytes = sum(contents.columns[keys].entry_bytes for keys in self._read)
+        self.left_out = {c.name: None for k, c in catalog.columns.items() if k not in self._read}
+        step_bytes = sum(catalog.columns[keys].entry_bytes for keys in self._read)
         self._stretch = max(_STRETCH_BYTES // step_bytes, 1)
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
@@ -95,8 +95,8 @@ class Comparison:
 
     def _action(self, stored: dict[Keys, Array], row: int) -> Any:
         def of_leaf(keys: Keys) -> Any:
-            kind = array_type(self._actions[keys])
-            return stored[keys][row].astype(kind[0]) if kind else stored[keys][row]
+            value_type = array_type(self._actions[keys])
+            return stored[keys][row].astype(value_type[0]) if value_type else stored[keys][row]
 
         return nest(self._env.action_space, of_leaf, ("actions",))
 

@@ -38,12 +38,16 @@ class Block(NamedTuple):
 
 
 class Shard(NamedTuple):
+    """One file that `scan` is to read, with the entries that it must hold."""
+
     path: str
     layout: Layout
     block: Block
 
 
 class DamagedFile(NamedTuple):
+    """What `scan` found wrong with a file, and which entries are lost."""
+
     message: str
     path: str
     blocks: list[Block]

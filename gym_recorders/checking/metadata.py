@@ -63,7 +63,7 @@ def _check_array(
     return None
 
 
-def _read(store: Store, key: str, kind: str) -> tuple[dict[str, Any], dict[str, Any]]:
+def _read(store: Store, key: str, node_type: str) -> tuple[dict[str, Any], dict[str, Any]]:
     """Returns a file's JSON, and what zarr-python makes of it."""
     try:
         data = store.read_tail(key, limits.MAX_METADATA_BYTES).data
@@ -71,16 +71,16 @@ def _read(store: Store, key: str, kind: str) -> tuple[dict[str, Any], dict[str, 
         raise store.damaged(key, error) from error
     try:
         document = json.loads(data)
-        return document, _as_zarr_sees(document, kind)
+        return document, _as_zarr_sees(document, node_type)
     except (ImportError, MemoryError):
         raise
     except Exception as error:  # zarr raises errors of many kinds
-        raise store.damaged(key, f"Zarr cannot open the {kind} ({error!r})") from error
+        raise store.damaged(key, f"Zarr cannot open the {node_type} ({error!r})") from error
 
 
-def _as_zarr_sees(document: dict[str, Any], kind: str) -> dict[str, Any]:
+def _as_zarr_sees(document: dict[str, Any], node_type: str) -> dict[str, Any]:
     import zarr  # slow to import, and nothing else here needs it
 
     nowhere = zarr.storage.StorePath(zarr.storage.MemoryStore())
-    node: Any = zarr.Array if kind == "array" else zarr.AsyncGroup
+    node: Any = zarr.Array if node_type == "array" else zarr.AsyncGroup
     return dict(node.from_dict(nowhere, {**document}).metadata.to_dict())

@@ -18,8 +18,8 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.envs.specs.recovering import make_environment, transformed_kinds
 from gym_recorders.errors import DatasetError
-from gym_recorders.format.record import PartRecord
-from gym_recorders.reading.catalog import Contents
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.reading.catalog import Catalog
 from gym_recorders.spaces.leaves import Array
 
 
@@ -80,12 +80,12 @@ def replay_dataset(
     """
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
-    contents = dataset._contents
-    lengths = contents.table["length"]
+    catalog = dataset._catalog
+    lengths = catalog.table["length"]
     wanted = np.zeros(len(lengths), bool)
     wanted[dataset.episodes["id"]] = True
     unchecked: collections.Counter[str] = collections.Counter()
-    runs = list(_plan(contents, wanted, make_env is not None, unchecked))
+    runs = list(_plan(catalog, wanted, make_env is not None, unchecked))
     not_compared: dict[str, None] = {}
     episodes = steps = 0
     difference = None
@@ -95,13 +95,13 @@ def replay_dataset(
             with contextlib.closing(make_env() if make_env else _recover(record)) as env:
                 try:
                     comparison = Comparison(
-                        contents, env, transformed_kinds(record.env_spec), tolerance
+                        catalog, env, transformed_kinds(record.env_spec), tolerance
                     )
                 except NotReplayableError as error:
                     unchecked[str(error)] += int(wanted[ids].sum())
                     continue
                 for index in ids.tolist():
-                    if difference := comparison.run(Episode(contents, index), bar.update):
+                    if difference := comparison.run(Episode(catalog, index), bar.update):
                         break
                     episodes += int(wanted[index])
                     steps += int(wanted[index] * lengths[index])
@@ -113,16 +113,16 @@ def replay_dataset(
 
 
 def _plan(
-    contents: Contents, wanted: Array, has_env: bool, unchecked: collections.Counter[str]
-) -> Iterator[tuple[PartRecord, Array]]:
+    catalog: Catalog, wanted: Array, has_env: bool, unchecked: collections.Counter[str]
+) -> Iterator[tuple[CommitRecord, Array]]:
     """Yields the episodes to run in each recorded env, in order, and counts the others."""
-    table = contents.table
+    table = catalog.table
     order = np.lexsort((table["start"], table["env"], table["part"]))
     edges = np.flatnonzero(np.diff(table["env"][order]) | np.diff(table["part"][order])) + 1
     for ids in np.split(order, edges):
         if not wanted[ids].any():
             continue
-        record = contents.parts[table["part"][ids[0]]].record
+        record = catalog.parts[table["part"][ids[0]]].record
         if obstacle := _obstacle(record, has_env):
             unchecked[obstacle] += int(wanted[ids].sum())
             continue
@@ -144,7 +144,7 @@ def _plan(
             yield record, ids[needed]
 
 
-def _recover(record: PartRecord) -> gym.Env[Any, Any]:
+def _recover(record: CommitRecord) -> gym.Env[Any, Any]:
     try:
         return make_environment(record.env_spec, {})
     except TypeError as error:
@@ -154,7 +154,7 @@ def _recover(record: PartRecord) -> gym.Env[Any, Any]:
         ) from error
 
 
-def _obstacle(record: PartRecord, has_env: bool) -> str | None:
+def _obstacle(record: CommitRecord, has_env: bool) -> str | None:
     if record.action_space is None:
         return "without actions"
     if "actions" in transformed_kinds(record.env_spec):

@@ -21,7 +21,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import root
 from gym_recorders.format.names import unescape
 from gym_recorders.reading.cache import Cache
-from gym_recorders.reading.part import Part
+from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
@@ -139,14 +139,14 @@ class _PartCheck:
         self.name = unescape(folder)
         self.is_lost = False
         self.episodes = self.files = 0
-        self._part: Part | None = None
+        self._part: PartReader | None = None
         self._table: table.Table = {}
         self._messages: list[str] = []
         self._damaged: list[files.DamagedFile] = []
         self._wrong_returns: list[Array] = []
         try:
             if record := root.read_record(store, folder):
-                self._part = part = Part(store, folder, record, cache, 0)
+                self._part = part = PartReader(store, folder, record, cache, 0)
                 self._address = files.PartAddress(
                     store.location, options, part.folder, record.codec
                 )
@@ -175,7 +175,7 @@ class _PartCheck:
         if batch:
             yield functools.partial(files.scan, self._address, batch), self._take_scan
 
-    def _shards(self, part: Part) -> Iterator[files.Shard]:
+    def _shards(self, part: PartReader) -> Iterator[files.Shard]:
         for path, layout in part.record.arrays.items():
             count, folder = (
                 math.prod(map(len, files.shard_origins(layout))),

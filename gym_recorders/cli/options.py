@@ -16,7 +16,7 @@ import click
 import numpy as np
 
 from gym_recorders.cli.terminal import show_warnings_plainly
-from gym_recorders.extras import needs_extra
+from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import is_url
 

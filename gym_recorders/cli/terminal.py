@@ -68,10 +68,14 @@ class Command(click.Command):
 
 
 class _BriefUsageError(click.ClickException):
+    """A wrong command line, shown without the usage text."""
+
     exit_code = click.UsageError.exit_code
 
 
 class Group(click.Group):
+    """The `gym-recorders` command. It shows each mistake and warning as one line."""
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(self.commands)
 

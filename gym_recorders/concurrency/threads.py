@@ -15,7 +15,7 @@ CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os
 
 
 class LastingPool(ThreadPoolExecutor):
-    """Still takes calls at interpreter exit, when the last commit runs. They may run twice."""
+    """A pool that takes calls at interpreter exit too, for the last commit. They may run twice."""
 
     def submit(self, call: Callable[..., Result], /, *args: Any, **kwargs: Any) -> Future[Result]:
         try:

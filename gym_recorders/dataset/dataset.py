@@ -18,7 +18,7 @@ from gym_recorders.dataset.episode import Episode
 from gym_recorders.envs.specs.recovering import make_environment
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import TABLE
-from gym_recorders.reading.catalog import Contents, Name
+from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.reading.steps import as_indices
@@ -41,15 +41,15 @@ class Dataset(Sequence[Episode]):
         [10, 10, 10, 10]
     """
 
-    def __init__(self, contents: Contents, ids: range | Array | None = None) -> None:
-        self._contents = contents
-        self._ids = range(len(contents.table["env"])) if ids is None else ids
+    def __init__(self, catalog: Catalog, ids: range | Array | None = None) -> None:
+        self._catalog = catalog
+        self._ids = range(len(catalog.table["env"])) if ids is None else ids
 
     def __reduce__(self) -> tuple[Any, ...]:
         ids = self._ids
         if not isinstance(ids, range):
-            ids = ids.astype(np.min_scalar_type(len(self._contents.table["env"])))
-        return Dataset, (self._contents, ids)
+            ids = ids.astype(np.min_scalar_type(len(self._catalog.table["env"])))
+        return Dataset, (self._catalog, ids)
 
     @cached_property
     def _id_array(self) -> Array:
@@ -62,7 +62,7 @@ class Dataset(Sequence[Episode]):
         return len(self._ids)
 
     def __iter__(self) -> Iterator[Episode]:
-        return (Episode(self._contents, int(index)) for index in self._ids)
+        return (Episode(self._catalog, int(index)) for index in self._ids)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
@@ -74,10 +74,10 @@ class Dataset(Sequence[Episode]):
         if isinstance(index, numbers.Integral):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
-            return Episode(self._contents, int(self._ids[int(index)]))
+            return Episode(self._catalog, int(self._ids[int(index)]))
         if isinstance(index, slice):
-            return Dataset(self._contents, self._ids[index])
-        return Dataset(self._contents, self._id_array[as_indices(index, len(self), "episodes")])
+            return Dataset(self._catalog, self._ids[index])
+        return Dataset(self._catalog, self._id_array[as_indices(index, len(self), "episodes")])
 
     def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
         """Returns a view of the episodes that a function keeps. A mask on `episodes` is faster.
@@ -113,8 +113,8 @@ class Dataset(Sequence[Episode]):
             raise ValueError(f"fractions must be 0 or more and add up to 1, got {fractions!r}")
         if not isinstance(seed, numbers.Integral):
             raise TypeError(f"seed must be an integer, got {seed!r}")
-        table, ids = self._contents.table, self._id_array
-        keys = np.array([key_of("split", seed, p.name) for p in self._contents.parts], np.uint64)
+        table, ids = self._catalog.table, self._id_array
+        keys = np.array([key_of("split", seed, p.name) for p in self._catalog.parts], np.uint64)
         draws = scramble(table["start"][ids], scramble(table["env"][ids], keys[table["part"][ids]]))
         edges = np.cumsum(shares) / shares.sum()
         sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")
@@ -128,27 +128,27 @@ class Dataset(Sequence[Episode]):
     @cached_property
     def total_steps(self) -> int:
         """The number of steps in all episodes."""
-        return int(self._contents.table["length"][self._id_array].sum())
+        return int(self._catalog.table["length"][self._id_array].sum())
 
     @property
     def observation_space(self) -> Space | None:
         """The space of the stored observations, or None if there are none."""
-        return self._contents.spaces.get("observations")
+        return self._catalog.spaces.get("observations")
 
     @property
     def action_space(self) -> Space | None:
         """The space of the stored actions, or None if there are none."""
-        return self._contents.spaces.get("actions")
+        return self._catalog.spaces.get("actions")
 
     @property
     def columns(self) -> dict[str, ColumnInfo]:
         """The dtype and shape of each leaf, by a name such as `"observations/image"`."""
-        return {column.name: column.info for column in self._contents.columns.values()}
+        return {column.name: column.info for column in self._catalog.columns.values()}
 
     @property
     def metadata(self) -> dict[str, dict[str, Any]]:
         """What each writer was given as `metadata`, by the name of its part."""
-        named = zip(self._contents.part_names, self._contents.parts, strict=True)
+        named = zip(self._catalog.part_names, self._catalog.parts, strict=True)
         return {name: copy.deepcopy(part.record.metadata) for name, part in named}
 
     @property
@@ -175,16 +175,16 @@ class Dataset(Sequence[Episode]):
         return values[0] if values and all(value == values[0] for value in values) else None
 
     def _of_parts(self, field: str) -> list[Any]:
-        contents = self._contents
-        parts = [contents.parts[i] for i in np.unique(contents.table["part"][self._id_array])]
-        if not parts and contents.template:
-            parts = [contents.template]
+        catalog = self._catalog
+        parts = [catalog.parts[i] for i in np.unique(catalog.table["part"][self._id_array])]
+        if not parts and catalog.template:
+            parts = [catalog.template]
         return [getattr(part.record, field) for part in parts]
 
     @property
     def snapshot(self) -> dict[str, Any]:
         """JSON for `open_dataset(snapshot=...)`. For a view, it is that of the whole dataset."""
-        return copy.deepcopy(self._contents.snapshot)
+        return copy.deepcopy(self._catalog.snapshot)
 
     @cached_property
     def episodes(self) -> dict[str, Array]:
@@ -193,12 +193,12 @@ class Dataset(Sequence[Episode]):
         Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
         `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
         """
-        contents, ids = self._contents, self._id_array
-        owners = contents.table["part"][ids]
-        table = {"id": ids.copy(), "part": np.array(contents.part_names, object)[owners]}
-        table |= {field: contents.table[field][ids] for field in TABLE}
-        table["unfinished"] = contents.table["final"][ids] < 0
-        indices = [part.record.env_indices for part in contents.parts]
+        catalog, ids = self._catalog, self._id_array
+        owners = catalog.table["part"][ids]
+        table = {"id": ids.copy(), "part": np.array(catalog.part_names, object)[owners]}
+        table |= {field: catalog.table[field][ids] for field in TABLE}
+        table["unfinished"] = catalog.table["final"][ids] < 0
+        indices = [part.record.env_indices for part in catalog.parts]
         offsets = np.cumsum([0, *map(len, indices)])
         all_indices = np.array([env for of_part in indices for env in of_part], np.int32)
         table["env"] = all_indices[offsets[owners] + table["env"]]
@@ -268,12 +268,12 @@ class Dataset(Sequence[Episode]):
             >>> statistics["count"], statistics["std"].shape
             (80, (4,))
         """
-        contents = self._contents
+        catalog = self._catalog
 
         def of_leaf(keys: Any) -> tuple[Any, None]:
-            return statistics_of(contents, self._id_array, keys, executor=executor), None
+            return statistics_of(catalog, self._id_array, keys, executor=executor), None
 
-        return contents.nest(contents.find(column), of_leaf)
+        return catalog.nest(catalog.find(column), of_leaf)
 
     def recover_environment(self, **overrides: Any) -> gym.Env[Any, Any]:
         """Makes a single env like the one that was recorded. It does not record.
@@ -294,11 +294,11 @@ class Dataset(Sequence[Episode]):
         return make_environment(self.env_spec, overrides)
 
     def _left_out(self) -> int:
-        contents = self._contents
-        return 0 if contents.snapshot["unfinished"] else sum(p.open_count for p in contents.parts)
+        catalog = self._catalog
+        return 0 if catalog.snapshot["unfinished"] else sum(p.open_count for p in catalog.parts)
 
     def __repr__(self) -> str:
-        return display.as_text(self, self._contents.locations, self._left_out())
+        return display.as_text(self, self._catalog.locations, self._left_out())
 
     def _repr_html_(self) -> str:
-        return display.as_html(self, self._contents.locations, self._left_out())
+        return display.as_html(self, self._catalog.locations, self._left_out())

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
-from gym_recorders.reading.catalog import Contents, Name
-from gym_recorders.reading.columns import Column, Values
-from gym_recorders.reading.locator import Places
+from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.columns import ColumnReader, Values
+from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import LARGE_BYTES
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
@@ -37,16 +37,16 @@ class Episode:
         array([1., 1.])
     """
 
-    def __init__(self, contents: Contents, index: int, steps: range | None = None) -> None:
-        table = contents.table
+    def __init__(self, catalog: Catalog, index: int, steps: range | None = None) -> None:
+        table = catalog.table
         owner = table["part"].item(index)
         self.id = index
-        self.part: str = contents.part_names[owner]
-        self.env: int = contents.parts[owner].record.env_indices[table["env"].item(index)]
+        self.part: str = catalog.part_names[owner]
+        self.env: int = catalog.parts[owner].record.env_indices[table["env"].item(index)]
         self.seed: int | None = table["seed"].item(index) if table["seeded"][index] else None
         self.interrupted: bool = table["interrupted"].item(index)
-        self._contents = contents
-        self._render_fps = contents.parts[owner].record.render_fps
+        self._catalog = catalog
+        self._render_fps = catalog.parts[owner].record.render_fps
         self._whole = range(table["length"].item(index))
         self._steps = self._whole if steps is None else steps
         if self._steps.start:
@@ -61,26 +61,24 @@ class Episode:
             steps = self._steps[key]
             if steps.step != 1:
                 raise ValueError(f"A stretch of an episode cannot skip steps, got step={key.step}")
-            return Episode(
-                self._contents, self.id, range(steps.start, max(steps.stop, steps.start))
-            )
+            return Episode(self._catalog, self.id, range(steps.start, max(steps.stop, steps.start)))
         if not isinstance(key, str | tuple):
             raise TypeError(f"An episode takes a column's name or a slice of steps, got {key!r}")
-        keys, wants_mask = self._contents.find_with_mask(key)
+        keys, wants_mask = self._catalog.find_with_mask(key)
         if wants_mask:
-            masks: list[Any] = [self._values(c.keys).present for c in self._contents.under(keys)]
+            masks: list[Any] = [self._values(c.keys).present for c in self._catalog.under(keys)]
             return np.logical_or.reduce(masks)
-        return self._contents.nest(keys, self._values)
+        return self._catalog.nest(keys, self._values)
 
     @cached_property
     def observations(self) -> Any:
         """`(T + 1, ...)` for each leaf, nested like the space. None if none were recorded."""
-        return self["observations"] if "observations" in self._contents.spaces else None
+        return self["observations"] if "observations" in self._catalog.spaces else None
 
     @cached_property
     def actions(self) -> Any:
         """`(T, ...)` for each leaf, nested like the space. None if none were recorded."""
-        return self["actions"] if "actions" in self._contents.spaces else None
+        return self["actions"] if "actions" in self._catalog.spaces else None
 
     @cached_property
     def rewards(self) -> Array:
@@ -115,16 +113,16 @@ class Episode:
     @cached_property
     def missing_finals(self) -> tuple[str, ...]:
         """The observation and image columns whose last entry only repeats the one before it."""
-        return tuple(map(name_of, self._missing_finals(self._contents.columns)))
+        return tuple(map(name_of, self._missing_finals(self._catalog.columns)))
 
     def _missing_finals(self, among: Iterable[Keys]) -> list[Keys]:
-        contents = self._contents
-        last = contents.locate(np.array([self.id]), np.array([self._steps.stop]))
+        catalog = self._catalog
+        last = catalog.locate(np.array([self.id]), np.array([self._steps.stop]))
         candidates = [keys for keys in among if keys[0] in ("observations", "images")]
-        return [keys for keys in candidates if contents.columns[keys].missing_finals(last)[0]]
+        return [keys for keys in candidates if catalog.columns[keys].missing_finals(last)[0]]
 
     def __repr__(self) -> str:
-        table = self._contents.table
+        table = self._catalog.table
         steps = counted(len(self._whole), "step")
         if self._steps != self._whole:
             steps = f"steps {self._steps.start}:{self._steps.stop} of {len(self._whole)}"
@@ -135,24 +133,24 @@ class Episode:
         )
 
     def _tree(self, kind: str) -> dict[Any, Any]:
-        tree: dict[Any, Any] = self._contents.nest((kind,), self._values)
+        tree: dict[Any, Any] = self._catalog.nest((kind,), self._values)
         return tree
 
     def _values(self, keys: Keys) -> Values:
-        column = self._contents.columns[keys]
+        column = self._catalog.columns[keys]
         count = len(self) + column.is_state
         if count * max(column.entry_bytes, 8) > LARGE_BYTES:
             self._check_claim(column)
         return column.read(self._places(count))
 
-    def _places(self, count: int) -> Places:
+    def _places(self, count: int) -> EntryLocator:
         steps = np.arange(self._steps.start, self._steps.start + count)
-        return self._contents.locate(np.full(count, self.id), steps)
+        return self._catalog.locate(np.full(count, self.id), steps)
 
-    def _check_claim(self, column: Column) -> None:
-        table = self._contents.table
+    def _check_claim(self, column: ColumnReader) -> None:
+        table = self._catalog.table
         owner, env, start = (table[field].item(self.id) for field in ("part", "env", "start"))
         paths = [paths[owner] for paths in column.stored.values() if owner in paths]
         for path in ("rewards", *paths):
-            chunks = self._contents.parts[owner].array(f"steps/{path}").chunks
+            chunks = self._catalog.parts[owner].array(f"steps/{path}").chunks
             chunks.check_claim(start + self._steps.start, start + self._steps.stop, env)

@@ -13,8 +13,8 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
 from gym_recorders.format import root
 from gym_recorders.reading.cache import DEFAULT_CACHE_BYTES, Cache
-from gym_recorders.reading.catalog import Contents
-from gym_recorders.reading.part import Part
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.stores.store import Store
@@ -77,7 +77,7 @@ def _open(
     options: dict[str, Any],
     cache_bytes: int,
     skip_damaged: bool = False,
-) -> Contents:
+) -> Catalog:
     has_url = any(map(is_url, paths))
     stores = [open_store(p, options if is_url(p) or not has_url else None) for p in paths]
     if len({store.location for store in stores}) < len(stores):
@@ -104,11 +104,11 @@ def _open(
             (store, folder, pinned and pinned[index].get(folder, [0, 0, 0])) for folder in folders
         ]
     cache = Cache(cache_bytes)
-    mirror_bytes = cache_bytes // 3 // max(len(jobs), 1)
+    whole_bytes = cache_bytes // 3 // max(len(jobs), 1)
 
     def load(
         job: tuple[Store, str, Any],
-    ) -> tuple[Part, dict[str, Array]] | DamagedDataError | None:
+    ) -> tuple[PartReader, dict[str, Array]] | DamagedDataError | None:
         store, folder, counts = job
         try:
             record = root.read_record(store, folder)
@@ -116,7 +116,7 @@ def _open(
                 if counts and any(counts):
                     raise store.damaged(f"parts/{folder}/{root.METADATA}", "it is missing")
                 return None
-            part = Part(store, folder, record, cache, mirror_bytes)
+            part = PartReader(store, folder, record, cache, whole_bytes)
             if counts:
                 part.rewind(counts)
             return part, part.read_table(unfinished)
@@ -144,7 +144,7 @@ def _open(
     reopen = (_open, (paths, state, unfinished, options, cache_bytes))
     snapshot = {"parts": state, "unfinished": unfinished}
     locations = [store.location for store in stores]
-    return Contents(parts, [table for _, table in loaded], template, locations, snapshot, reopen)
+    return Catalog(parts, [table for _, table in loaded], template, locations, snapshot, reopen)
 
 
 def _parse_snapshot(snapshot: Any, paths: int) -> tuple[list[dict[str, list[int]]], bool]:

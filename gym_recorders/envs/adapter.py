@@ -42,8 +42,8 @@ def layers_of(env: Any) -> list[Any]:
         layers.append(inner)
 
 
-class EnvView:
-    """A vector env. Subclasses stand for the other kinds.
+class VectorAdapter:
+    """How the wrappers talk to a vector env. Subclasses make other envs look like one.
 
     Attributes:
         mode_is_assumed: Whether nothing said how the env resets, so that `mode` is a guess.
@@ -57,7 +57,7 @@ class EnvView:
         self.layers = layers_of(env)
         self.base = env.unwrapped
         self.num_envs, self.observation_space, self.action_space = self._describe()
-        below = [vars(layer)["_view"] for layer in self.layers if has_adapter(layer)]
+        below = [vars(layer)["_adapter"] for layer in self.layers if has_adapter(layer)]
         self._warned: set[str] = below[0]._warned if below else set()
         self.given_mode: AutoresetMode | None = below[0].given_mode if below else None
         if autoreset_mode is not None:
@@ -170,7 +170,7 @@ class EnvView:
         return frames if envs is None else [frames[env] for env in envs]
 
 
-class SimulatorView(EnvView):
+class SimulatorAdapter(VectorAdapter):
     """A `gymnasium.Env` that steps a whole batch, in the style of Isaac Lab and ManiSkill."""
 
     def _describe(self) -> tuple[int, Space, Space]:
@@ -197,7 +197,7 @@ class SimulatorView(EnvView):
         return self._of_envs(self.env.render(), envs)
 
 
-class SingleView(EnvView):
+class SingleAdapter(VectorAdapter):
     """A plain `gymnasium.Env`, as a batch of one."""
 
     is_single = True
@@ -215,7 +215,7 @@ class SingleView(EnvView):
 
     def batch(self, value: Any, space: Space, owner: str) -> Any:
         inner = leaves(space)
-        return nest(space, lambda keys: stack([pick(value, keys, owner)], inner[keys], owner))
+        return nest(space, lambda keys: batch_leaf([pick(value, keys, owner)], inner[keys], owner))
 
     def infos(self, infos: Any) -> Any:
         return [infos]
@@ -234,33 +234,35 @@ class SingleView(EnvView):
 
 
 class _BatchOfOne(VectorEnv):
+    """Lends `SingleAdapter` the way in which Gymnasium batches infos."""
+
     num_envs = 1
 
 
-def view_of(env: Any, autoreset_mode: AutoresetMode | str | None) -> EnvView:
+def adapter_for(env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
     if isinstance(env, VectorEnv):
-        return EnvView(env, autoreset_mode)
+        return VectorAdapter(env, autoreset_mode)
     count = getattr(env.unwrapped, "num_envs", None)
     # A wrapper may present a simulator's only env without the batch axis.
     single_space = getattr(env.unwrapped, "single_action_space", env.action_space)
     if not isinstance(count, numbers.Integral) or (
         count == 1 and env is not env.unwrapped and env.action_space == single_space
     ):
-        return SingleView(env, autoreset_mode)
-    return SimulatorView(env, autoreset_mode)
+        return SingleAdapter(env, autoreset_mode)
+    return SimulatorAdapter(env, autoreset_mode)
 
 
-def stack(values: Sequence[Any], space: Space, name: str) -> Any:
+def batch_leaf(values: Sequence[Any], space: Space, name: str) -> Any:
     """Batches raw values of a leaf, in its dtype, as a vector env does."""
-    kind = array_type(space)
-    if kind is None:
+    value_type = array_type(space)
+    if value_type is None:
         return tuple(values)
     cast = Caster(name, quiet=True)
-    return np.stack([cast(value, *kind) for value in values])
+    return np.stack([cast(value, *value_type) for value in values])
 
 
 def has_adapter(layer: Any) -> bool:
-    return isinstance(getattr(layer, "__dict__", {}).get("_view"), EnvView)
+    return isinstance(getattr(layer, "__dict__", {}).get("_adapter"), VectorAdapter)
 
 
 def _parse_mode(mode: Any) -> AutoresetMode:

@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.spaces.leaves import Array
 
 NOBODY: Array = np.zeros(0, np.intp)
@@ -17,7 +17,7 @@ _NOT_RESET = "Cannot call step() before reset() has reset every env"
 
 
 class Boundaries:
-    """Follows all envs of a view.
+    """Follows where each env's episodes end and begin, for the statistics and the recorders.
 
     Attributes:
         ended: The envs whose episode the last step ended, unless they have been reset since.
@@ -26,12 +26,12 @@ class Boundaries:
         gap: The number of such steps between two episodes.
     """
 
-    def __init__(self, view: EnvView) -> None:
+    def __init__(self, adapter: VectorAdapter) -> None:
         self.ended = self.idle = NOBODY
-        self.gap = int(view.mode is AutoresetMode.NEXT_STEP)
-        self.resets_in_step = view.mode is AutoresetMode.SAME_STEP
-        self._view = view
-        self._unready = np.ones(view.num_envs, bool)
+        self.gap = int(adapter.mode is AutoresetMode.NEXT_STEP)
+        self.resets_in_step = adapter.mode is AutoresetMode.SAME_STEP
+        self._adapter = adapter
+        self._unready = np.ones(adapter.num_envs, bool)
         self._refusal: str | None = _NOT_RESET
 
     def check_ready(self) -> None:
@@ -41,7 +41,7 @@ class Boundaries:
     def lose_track(self) -> None:
         """Demands a reset, as a call has failed and nobody knows which envs it moved."""
         self._unready[:] = True
-        self.ended = self.ended if self._view.quirks.autoreset_survives_reset else NOBODY
+        self.ended = self.ended if self._adapter.quirks.autoreset_survives_reset else NOBODY
         self._refusal = (
             "An earlier step() or reset() failed midway, so the open episodes were ended at their "
             "last whole step. Call reset() for all envs to go on recording"
@@ -49,7 +49,7 @@ class Boundaries:
 
     def reset(self, mask: Array, infos: Any) -> Array:
         """Returns a mask of the envs that the next step will only reset."""
-        quirks = self._view.quirks
+        quirks = self._adapter.quirks
         if quirks.is_ale:
             quirks.check_ale_restarted(infos, NOBODY)
         if not (self.gap and quirks.autoreset_survives_reset):
@@ -70,11 +70,11 @@ class Boundaries:
             if before.size:
                 done[before] = _FALSE
         elif before.size and not self.resets_in_step:
-            self._view.warn_once(
+            self._adapter.warn_once(
                 "step() was called on an env whose episode had ended, without a reset(). "
                 "Such steps count as a new episode that begins at the final observation"
             )
         self.ended = ended = done.nonzero()[0]
-        if self._view.quirks.is_ale:
-            self._view.quirks.check_ale_restarted(infos, self.idle if self.gap else ended)
+        if self._adapter.quirks.is_ale:
+            self._adapter.quirks.check_ale_restarted(infos, self.idle if self.gap else ended)
         return ended

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import EnvView, stack
+from gym_recorders.envs.adapter import VectorAdapter, batch_leaf
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of, nest, pick
 
@@ -26,19 +26,19 @@ def take(batch: Any, envs: Array | None, count: int, name: str) -> Any:
 
 
 class Finals:
-    """What a step has put aside for the envs that it ended.
+    """The last observations and infos that a same-step reset has put aside, for the captures.
 
     Attributes:
         envs: The recorded envs that ended, as indices into the vector env.
         known: Which of them have a final observation.
-        infos: The final infos of all envs, in the form of `EnvView.infos`, or None.
+        infos: The final infos of all envs, in the form of `VectorAdapter.infos`, or None.
     """
 
-    def __init__(self, view: EnvView, envs: Array, observations: Any, infos: Any) -> None:
+    def __init__(self, adapter: VectorAdapter, envs: Array, observations: Any, infos: Any) -> None:
         self.envs = envs
-        self._view = view
+        self._adapter = adapter
         self._observations = observations
-        self._finals, self.infos = view.finals(infos)
+        self._finals, self.infos = adapter.finals(infos)
         self._per_env = isinstance(self._finals, list)
         if self._per_env:
             self.known = np.array([self._finals[env] is not None for env in envs])
@@ -47,22 +47,22 @@ class Finals:
 
     def leaf(self, keys: Keys) -> Any:
         """Returns a leaf for each of `envs`. Where it is not known, it is the next episode's."""
-        view, name = self._view, name_of((_OWNER, *keys))
+        adapter, name = self._adapter, name_of((_OWNER, *keys))
         if not self._per_env:
-            return take(pick(self._finals, keys, _OWNER), self.envs, view.num_envs, name)
-        row = view.leaf(self._observations, keys, "observations")
+            return take(pick(self._finals, keys, _OWNER), self.envs, adapter.num_envs, name)
+        row = adapter.leaf(self._observations, keys, "observations")
         values = [
             pick(self._finals[env], keys, _OWNER) if known else row[env]
             for env, known in zip(self.envs, self.known, strict=True)
         ]
-        space = leaves(view.observation_space).get(keys)
-        return values if space is None else stack(values, space, name)
+        space = leaves(adapter.observation_space).get(keys)
+        return values if space is None else batch_leaf(values, space, name)
 
     @property
     def batched_infos(self) -> Any:
         """The final infos for users' functions. They hold for `envs` only."""
-        if self._view.is_single:
-            return self._view.batched_infos(self.infos[0])
+        if self._adapter.is_single:
+            return self._adapter.batched_infos(self.infos[0])
         return {} if self.infos is None else self.infos
 
     @cached_property
@@ -70,9 +70,9 @@ class Finals:
         """The observations of all envs, with the finals in place, for users' functions."""
         if not self._per_env:
             return self._finals
-        space = self._view.observation_space
+        space = self._adapter.observation_space
         inner = leaves(space)
-        current = self._view.batch(self._observations, space, "observations")
+        current = self._adapter.batch(self._observations, space, "observations")
 
         def merged(keys: Keys) -> Any:
             row = pick(current, keys, "observations")

@@ -16,11 +16,11 @@ _LIFE_LOSS = (
 
 
 class Quirks:
-    """What one unwrapped env does differently."""
+    """What one unwrapped env does differently from Gymnasium's API. Each adapter has one."""
 
     def __init__(self, base: Any, num_envs: int, mode: AutoresetMode) -> None:
         self._base = base
-        modules = [kind.__module__ for kind in type(base).__mro__]
+        modules = [parent.__module__ for parent in type(base).__mro__]
         self._is_envpool = any(module.startswith("envpool.") for module in modules)
         is_vector = hasattr(base, "num_envs")
         self.is_ale = is_vector and any(module.startswith("ale_py.") for module in modules)

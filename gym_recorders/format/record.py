@@ -38,7 +38,7 @@ SPAN = (np.dtype(np.int64), (2,))
 
 
 @dataclasses.dataclass(frozen=True)
-class ColumnRecord:
+class StoredColumn:
     """One stored column. An info that changes its dtype has one of these for each dtype."""
 
     keys: Keys
@@ -47,7 +47,9 @@ class ColumnRecord:
 
 
 @dataclasses.dataclass(frozen=True)
-class PartRecord:
+class CommitRecord:
+    """All that a part holds at one commit. Its writer replaces it, and readers begin from it."""
+
     codec: Codec
     observation_space: Any = None
     action_space: Any = None
@@ -57,7 +59,7 @@ class PartRecord:
     metadata: Any = dataclasses.field(default_factory=dict)
     # Which of the vector env's envs each stored one is.
     env_indices: list[int] = dataclasses.field(default_factory=list)
-    columns: list[ColumnRecord] = dataclasses.field(default_factory=list)
+    columns: list[StoredColumn] = dataclasses.field(default_factory=list)
     arrays: dict[str, Layout] = dataclasses.field(default_factory=dict)
     rows: int = 0
     episodes: int = 0
@@ -87,7 +89,7 @@ class PartRecord:
         return data
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> PartRecord:
+    def from_bytes(cls, data: bytes) -> CommitRecord:
         """Parses an untrusted record. Whatever is wrong with it is a ValueError."""
         try:
             attributes = json.loads(data)["attributes"]
@@ -133,7 +135,7 @@ class PartRecord:
         for space in (self.observation_space, self.action_space):
             canonical(space)  # it is compared with other parts' before anyone builds it
 
-    def _check_column(self, column: ColumnRecord) -> None:
+    def _check_column(self, column: StoredColumn) -> None:
         kind, path, flag = column.keys[0], column.path, (np.dtype(bool), ())
         steps = self.arrays[f"steps/{path}"]
         value_type = (steps.dtype, steps.item)
@@ -178,7 +180,7 @@ def _checksum(body: Any) -> int:
     return int(google_crc32c.value(_dumps(body)))
 
 
-def _parse_column(document: Any) -> ColumnRecord:
+def _parse_column(document: Any) -> StoredColumn:
     keys, path, encoding = document["keys"], document["path"], document["encoding"]
     sound = isinstance(keys, list) and all(type(key) in (str, int) for key in keys)
     sound = sound and keys[0] in (*STATES, "actions", "rewards", "extras")
@@ -186,7 +188,7 @@ def _parse_column(document: Any) -> ColumnRecord:
     _require(sound and encoding in ("array", "text", "packed"), "a column")
     _require(keys != ["rewards"] or path == "rewards", "the path of the rewards")
     _require(len(keys) > 1 or keys[0] not in (*MASKED, "images"), "a column")
-    return ColumnRecord(tuple(keys), path, encoding)
+    return StoredColumn(tuple(keys), path, encoding)
 
 
 def _counts(values: Any, stop: int) -> bool:

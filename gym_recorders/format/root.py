@@ -8,7 +8,7 @@ import os
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.names import unescape
-from gym_recorders.format.record import FORMAT, PartRecord, check_format, group_json
+from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
@@ -74,7 +74,7 @@ def part_folders(store: Store) -> list[str]:
     return sorted((name for name in store.names("parts") if name != METADATA), key=unescape)
 
 
-def read_record(store: Store, folder: str) -> PartRecord | None:
+def read_record(store: Store, folder: str) -> CommitRecord | None:
     """Returns a part's record, or None if its writer has not got as far as writing one."""
     key = f"parts/{folder}/{METADATA}"
     try:
@@ -84,7 +84,7 @@ def read_record(store: Store, folder: str) -> PartRecord | None:
             if not store.names(f"parts/{folder}"):
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
-        return PartRecord.from_bytes(data)
+        return CommitRecord.from_bytes(data)
     except DatasetError:
         raise
     except (FileNotFoundError, ValueError) as error:

@@ -5,12 +5,12 @@ from __future__ import annotations
 import reprlib
 from typing import Any
 
-from gym_recorders.format.record import PartRecord
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.spaces.leaves import leaves, name_of
 from gym_recorders.spaces.serialization import canonical, from_json, to_json
 
 
-def schema_of(record: PartRecord) -> dict[str, Any]:
+def schema_of(record: CommitRecord) -> dict[str, Any]:
     """Returns the sections that a part has settled. Before its first reset, more may come."""
     schema = {"observation_space": record.observation_space, "action_space": record.action_space}
     if not record.started:
@@ -36,10 +36,10 @@ def describe_difference(held: dict[str, Any], new: dict[str, Any]) -> str | None
     if (theirs := held.get("images")) is not None:
         some = new.get("some_images", {})
         fits = all(
-            theirs.get(name) == kind
-            if kind
+            theirs.get(name) == value_type
+            if value_type
             else any(f"{x}/".startswith(f"{name}/") for x in theirs)
-            for name, kind in some.items()
+            for name, value_type in some.items()
         )
         if not fits or new.get("images", theirs) != theirs:
             return f"its images are {_images(theirs)}, not {_images(new.get('images', some))}"
@@ -47,7 +47,7 @@ def describe_difference(held: dict[str, Any], new: dict[str, Any]) -> str | None
 
 
 def _images(images: dict[str, Any]) -> str:
-    described = [f"{name!r} {kind or ''}".strip() for name, kind in images.items()]
+    described = [f"{name!r} {value_type or ''}".strip() for name, value_type in images.items()]
     return ", ".join(described) or "none"
 
 

@@ -33,6 +33,8 @@ def pack(chunks: Sequence[bytes], slots: Array, slot_count: int, rows: int) -> l
 
 @dataclasses.dataclass(frozen=True)
 class ShardIndex:
+    """Where each chunk lies in one shard file, for `ChunkReader`."""
+
     entries: Array
     # None if another Zarr library wrote the shard.
     rows: int | None

@@ -85,25 +85,25 @@ class Export:
         self.notes: list[str] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
-        columns = dataset._contents.columns
+        columns = dataset._catalog.columns
         step_bytes = sum(column.entry_bytes for column in columns.values())
         self._stretch = max(STRETCH_BYTES // (step_bytes + 64 * len(columns)), 1)
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
         self.missing: dict[int, list[Keys]] = {}
         ids = dataset._id_array
-        ends = dataset._contents.locate(ids, dataset.episodes["length"])
+        ends = dataset._catalog.locate(ids, dataset.episodes["length"])
         for keys, column in columns.items():
             if keys[0] in ("observations", "images"):
                 for index in np.flatnonzero(column.missing_finals(ends)).tolist():
                     self.missing.setdefault(index, []).append(keys)
 
     def _leaves_of(self, keys: Keys) -> list[Leaf]:
-        contents = self.dataset._contents
-        info = contents.columns[keys].info
+        catalog = self.dataset._catalog
+        info = catalog.columns[keys].info
         leaf = Leaf(keys, keys, info.dtype, info.shape, info.is_image)
         if keys[0] in MASKED:
             return self._survey(leaf)
-        if leaf.is_text and not isinstance(space := contents.space_at(keys), spaces.Text):
+        if leaf.is_text and not isinstance(space := catalog.space_at(keys), spaces.Text):
             raise ValueError(
                 f"{name_of(keys)} is a {type(space).__name__}, which other formats do not have. "
                 "Make a copy without it first, with save_dataset(columns=...)"
@@ -112,7 +112,7 @@ class Export:
 
     def _survey(self, leaf: Leaf) -> list[Leaf]:
         """Returns an info or an extra, and its mask if it is ever absent."""
-        is_plain = self.dataset._contents.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
+        is_plain = self.dataset._catalog.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
         always, ever, constant = True, False, leaf.kind == "extras"
         for episode in self.dataset if is_plain else ():
             first = None

@@ -10,7 +10,7 @@ from types import ModuleType
 from typing import Literal
 
 from gym_recorders.errors import DatasetError
-from gym_recorders.extras import needs_extra
+from gym_recorders.optional import needs_extra
 
 _LEVELS = 5
 _MINARI_FILE = "main_data.hdf5"
@@ -81,19 +81,26 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
             "If you trust it, load it with imitation and save it again"
         )
 
-    def at(places: list[Path]) -> list[tuple[str, Path]]:
+    def at(candidates: list[Path]) -> list[tuple[str, Path]]:
         names = [format] if format else MARKERS
-        return [(name, place) for place in places for name in names if _holds(name, place)]
+        return [
+            (name, candidate)
+            for candidate in candidates
+            for name in names
+            if _holds(name, candidate)
+        ]
 
     found, level = at([path]), [path]
     for _ in range(_LEVELS):
-        taken = {place for _, place in found}
-        level = [child for place in level if place not in taken for child in _children(place)]
+        taken = {candidate for _, candidate in found}
+        level = [
+            child for candidate in level if candidate not in taken for child in _children(candidate)
+        ]
         found += at(level)
     for parent in path.parents[:_LEVELS]:
         found = found or at([parent])
     if len(found) > 1:
-        some = ", ".join(f"{place} ({name})" for name, place in found[:4])
+        some = ", ".join(f"{candidate} ({name})" for name, candidate in found[:4])
         raise DatasetError(f"{path} holds {len(found)} datasets. Name one of them, such as {some}")
     if found:
         return found[0]

@@ -20,7 +20,9 @@ from gym_recorders.spaces.leaves import Array, Keys, Space
 Names: TypeAlias = tuple[str, ...]
 
 
-class Column(Protocol):
+class ForeignColumn(Protocol):
+    """A column of another format, which an import reads a slice at a time."""
+
     def __len__(self) -> int: ...
 
     def __getitem__(self, span: slice, /) -> Array: ...
@@ -40,11 +42,11 @@ class Lazy:
         return self.read(*span.indices(self.length)[:2])
 
 
-def mapped(column: Column, function: Callable[[Array], Array]) -> Lazy:
+def mapped(column: ForeignColumn, function: Callable[[Array], Array]) -> Lazy:
     return Lazy(len(column), lambda start, stop: function(column[start:stop]))
 
 
-def joined(first: Column, second: Column) -> Lazy:
+def joined(first: ForeignColumn, second: ForeignColumn) -> Lazy:
     size = len(first)
 
     def read(start: int, stop: int) -> Array:
@@ -56,7 +58,7 @@ def joined(first: Column, second: Column) -> Lazy:
     return Lazy(size + len(second), read)
 
 
-def stretch(column: Column, first: int, length: int) -> Lazy:
+def stretch(column: ForeignColumn, first: int, length: int) -> Lazy:
     return Lazy(length, lambda start, stop: column[first + start : first + stop])
 
 
@@ -76,7 +78,7 @@ class ForeignEpisode:
 
     name: str
     steps: int
-    columns: dict[Names, Column] = dataclasses.field(default_factory=dict)
+    columns: dict[Names, ForeignColumn] = dataclasses.field(default_factory=dict)
     constants: dict[Names, Any] = dataclasses.field(default_factory=dict)
     padded: bool = False
     terminated: bool | None = None
@@ -123,7 +125,7 @@ class Reader(abc.ABC):
     def episode(self, index: int) -> ForeignEpisode: ...
 
     @abc.abstractmethod
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         """Returns where a column or a constant goes, such as `("observations", "state")`."""
 
 

@@ -16,7 +16,7 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.interop import finding, inference
 from gym_recorders.interop.foreign import (
-    Column,
+    ForeignColumn,
     ForeignEpisode,
     Lazy,
     Names,
@@ -48,7 +48,10 @@ def merge_notes(notes: Iterable[str]) -> list[str]:
 
 
 class Import:
-    """Pickles as a format and a path. Each thread that uses it opens the files for itself."""
+    """A dataset of another format, as the source of a `transfer`.
+
+    It pickles as a format and a path. Each thread that uses it opens the files for itself.
+    """
 
     def __init__(self, format: str, path: Path) -> None:
         self._format, self._path = format, path
@@ -143,7 +146,7 @@ class _Opened:
                 yield episode.name, values
             notes += episode.notes
 
-    def _columns(self, episode: ForeignEpisode) -> dict[Keys, Column]:
+    def _columns(self, episode: ForeignEpisode) -> dict[Keys, ForeignColumn]:
         """Returns all that can be stored of an episode, by where it goes."""
         manifest, steps = self._manifest, episode.steps
         given = dict(episode.columns)
@@ -151,13 +154,13 @@ class _Opened:
             with contextlib.suppress(ValueError):  # lists of unequal lengths
                 value = as_text(np.asarray(value))
             given[names] = _repeated(value, steps)
-        places: dict[Names, Keys] = {}
+        destinations: dict[Names, Keys] = {}
         for names, column in given.items():
             if manifest and names in manifest.derived:
                 continue
-            keys = manifest and manifest.places.get(names)
+            keys = manifest and manifest.destinations.get(names)
             if not keys:
-                keys = self._reader.place(names)
+                keys = self._reader.keys_of(names)
                 if keys[0] == "infos" and len(column) == steps:
                     keys = ("extras", *keys[1:])
             elif manifest and names in manifest.types:
@@ -168,14 +171,14 @@ class _Opened:
                     raise DatasetError(f"Cannot import {where}: {name_of(names)} {problem}")
                 episode.notes.append(f"{name_of(names)} is left out where it {problem}")
             else:
-                places[names] = keys
-        columns = {keys: given[names] for names, keys in inference.untangled(places).items()}
+                destinations[names] = keys
+        columns = {keys: given[names] for names, keys in inference.untangled(destinations).items()}
         if ("rewards",) not in columns:
             columns["rewards",] = np.zeros(steps)
             episode.notes.append("Where the source has no rewards, they are 0")
         return columns
 
-    def _check_keys(self, episode: ForeignEpisode, columns: dict[Keys, Column]) -> None:
+    def _check_keys(self, episode: ForeignEpisode, columns: dict[Keys, ForeignColumn]) -> None:
         found = {keys for keys in columns if keys[0] in ("observations", "actions")}
         if odd := found ^ self._required.keys():
             raise DatasetError(
@@ -184,15 +187,15 @@ class _Opened:
             )
 
     def _rounded(self, keys: Keys, values: Array, notes: list[str]) -> Array:
-        kind = self._required.get(keys)
-        if not kind or values.dtype == kind[0] or not values.dtype.kind == kind[0].kind == "f":
+        dtype, _ = self._required.get(keys) or (values.dtype, ())
+        if values.dtype == dtype or not values.dtype.kind == dtype.kind == "f":
             return values
         with np.errstate(all="ignore"):
-            cast = values.astype(kind[0])
+            cast = values.astype(dtype)
         if (np.isinf(cast) != np.isinf(values)).any():
             return values  # which the writer refuses
         if not np.array_equal(cast, values, equal_nan=True):
-            notes.append(f"{name_of(keys)} is rounded to {kind[0]}, its first episode's dtype")
+            notes.append(f"{name_of(keys)} is rounded to {dtype}, its first episode's dtype")
         return cast
 
 
@@ -202,7 +205,7 @@ def _repeated(value: Any, steps: int) -> Lazy:
     return Lazy(steps, lambda start, stop: np.broadcast_to(value, (stop - start, *value.shape)))
 
 
-def _as_it_was(column: Column, info: ColumnInfo) -> Column:
+def _as_it_was(column: ForeignColumn, info: ColumnInfo) -> ForeignColumn:
     def restore(values: Array) -> Array:
         fits = math.prod(values.shape[1:]) == math.prod(info.shape)
         return values.reshape(len(values), *info.shape) if fits else values
@@ -210,7 +213,7 @@ def _as_it_was(column: Column, info: ColumnInfo) -> Column:
     return mapped(column, restore)
 
 
-def _problem(keys: Keys, column: Column, steps: int, padded: bool) -> str | None:
+def _problem(keys: Keys, column: ForeignColumn, steps: int, padded: bool) -> str | None:
     if len(column) != steps and not (len(column) == steps + 1 and (padded or keys[0] in STATES)):
         return f"has {len(column)} entries for {steps} steps" if keys[0] not in MASKED else _UNEVEN
     if keys[0] in MASKED and not inference.is_storable(column[:1]):
@@ -222,7 +225,7 @@ _UNEVEN = "does not have an entry for each step"
 
 
 def _missing_finals(
-    columns: dict[Keys, Column], steps: int, restored: Restored | None
+    columns: dict[Keys, ForeignColumn], steps: int, restored: Restored | None
 ) -> set[Keys]:
     short = {keys for keys, column in columns.items() if keys[0] in STATES and len(column) == steps}
     if any(keys[0] == "infos" for keys in short):  # the writer takes all infos with one length

@@ -30,12 +30,12 @@ def nested(found: Mapping[Keys, Any]) -> dict[Any, Any]:
     return tree
 
 
-def untangled(places: Mapping[Names, Keys]) -> dict[Names, Keys]:
+def untangled(destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
     """Moves a column whose place is taken, or has others below it, to a place of its own."""
-    taken = {keys[:depth] for keys in places.values() for depth in range(len(keys))}
-    wanted = set(places.values())
+    taken = {keys[:depth] for keys in destinations.values() for depth in range(len(keys))}
+    wanted = set(destinations.values())
     result = {}
-    for names, keys in places.items():
+    for names, keys in destinations.items():
         if keys in taken:
             keys = (*keys, "value") if any(k[:-1] == keys for k in taken | wanted) else keys
             keys = keys if len(keys) > 1 else ("extras", *names)

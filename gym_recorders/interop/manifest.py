@@ -37,7 +37,7 @@ def describe(
     seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
     return {
         "version": _VERSION,
-        "spaces": {kind: to_json(space) for kind, space in dataset._contents.spaces.items()},
+        "spaces": {kind: to_json(space) for kind, space in dataset._catalog.spaces.items()},
         "env_spec": dataset.env_spec,
         "render_fps": dataset.render_fps,
         "metadata": dataset._merged_metadata(),
@@ -58,6 +58,8 @@ def find(folder: Path) -> Any:
 
 @dataclasses.dataclass(frozen=True)
 class Restored:
+    """What a manifest knows of one episode that the other format does not."""
+
     interrupted: bool
     missing_finals: set[Keys]
 
@@ -71,11 +73,11 @@ class Manifest:
         self.spaces = {kind: from_json(space) for kind, space in document["spaces"].items()}
         self.arguments = {name: document[name] for name in ("env_spec", "render_fps", "metadata")}
         self.derived = {tuple(names) for names in document["derived"]}
-        self.places: dict[Names, Keys] = {}
+        self.destinations: dict[Names, Keys] = {}
         self.types: dict[Names, ColumnInfo] = {}
         for column in document["columns"]:
             names = tuple(column["names"])
-            self.places[names] = tuple(column["keys"])
+            self.destinations[names] = tuple(column["keys"])
             if column["dtype"] != "object":
                 dtype, shape = parse_dtype(column["dtype"]), parse_shape(column["shape"])
                 self.types[names] = ColumnInfo(dtype, shape)
@@ -85,7 +87,7 @@ class Manifest:
         self._known = len(self._table["length"]) if len(self._table["length"]) <= count else 0
 
     def fits(self, episode: ForeignEpisode) -> bool:
-        return self.places.keys() <= episode.columns.keys() | episode.constants.keys()
+        return self.destinations.keys() <= episode.columns.keys() | episode.constants.keys()
 
     def restore(self, index: int, episode: ForeignEpisode) -> Restored | None:
         """Gives an episode its seed and its ending back, if it is still the one exported."""

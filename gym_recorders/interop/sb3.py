@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import EnvView
-from gym_recorders.extras import needs_extra
+from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.wrappers.base import Listener
 from gym_recorders.wrappers.dataset import DatasetLogic
@@ -24,7 +24,9 @@ __all__ = ["RecordDataset", "RecordEpisodeStatistics", "RecordImages"]
 _FINAL = "terminal_observation"
 
 
-class _VecView(EnvView):
+class _VecEnvAdapter(VectorAdapter):
+    """Makes a Stable-Baselines3 `VecEnv` look like a vector env that resets in the same step."""
+
     def _describe(self) -> tuple[int, Space, Space]:
         return self.env.num_envs, self.env.observation_space, self.env.action_space
 
@@ -58,10 +60,10 @@ class _VecShell(Listener, VecEnvWrapper):
             )
         VecEnvWrapper.__init__(self, env)
         self.metadata = env.metadata
-        self._view = _VecView(env, autoreset_mode)
-        for layer in self._view.layers if isinstance(self, Recorder) else ():
+        self._adapter = _VecEnvAdapter(env, autoreset_mode)
+        for layer in self._adapter.layers if isinstance(self, Recorder) else ():
             if isinstance(layer, VecNormalize | VecFrameStack):
-                self._view.warn_once(
+                self._adapter.warn_once(
                     f"A recorder outside {type(layer).__name__} stores its output, not the env's. "
                     "For the env's own values, put the recorder inside it"
                 )

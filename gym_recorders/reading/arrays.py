@@ -14,14 +14,14 @@ from gym_recorders.spaces.leaves import Array
 _GROUP_BYTES = 2**24
 
 
-class _Mirror:
+class _WholeArray:
     """A whole small array in memory, filled in as its chunks are needed."""
 
     def __init__(self, values: Array, absent: Array) -> None:
         self.values = values
         self.flat: Array = values.reshape(-1, *values.shape[2:])
         self.absent = absent
-        self.is_whole = False
+        self.is_filled = False
 
 
 class ArrayReader:
@@ -30,27 +30,27 @@ class ArrayReader:
     Args:
         chunks: The array's files.
         cache: Where decoded chunks stay.
-        mirror_bytes: An array up to this size is cached in one piece, so that any entries of it
+        whole_bytes: An array up to this size is cached in one piece, so that any entries of it
             are one NumPy call away.
     """
 
-    def __init__(self, chunks: ChunkReader, cache: Cache, mirror_bytes: int) -> None:
+    def __init__(self, chunks: ChunkReader, cache: Cache, whole_bytes: int) -> None:
         self.chunks = chunks
         self.layout = layout = chunks.layout
         self._cache = cache
         self._grid = (-(-layout.rows // layout.chunk_rows), -(-layout.width // layout.chunk_envs))
         self._nbytes = self._grid[0] * self._grid[1] * (layout.chunk_bytes + 1)
-        self._is_mirrored = self._nbytes <= mirror_bytes
+        self._is_cached_whole = self._nbytes <= whole_bytes
 
     def take(self, rows: Array, envs: Array | int) -> Array:
         """Returns the entries at the given rows and envs, in a new array."""
         layout = self.layout
         if not layout.item_bytes:
             return np.zeros((len(rows), *layout.item), layout.dtype)
-        if self._is_mirrored:
-            mirror = self._mirror(rows, envs)
-            positions: Array = rows * mirror.values.shape[1] + envs
-            return mirror.flat.take(positions, 0)
+        if self._is_cached_whole:
+            whole = self._whole(rows, envs)
+            positions: Array = rows * whole.values.shape[1] + envs
+            return whole.flat.take(positions, 0)
         out = np.empty((len(rows), *layout.item), layout.dtype)
         numbers = self._chunk_numbers(rows, envs)
         order = np.argsort(numbers, kind="stable")
@@ -78,28 +78,28 @@ class ArrayReader:
         numbers += envs // self.layout.chunk_envs
         return numbers
 
-    def _mirror(self, rows: Array, envs: Array | int) -> _Mirror:
+    def _whole(self, rows: Array, envs: Array | int) -> _WholeArray:
         layout = self.layout
-        mirror: _Mirror | None = self._cache.get(self)
-        if mirror is None:
+        whole: _WholeArray | None = self._cache.get(self)
+        if whole is None:
             shape = (self._grid[0] * layout.chunk_rows, self._grid[1] * layout.chunk_envs)
             values = np.empty(shape + layout.item, layout.dtype)
-            mirror = _Mirror(values, np.ones(self._grid[0] * self._grid[1], bool))
-            self._cache.put(self, mirror, self._nbytes)
-        if mirror.is_whole:
-            return mirror
+            whole = _WholeArray(values, np.ones(self._grid[0] * self._grid[1], bool))
+            self._cache.put(self, whole, self._nbytes)
+        if whole.is_filled:
+            return whole
         numbers = self._chunk_numbers(rows, envs)
-        absent = mirror.absent[numbers]
+        absent = whole.absent[numbers]
         if absent.any():
             height, width = layout.chunk_rows, layout.chunk_envs
             needed = np.unique(numbers[absent]).tolist()
             for number, chunk in zip(needed, self._decoded(needed), strict=True):
                 row, env = divmod(number, self._grid[1])
-                tile = mirror.values[row * height :][:height, env * width :][:, :width]
+                tile = whole.values[row * height :][:height, env * width :][:, :width]
                 tile[...] = chunk.reshape(tile.shape)
-                mirror.absent[number] = False
-            mirror.is_whole = not mirror.absent.any()
-        return mirror
+                whole.absent[number] = False
+            whole.is_filled = not whole.absent.any()
+        return whole
 
     def _groups(self, numbers: list[int] | range) -> Iterator[list[int] | range]:
         size = min(max(_GROUP_BYTES // self.layout.chunk_bytes, 1), 1024)

@@ -19,7 +19,7 @@ if hasattr(os, "register_at_fork"):
 
 
 class Cache:
-    """Drops what was used longest ago."""
+    """The memory that all readers of one dataset share. It drops what was used longest ago."""
 
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity

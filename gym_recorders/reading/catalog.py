@@ -11,9 +11,9 @@ from gymnasium.spaces import Box
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import MASKED, TABLE
 from gym_recorders.format.schema import describe_difference, schema_of
-from gym_recorders.reading.columns import Column, Flag, Values
-from gym_recorders.reading.locator import Places
-from gym_recorders.reading.part import Part
+from gym_recorders.reading.columns import ColumnReader, FlagReader, Values
+from gym_recorders.reading.locator import EntryLocator
+from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
 from gym_recorders.spaces.serialization import from_json
 from gym_recorders.spaces.subsets import find
@@ -24,23 +24,23 @@ _KINDS = ("observations", "actions", "rewards", "terminations", "truncations", "
 _REWARDS = Box(-np.inf, np.inf, (), np.float64)
 
 
-class Contents:
-    """The parts, their joined table, and their columns.
+class Catalog:
+    """The parts of an opened dataset, their joined table and their columns. Views share it.
 
     Attributes:
         template: The part that the spaces come from. It may have no episodes, and be left out
             of `parts`.
-        reopen: A function and its arguments that give these contents again, in another process.
+        reopen: A function and its arguments that give these catalog again, in another process.
     """
 
     def __init__(
         self,
-        parts: list[Part],
+        parts: list[PartReader],
         tables: list[dict[str, Array]],
-        template: Part | None,
+        template: PartReader | None,
         locations: list[str],
         snapshot: dict[str, Any],
-        reopen: tuple[Callable[..., Contents], tuple[Any, ...]],
+        reopen: tuple[Callable[..., Catalog], tuple[Any, ...]],
     ) -> None:
         self.parts = parts
         self.template = template
@@ -63,7 +63,7 @@ class Contents:
     def __reduce__(self) -> tuple[Any, ...]:
         return self.reopen
 
-    def _check_schemas(self, template: Part) -> None:
+    def _check_schemas(self, template: PartReader) -> None:
         held = schema_of(template.record)
         for part in self.parts:
             if part.rows and (difference := describe_difference(held, schema_of(part.record))):
@@ -73,7 +73,7 @@ class Contents:
                     "Keep them in separate datasets"
                 )
 
-    def _read_spaces(self, template: Part) -> None:
+    def _read_spaces(self, template: PartReader) -> None:
         record = template.record
         documents = {"observations": record.observation_space, "actions": record.action_space}
         try:
@@ -81,11 +81,11 @@ class Contents:
         except ValueError as error:
             raise template.damaged(error) from error
 
-    def _find_columns(self) -> dict[Keys, Column]:
+    def _find_columns(self) -> dict[Keys, ColumnReader]:
         if self.template is None:
             return {}
         columns = {
-            keys: Column(keys, self.parts, leaf)
+            keys: ColumnReader(keys, self.parts, leaf)
             for kind, space in {**self.spaces, "rewards": _REWARDS}.items()
             for keys, leaf in leaves(space, (kind,)).items()
         }
@@ -93,22 +93,22 @@ class Contents:
         for index, part in enumerate(self.parts):
             if not part.rows and part is not self.template:
                 continue
-            for record in part.columns:
-                keys = record.keys
+            for stored in part.columns:
+                keys = stored.keys
                 if keys not in columns and keys[0] in ("images", *MASKED):
-                    columns[keys] = Column(keys, self.parts, None)
+                    columns[keys] = ColumnReader(keys, self.parts, None)
                 if keys not in columns:
                     raise part.damaged(f"{name_of(keys)} is not in its spaces")
-                columns[keys].add(index, record)
-            if lacking := required - {record.keys for record in part.columns}:
+                columns[keys].add(index, stored)
+            if lacking := required - {stored.keys for stored in part.columns}:
                 raise part.damaged(f"it lacks the column {min(map(name_of, lacking))}")
             required |= {keys for keys in columns if keys[0] == "images"}
-        columns["terminations",] = Flag("terminations", self.table["terminated"])
-        columns["truncations",] = Flag("truncations", self.table["truncated"])
+        columns["terminations",] = FlagReader("terminations", self.table["terminated"])
+        columns["truncations",] = FlagReader("truncations", self.table["truncated"])
         return dict(sorted(columns.items(), key=lambda item: _KINDS.index(str(item[0][0]))))
 
-    def locate(self, episodes: Array, steps: Array) -> Places:
-        return Places(self.table, episodes, steps, len(self.parts))
+    def locate(self, episodes: Array, steps: Array) -> EntryLocator:
+        return EntryLocator(self.table, episodes, steps, len(self.parts))
 
     def find(self, name: Name) -> Keys:
         """Returns the keys of a column or a subtree, or raises with the names that there are."""
@@ -126,7 +126,7 @@ class Contents:
                 return keys, True
         return self.find(name), False
 
-    def under(self, prefix: Keys) -> list[Column]:
+    def under(self, prefix: Keys) -> list[ColumnReader]:
         return [column for keys, column in self.columns.items() if keys[: len(prefix)] == prefix]
 
     def space_at(self, prefix: Keys) -> Space | None:

@@ -27,12 +27,16 @@ _MAX_FILE_BYTES = 2 * limits.MAX_SHARD_BYTES
 
 
 class _Shard(NamedTuple):
+    """The cached index of one version of a shard file."""
+
     contents: shards.ShardIndex
     version: Hashable
     size: int
 
 
 class ChunkReader:
+    """Fetches one array's chunks and names the damaged files, for readers and for `verify`."""
+
     def __init__(
         self, store: Store, folder: str, layout: Layout, codec: Codec, cache: Cache
     ) -> None:

@@ -10,10 +10,10 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.errors import DatasetError
-from gym_recorders.format.record import MASKED, SPAN, STATES, ColumnRecord
+from gym_recorders.format.record import MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
-from gym_recorders.reading.locator import Places
-from gym_recorders.reading.part import Part
+from gym_recorders.reading.locator import EntryLocator
+from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
@@ -44,12 +44,14 @@ class ColumnInfo:
 
 
 class Values(NamedTuple):
+    """The entries that a `ColumnReader` has read."""
+
     values: Array
     # For infos and extras: which entries have a value.
     present: Array | None = None
 
 
-class Column:
+class ColumnReader:
     """Reads one leaf. An info may be stored in several dtypes, or in only some parts.
 
     Attributes:
@@ -58,7 +60,7 @@ class Column:
         stored: For each stored dtype and shape, the column's path in each part that has it.
     """
 
-    def __init__(self, keys: Keys, parts: list[Part], space: Space | None) -> None:
+    def __init__(self, keys: Keys, parts: list[PartReader], space: Space | None) -> None:
         self.keys = keys
         self.name = name_of(keys)
         self.is_state = keys[0] in STATES
@@ -75,70 +77,74 @@ class Column:
     def entry_bytes(self) -> int:
         return math.prod(self.info.shape) * self.info.dtype.itemsize
 
-    def _declare(self, kind: tuple[np.dtype[Any], Shape]) -> None:
-        self.stored[kind] = {}
+    def _declare(self, value_type: tuple[np.dtype[Any], Shape]) -> None:
+        self.stored[value_type] = {}
         self.info = _merged_info(list(self.stored), self.keys[0] == "images")
         self.is_uniform = self.info.dtype != object or len(self.stored) == 1
 
-    def add(self, part: int, record: ColumnRecord) -> None:
-        layout = self._parts[part].record.arrays[f"steps/{record.path}"]
-        kind = (layout.dtype, layout.item) if record.encoding == "array" else _OBJECT
-        if kind not in self.stored:
+    def add(self, part: int, stored: StoredColumn) -> None:
+        layout = self._parts[part].record.arrays[f"steps/{stored.path}"]
+        value_type = (layout.dtype, layout.item) if stored.encoding == "array" else _OBJECT
+        if value_type not in self.stored:
             if self.stored and not self.is_masked:
                 raise self._parts[part].damaged(f"{self.name} is not stored as its space says")
-            self._declare(kind)
-        self.stored[kind][part] = record.path
+            self._declare(value_type)
+        self.stored[value_type][part] = stored.path
 
-    def read(self, places: Places) -> Values:
+    def read(self, located: EntryLocator) -> Values:
         if not self.is_masked:
-            ((kind, paths),) = self.stored.items()
-            return Values(self._read(places, kind, paths))
+            ((value_type, paths),) = self.stored.items()
+            return Values(self._read(located, value_type, paths))
         found = []
-        for kind, paths in self.stored.items():
-            if any(spot.part in paths for spot in places.steps):
-                present = gather(self._requests(places, paths, "masks/"), places.count, *_FLAG)
-                present[places.unfinished] = False
-                values = self._read(places, kind, paths)
-                values[places.unfinished] = "" if kind == _OBJECT else 0
+        for value_type, paths in self.stored.items():
+            if any(entries.part in paths for entries in located.steps):
+                present = gather(self._requests(located, paths, "masks/"), located.count, *_FLAG)
+                present[located.unfinished] = False
+                values = self._read(located, value_type, paths)
+                values[located.unfinished] = "" if value_type == _OBJECT else 0
                 found.append(Values(values, present))
-        return self._merge(found, places.count)
+        return self._merge(found, located.count)
 
-    def missing_finals(self, places: Places) -> Array:
-        """Returns which of the places are finals that do not exist."""
+    def missing_finals(self, located: EntryLocator) -> Array:
+        """Returns which of the entries are finals that do not exist."""
         requests = [
-            Request(self._parts[spot.part].array(path), *spot[1:])
+            Request(self._parts[entries.part].array(path), *entries[1:])
             for paths in self.stored.values()
-            for spot in places.finals
-            if (path := f"masks/missing/{paths.get(spot.part)}")
-            in self._parts[spot.part].record.arrays
+            for entries in located.finals
+            if (path := f"masks/missing/{paths.get(entries.part)}")
+            in self._parts[entries.part].record.arrays
         ]
-        missing = gather(requests, places.count, *_FLAG)
-        missing[places.unfinished] = True
+        missing = gather(requests, located.count, *_FLAG)
+        missing[located.unfinished] = True
         return missing
 
-    def _requests(self, places: Places, paths: dict[int, str], tree: str = "") -> list[Request]:
+    def _requests(
+        self, located: EntryLocator, paths: dict[int, str], tree: str = ""
+    ) -> list[Request]:
         return [
-            Request(self._parts[spot.part].array(f"{tree}{side}/{paths[spot.part]}"), *spot[1:])
-            for side, spots in (("steps", places.steps), ("finals", places.finals))
-            for spot in spots
-            if spot.part in paths
+            Request(
+                self._parts[entries.part].array(f"{tree}{side}/{paths[entries.part]}"), *entries[1:]
+            )
+            for side, of_side in (("steps", located.steps), ("finals", located.finals))
+            for entries in of_side
+            if entries.part in paths
         ]
 
     def _read(
-        self, places: Places, kind: tuple[np.dtype[Any], Shape], paths: dict[int, str]
+        self, located: EntryLocator, value_type: tuple[np.dtype[Any], Shape], paths: dict[int, str]
     ) -> Array:
-        requests = self._requests(places, paths)
-        if kind != _OBJECT:
-            return gather(requests, places.count, *kind)
-        spans = gather(requests, places.count, *SPAN)
-        out = np.full(places.count, "", object)
-        for spot in places.steps:
-            if spot.part in paths:
-                at = np.arange(places.count) if spot.at is None else spot.at
-                self._unpack(self._parts[spot.part], paths[spot.part], spans[at], at, out)
+        requests = self._requests(located, paths)
+        if value_type != _OBJECT:
+            return gather(requests, located.count, *value_type)
+        spans = gather(requests, located.count, *SPAN)
+        out = np.full(located.count, "", object)
+        for entries in located.steps:
+            if entries.part in paths:
+                at = np.arange(located.count) if entries.at is None else entries.at
+                self._unpack(self._parts[entries.part], paths[entries.part], spans[at], at, out)
         return out
 
-    def _unpack(self, part: Part, path: str, spans: Array, at: Array, out: Array) -> None:
+    def _unpack(self, part: PartReader, path: str, spans: Array, at: Array, out: Array) -> None:
         heap = part.array(f"bytes/{path}")
         space = self._space if self._space is not None else _TEXT
         known: dict[tuple[int, int], Any] = {}
@@ -178,22 +184,22 @@ class Column:
         return Values(out, anywhere)
 
 
-class Flag(Column):
+class FlagReader(ColumnReader):
     """Terminations or truncations, which follow from the table."""
 
     def __init__(self, name: str, ended_so: Array) -> None:
         super().__init__((name,), [], None)
         self._ended_so = ended_so
 
-    def read(self, places: Places) -> Values:
-        return Values((places.remaining == 1) & self._ended_so.take(places.episodes))
+    def read(self, located: EntryLocator) -> Values:
+        return Values((located.remaining == 1) & self._ended_so.take(located.episodes))
 
 
-def _merged_info(kinds: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> ColumnInfo:
-    shapes = {shape for _, shape in kinds}
-    if len(shapes) > 1 or _OBJECT in kinds:
+def _merged_info(value_types: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> ColumnInfo:
+    shapes = {shape for _, shape in value_types}
+    if len(shapes) > 1 or _OBJECT in value_types:
         return ColumnInfo(*_OBJECT)
-    dtype, shape = np.result_type(*(dtype for dtype, _ in kinds)), shapes.pop()
+    dtype, shape = np.result_type(*(dtype for dtype, _ in value_types)), shapes.pop()
     return ColumnInfo(dtype, shape, is_frame or is_image(dtype, shape))
 
 

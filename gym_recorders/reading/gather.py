@@ -18,6 +18,8 @@ _MAX_THREADS = 8
 
 
 class Request(NamedTuple):
+    """Some entries of one array, and where `gather` puts them."""
+
     array: ArrayReader
     rows: Array
     envs: Array | int

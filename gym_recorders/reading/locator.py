@@ -9,7 +9,7 @@ import numpy as np
 from gym_recorders.spaces.leaves import Array
 
 
-class Spot(NamedTuple):
+class PartEntries(NamedTuple):
     """Some entries that lie in one part's steps, or in its finals."""
 
     part: int
@@ -19,7 +19,7 @@ class Spot(NamedTuple):
     at: Array | None
 
 
-class Places:
+class EntryLocator:
     """Where the entries at some steps of some episodes are stored.
 
     Step `length` of an episode is its final entry. Such an entry is listed in `steps` too, as the
@@ -39,7 +39,7 @@ class Places:
         rows = table["start"].take(episodes) + steps
         envs = table["env"].take(episodes)
         self.ends = ends = (self.remaining == 0).nonzero()[0]
-        self.finals: list[Spot] = []
+        self.finals: list[PartEntries] = []
         self.unfinished = ends
         owners = table["part"].take(episodes) if parts > 1 else None
         if ends.size:
@@ -49,11 +49,11 @@ class Places:
             if self.unfinished.size:
                 ends, finals = ends[finals >= 0], finals[finals >= 0]
             self.finals = [
-                Spot(part, finals[picks], 0, ends[picks])
+                PartEntries(part, finals[picks], 0, ends[picks])
                 for part, picks in _by_part(None if owners is None else owners[ends], len(ends))
             ]
         self.steps = [
-            Spot(part, rows[picks], envs[picks], None if isinstance(picks, slice) else picks)
+            PartEntries(part, rows[picks], envs[picks], None if isinstance(picks, slice) else picks)
             for part, picks in _by_part(owners, self.count)
         ]
 

@@ -9,7 +9,7 @@ import numpy as np
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format.names import unescape
-from gym_recorders.format.record import TABLE, PartRecord
+from gym_recorders.format.record import TABLE, CommitRecord
 from gym_recorders.format.root import METADATA
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
@@ -21,8 +21,8 @@ from gym_recorders.stores.store import Store
 LARGE_BYTES = 2**24
 
 
-class Part:
-    """A part's record and arrays.
+class PartReader:
+    """A part's record and arrays, for the `Catalog`.
 
     Attributes:
         rows: The rows that count. With a snapshot, the record may have more.
@@ -31,7 +31,7 @@ class Part:
     """
 
     def __init__(
-        self, store: Store, folder: str, record: PartRecord, cache: Cache, mirror_bytes: int
+        self, store: Store, folder: str, record: CommitRecord, cache: Cache, whole_bytes: int
     ) -> None:
         self.store = store
         self.name = unescape(folder)
@@ -40,7 +40,7 @@ class Part:
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
         self.open_count = 0
         self._cache = cache
-        self._mirror_bytes = mirror_bytes
+        self._whole_bytes = whole_bytes
         self._arrays: dict[str, ArrayReader] = {}
 
     @property
@@ -61,7 +61,7 @@ class Part:
         if reader is None:
             layout, folder = self.record.arrays[path], f"{self.folder}/{path}"
             chunks = ChunkReader(self.store, folder, layout, self.record.codec, self._cache)
-            reader = ArrayReader(chunks, self._cache, self._mirror_bytes)
+            reader = ArrayReader(chunks, self._cache, self._whole_bytes)
             reader = self._arrays.setdefault(path, reader)
         return reader
 

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.concurrency.tasks import run_in_order
-from gym_recorders.reading.catalog import Contents
+from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.steps import StepIndex
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -86,7 +86,9 @@ def _tail(pieces: list[Array], keep: int) -> Array:
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
-    contents: Contents
+    """Summarizes a range of a column's entries, in this process or on an executor."""
+
+    catalog: Catalog
     keys: Keys
     episodes: Array
     # Which of these episodes' entries to read.
@@ -99,16 +101,16 @@ class _Task:
             return _Summary.merge(self._summaries())
 
     def _summaries(self) -> Iterator[_Summary]:
-        contents, column = self.contents, self.contents.columns[self.keys]
-        index = StepIndex(self.episodes, contents.table["length"][self.episodes] + column.is_state)
+        catalog, column = self.catalog, self.catalog.columns[self.keys]
+        index = StepIndex(self.episodes, catalog.table["length"][self.episodes] + column.is_state)
         size = _read_size(column.info.shape)
         for start in self.entries[::size]:
             numbers = np.arange(start, min(start + size, self.entries.stop))
-            places = contents.locate(*index.locate(numbers))
-            values, present = column.read(places)
+            located = catalog.locate(*index.locate(numbers))
+            values, present = column.read(located)
             values = values.reshape(len(values), -1)[:, self.dimensions]
             if present is None and column.is_state:
-                present = ~column.missing_finals(places)
+                present = ~column.missing_finals(located)
             if present is not None and not present.all():
                 values = values[present]
             if len(values):
@@ -120,7 +122,7 @@ def _read_size(shape: tuple[int, ...]) -> int:
 
 
 def statistics_of(
-    contents: Contents,
+    catalog: Catalog,
     episodes: Array,
     keys: Keys,
     *,
@@ -128,11 +130,11 @@ def statistics_of(
     executor: Executor | None = None,
 ) -> dict[str, Any]:
     """Computes `Dataset.statistics` for a leaf. How it is cut up depends on the data alone."""
-    column = contents.columns[keys]
+    column = catalog.columns[keys]
     dtype, shape = column.info.dtype, column.info.shape
     if dtype.kind not in "biuf":
         raise ValueError(f"{column.name} holds no real numbers of one shape, so has no statistics")
-    lengths = contents.table["length"][episodes] + column.is_state
+    lengths = catalog.table["length"][episodes] + column.is_state
     ends, total = np.cumsum(lengths), int(lengths.sum())
     keep = int(total * _TAIL) + 3 if quantiles else 1
     task_size = max(-(-total // _MAX_TASKS), _read_size(shape))
@@ -149,7 +151,7 @@ def statistics_of(
                 slice(dimension, dimension + width),
             )
             tasks.append(
-                _Task(contents, keys, episodes[first : last + 1], entries, dimensions, keep)
+                _Task(catalog, keys, episodes[first : last + 1], entries, dimensions, keep)
             )
         with np.errstate(all="ignore"):
             summary = _Summary.merge(run_in_order(_Task.__call__, tasks, executor))

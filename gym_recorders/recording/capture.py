@@ -6,7 +6,7 @@ import abc
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
-from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.planning import ValueType
@@ -22,13 +22,13 @@ class Final(NamedTuple):
     may_be_next: bool = False
 
 
-class Tap(abc.ABC):
-    """Takes values out of what an env is given and returns.
+class Capture(abc.ABC):
+    """Takes one recorder's columns out of what an env is given and returns, for its group.
 
     In each method, `envs` names the envs that are recorded, or is None for all.
 
     Attributes:
-        names: The subtrees that it records. No two taps of a recording share one.
+        names: The subtrees that it records. No two captures of a recording share one.
         schema: The sections of the dataset's schema that are known before the first reset.
         infos: The info keys to store, True for all, or none.
         transforms: Which of "observations" and "actions" are not stored as the env has them.
@@ -39,8 +39,8 @@ class Tap(abc.ABC):
     infos: Collection[str] | bool = ()
     transforms: tuple[str, ...] = ()
 
-    def __init__(self, view: EnvView) -> None:
-        self.view = view
+    def __init__(self, adapter: VectorAdapter) -> None:
+        self.adapter = adapter
 
     @abc.abstractmethod
     def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:

@@ -6,7 +6,7 @@ import collections
 
 import numpy as np
 
-from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Final
 from gym_recorders.spaces.leaves import Array, Keys
@@ -20,8 +20,10 @@ _SUSPECTS = 3
 
 
 class FinalCheck:
-    def __init__(self, view: EnvView) -> None:
-        self._view = view
+    """Tells the step writer which final observations a reset has overwritten."""
+
+    def __init__(self, adapter: VectorAdapter) -> None:
+        self._adapter = adapter
         self._overwritten: set[Keys] = set()
         self._sound: set[Keys] = set()
         self._suspects: collections.Counter[Keys] = collections.Counter()
@@ -48,14 +50,14 @@ class FinalCheck:
         return np.asarray(unknown | (is_next & (origin in self._overwritten)))
 
     def _look_into(self, origin: Keys, env: int) -> None:
-        reuses = self._view.quirks.reuses_buffer(env, origin)
+        reuses = self._adapter.quirks.reuses_buffer(env, origin)
         if reuses:
             self._overwritten.add(origin)
-            self._view.warn_once(f"{_ADVICE}; here they are marked as missing")
+            self._adapter.warn_once(f"{_ADVICE}; here they are marked as missing")
         elif reuses is None and origin not in self._sound:
             self._suspects[origin] += 1
             if self._suspects[origin] == _SUSPECTS:
-                self._view.warn_once(
+                self._adapter.warn_once(
                     f"Each final observation so far equals the next episode's first. If that is "
                     f"not how the env works: {_ADVICE}"
                 )

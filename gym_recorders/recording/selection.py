@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals, take
 from gym_recorders.recording.capture import Final
 from gym_recorders.spaces.leaves import Array, Key, Keys, Space, array_type, leaves, name_of, pick
@@ -17,8 +17,8 @@ from gym_recorders.spaces.serialization import storable
 from gym_recorders.spaces.subsets import find_in_space, subspace
 
 
-class Selection:
-    """The stored part of "observations" or "actions".
+class SpaceSelection:
+    """The observations or actions that a `DatasetCapture` stores, and how it gets them.
 
     Attributes:
         space: The dataset's space.
@@ -28,7 +28,7 @@ class Selection:
     def __init__(
         self,
         kind: str,
-        view: EnvView,
+        adapter: VectorAdapter,
         env_space: Space,
         space: Space | None,
         transform: Callable[[Any], Any] | None,
@@ -40,7 +40,7 @@ class Selection:
         if transform is not None and not callable(transform):
             raise TypeError(f"{argument}_transform must be a function, got {transform!r}")
         self._kind = kind
-        self._view = view
+        self._adapter = adapter
         self._env_space = env_space
         self._transform = transform
         whole = env_space if space is None else space
@@ -77,11 +77,11 @@ class Selection:
                 )
 
     def batches(self, value: Any, envs: Array | None) -> dict[Keys, Any]:
-        view, kind = self._view, self._kind
+        adapter, kind = self._adapter, self._kind
         if self._transform is not None:
-            return self._transformed(view.batch(value, self._env_space, kind), envs)
+            return self._transformed(adapter.batch(value, self._env_space, kind), envs)
         return {
-            keys: take(view.leaf(value, origin, kind), envs, view.num_envs, kind)
+            keys: take(adapter.leaf(value, origin, kind), envs, adapter.num_envs, kind)
             for keys, origin in self.origins.items()
         }
 
@@ -96,13 +96,13 @@ class Selection:
         owner = f"the transform's {self._kind}"
         result = self._transform(read_only(batch))
         return {
-            keys: take(pick(result, origin, owner), envs, self._view.num_envs, owner)
+            keys: take(pick(result, origin, owner), envs, self._adapter.num_envs, owner)
             for keys, origin in self.origins.items()
         }
 
 
 def read_only(value: Any) -> Any:
-    """Returns a view of a value through which a user's function cannot change the agent's."""
+    """Returns a value in a form through which a user's function cannot change the agent's."""
     if isinstance(value, np.ndarray):
         value = value.view()
         value.flags.writeable = False

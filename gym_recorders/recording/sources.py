@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import FINAL_KEYS, EnvView
+from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter
 from gym_recorders.envs.finals import Finals, take
 from gym_recorders.recording.capture import Final
 from gym_recorders.recording.selection import read_only
@@ -30,8 +30,8 @@ class Source(abc.ABC):
         types: The dtype and shape of the frames, where they are known in advance.
     """
 
-    def __init__(self, view: EnvView) -> None:
-        self.view = view
+    def __init__(self, adapter: VectorAdapter) -> None:
+        self.adapter = adapter
         self.types: dict[Keys, tuple[np.dtype[Any], Shape]] = {}
 
     @abc.abstractmethod
@@ -42,9 +42,11 @@ class Source(abc.ABC):
 
 
 class _Render(Source):
-    def __init__(self, view: EnvView) -> None:
-        super().__init__(view)
-        self._mode = view.env.render_mode
+    """Frames from the env's `render()`."""
+
+    def __init__(self, adapter: VectorAdapter) -> None:
+        super().__init__(adapter)
+        self._mode = adapter.env.render_mode
         if self._mode not in ("rgb_array", "depth_array", "rgbd_tuple"):
             raise ValueError(
                 f'The source "render" needs an env made with render_mode="rgb_array" (or '
@@ -53,7 +55,7 @@ class _Render(Source):
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
         try:
-            frames = self.view.render(envs)
+            frames = self.adapter.render(envs)
         except NotImplementedError as error:
             raise ValueError(f"The env cannot render. Choose a source from {_CHOICES}") from error
         if self._mode == "rgbd_tuple":
@@ -66,14 +68,16 @@ class _Render(Source):
 
 
 class _Observations(Source):
-    def __init__(self, view: EnvView, root: Keys) -> None:
-        super().__init__(view)
+    """The images in the observation, or below one key of it."""
+
+    def __init__(self, adapter: VectorAdapter, root: Keys) -> None:
+        super().__init__(adapter)
         self._root = root
-        for keys, leaf in leaves(view.observation_space).items():
-            kind = array_type(leaf)
-            is_named = keys == root and kind and len(kind[1]) >= 2
-            if kind and keys[: len(root)] == root and (is_named or is_image(*kind)):
-                self.types[keys[len(root) :]] = kind
+        for keys, leaf in leaves(adapter.observation_space).items():
+            value_type = array_type(leaf)
+            is_named = keys == root and value_type and len(value_type[1]) >= 2
+            if value_type and keys[: len(root)] == root and (is_named or is_image(*value_type)):
+                self.types[keys[len(root) :]] = value_type
         if not self.types:
             raise ValueError(
                 f"{name_of(('observations', *root))} holds no image, which is a leaf with two or "
@@ -81,9 +85,11 @@ class _Observations(Source):
             )
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
-        view, name = self.view, "observations"
+        adapter, name = self.adapter, "observations"
         return {
-            keys: take(view.leaf(observations, self._root + keys, name), envs, view.num_envs, name)
+            keys: take(
+                adapter.leaf(observations, self._root + keys, name), envs, adapter.num_envs, name
+            )
             for keys in self.types
         }
 
@@ -94,22 +100,24 @@ class _Observations(Source):
 
 
 class _Info(Source):
-    def __init__(self, view: EnvView, key: str) -> None:
-        super().__init__(view)
+    """Frames from an info that every step has."""
+
+    def __init__(self, adapter: VectorAdapter, key: str) -> None:
+        super().__init__(adapter)
         self._key = key
 
     def _find(self, infos: Any, envs: Array | None) -> Array | None:
-        for entry in Flattener(infos, self.view.num_envs, {self._key}, FINAL_KEYS).entries:
+        for entry in Flattener(infos, self.adapter.num_envs, {self._key}, FINAL_KEYS).entries:
             # A partial reset reports only its own envs, and only those are stored.
-            if self.view.resetting is not None:
-                entry = entry._replace(present=entry.mask() | ~self.view.resetting)
+            if self.adapter.resetting is not None:
+                entry = entry._replace(present=entry.mask() | ~self.adapter.resetting)
             entry = entry if envs is None else entry.select(envs)
             if name_of(entry.keys) == self._key and entry.mask().all():
                 return entry.values
         return None
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
-        frames = self._find(self.view.infos(infos), envs)
+        frames = self._find(self.adapter.infos(infos), envs)
         if frames is None:
             raise ValueError(
                 f"The infos do not have a frame under {self._key!r} for every env. For a key that "
@@ -123,19 +131,21 @@ class _Info(Source):
 
 
 class _Function(Source):
-    def __init__(self, view: EnvView, function: Callable[[Any, Any], Any]) -> None:
-        super().__init__(view)
+    """Frames from a user's function of the observations and infos."""
+
+    def __init__(self, adapter: VectorAdapter, function: Callable[[Any, Any], Any]) -> None:
+        super().__init__(adapter)
         self._function = function
 
     def _call(self, batch: Any, infos: Any, envs: Array | None) -> Any:
         frames = self._function(read_only(batch), read_only(infos))
-        if self.view.is_single and to_numpy(frames).shape[:1] != (1,):
+        if self.adapter.is_single and to_numpy(frames).shape[:1] != (1,):
             frames = [frames]
-        return take(frames, envs, self.view.num_envs, "The frames of a source function")
+        return take(frames, envs, self.adapter.num_envs, "The frames of a source function")
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
-        batch = self.view.batch(observations, self.view.observation_space, "observations")
-        return {(): self._call(batch, self.view.batched_infos(infos), envs)}
+        batch = self.adapter.batch(observations, self.adapter.observation_space, "observations")
+        return {(): self._call(batch, self.adapter.batched_infos(infos), envs)}
 
     def finals(self, finals: Finals) -> dict[Keys, Final]:
         if not finals.known.any():
@@ -147,41 +157,41 @@ class _Function(Source):
         return {(): Final(frames, may_be_next=True)}
 
 
-def make_sources(view: EnvView, sources: Mapping[str, Any] | None) -> dict[Keys, Source]:
+def make_sources(adapter: VectorAdapter, sources: Mapping[str, Any] | None) -> dict[Keys, Source]:
     """Returns each source by the keys of its name below "images"."""
     if sources is None:
-        return _default_sources(view)
+        return _default_sources(adapter)
     if not isinstance(sources, Mapping) or not sources or {type(name) for name in sources} != {str}:
         raise ValueError(f"sources must map names to {_CHOICES}, got {sources!r}")
     made: dict[Keys, Source] = {}
-    render = _Render(view) if "render" in sources.values() else None
+    render = _Render(adapter) if "render" in sources.values() else None
     for name, source in sources.items():
         kind, slash, key = source.partition("/") if isinstance(source, str) else (None, "", "")
         if callable(source):
-            made[name,] = _Function(view, source)
+            made[name,] = _Function(adapter, source)
         elif render and source == "render":
             made[name,] = render
         elif kind == "observations":
-            root = find_in_space(key, view.observation_space) if slash else ()
-            made[name,] = _Observations(view, root)
+            root = find_in_space(key, adapter.observation_space) if slash else ()
+            made[name,] = _Observations(adapter, root)
         elif kind == "infos" and slash:
-            made[name,] = _Info(view, key)
+            made[name,] = _Info(adapter, key)
         else:
             raise ValueError(f"The source of {name!r} must be {_CHOICES}, got {source!r}")
     return made
 
 
-def _default_sources(view: EnvView) -> dict[Keys, Source]:
-    if getattr(view.env, "render_mode", None) == "rgb_array":
-        return {("render",): _Render(view)}
+def _default_sources(adapter: VectorAdapter) -> dict[Keys, Source]:
+    if getattr(adapter.env, "render_mode", None) == "rgb_array":
+        return {("render",): _Render(adapter)}
     images = [
         keys
-        for keys, leaf in leaves(view.observation_space).items()
-        if (kind := array_type(leaf)) and is_image(*kind)
+        for keys, leaf in leaves(adapter.observation_space).items()
+        if (value_type := array_type(leaf)) and is_image(*value_type)
     ]
     if not images:
         raise ValueError(
             'There is nothing to record: the env was not made with render_mode="rgb_array", and '
             f"its observation has no image. Set that mode, or map names in sources= to {_CHOICES}"
         )
-    return {keys or ("observations",): _Observations(view, keys) for keys in images}
+    return {keys or ("observations",): _Observations(adapter, keys) for keys in images}

@@ -10,47 +10,51 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import EnvView
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.boundaries import NOBODY, Boundaries
 from gym_recorders.envs.finals import Finals
 from gym_recorders.format.record import STATES
-from gym_recorders.recording.capture import Tap
+from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.final_check import FinalCheck
 from gym_recorders.recording.info_capture import InfoCapture
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.writing.column import Column
-from gym_recorders.writing.cursor import Progress
+from gym_recorders.writing.column import ColumnWriter
+from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.entries import Entry
 from gym_recorders.writing.masked import MaskedColumns, filled
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.table import Ending
 
 
-class Recording:
-    """The rows of one part.
+class StepWriter:
+    """Turns the resets and steps that a `RecorderGroup` sees into the rows of one part.
 
     Args:
         part: Where the rows go.
-        view: The env as the innermost recorder sees it. Rewards and flags come from there.
+        adapter: The env as the innermost recorder sees it. Rewards and flags come from there.
         envs: The recorded envs, or None for all. Elsewhere, indices count among the recorded.
         infos: What takes the infos, if any are stored.
     """
 
     def __init__(
-        self, part: PartWriter, view: EnvView, envs: Array | None, infos: InfoCapture | None
+        self,
+        part: PartWriter,
+        adapter: VectorAdapter,
+        envs: Array | None,
+        infos: InfoCapture | None,
     ) -> None:
         self.part = part
-        self.boundaries = Boundaries(view)
-        self._view = view
+        self.boundaries = Boundaries(adapter)
+        self._adapter = adapter
         self._envs = envs
         self._infos = infos
         self._extras = MaskedColumns("extras", strict=True)
-        self._check = FinalCheck(view)
+        self._check = FinalCheck(adapter)
         self._rewards = part.columns[("rewards",), None]
-        self._finals: dict[Column, tuple[Array, Array]] = {}
+        self._finals: dict[ColumnWriter, tuple[Array, Array]] = {}
         self._ended = NOBODY
         if envs is not None:
-            self._positions = np.full(view.num_envs, -1)
+            self._positions = np.full(adapter.num_envs, -1)
             self._positions[envs] = np.arange(len(envs))
 
     def _recorded(self, values: Array) -> Array:
@@ -69,17 +73,17 @@ class Recording:
 
     def interrupt(self, mask: Array | None = None) -> None:
         """Ends the open episodes of some envs, or all, at the last published step."""
-        progress = self.part.progress
-        is_open = progress.starts < progress.rows
+        cursor = self.part.cursor
+        is_open = cursor.starts < cursor.rows
         envs = np.flatnonzero(is_open if mask is None else is_open & self._recorded(mask))
         if envs.size:
             self._finals = {}
             cut = np.ones(len(envs), bool)
-            ending = progress.ending(envs, ~cut, cut, True)
-            self._end(ending, progress.after_ending(envs, progress.rows), False)
+            ending = cursor.ending(envs, ~cut, cut, True)
+            self._end(ending, cursor.after_ending(envs, cursor.rows), False)
 
     def write_reset(self, states: dict[Keys, Any], entries: list[Entry], mask: Array) -> None:
-        row = self.part.progress.rows
+        row = self.part.cursor.rows
         only = None if mask.all() else self._recorded(mask)
         for keys, batch in states.items():
             column = self.part.columns[keys, None]
@@ -92,47 +96,47 @@ class Recording:
         delayed = self._recorded(self.boundaries.reset(mask, infos))
         if seeds and self._envs is not None:
             seeds = [seeds[env] for env in self._envs]
-        self.part.publish(self.part.progress.after_reset(self._recorded(mask), delayed, seeds))
+        self.part.publish(self.part.cursor.after_reset(self._recorded(mask), delayed, seeds))
 
-    def write_actions(self, tap: Tap, actions: Any) -> None:
-        self._write(tap.actions(actions, self._envs), self.part.progress.rows)
+    def write_actions(self, capture: Capture, actions: Any) -> None:
+        self._write(capture.actions(actions, self._envs), self.part.cursor.rows)
 
     def write_extras(self, entries: list[Entry]) -> None:
         if self._envs is not None:
             entries = [entry.select(self._envs) for entry in entries]
         encoded = self._extras.encode(self.part, entries)
-        self._extras.write_row(self.part, self.part.progress.rows, encoded)
+        self._extras.write_row(self.part, self.part.cursor.rows, encoded)
 
     def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
-        before, boundaries = self.part.progress, self.boundaries
-        rewards, terminated, truncated = self._view.outcome(rewards, terminated, truncated)
+        before, boundaries = self.part.cursor, self.boundaries
+        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
         returns = before.returns + self._rewards.put(before.rows, self._recorded(rewards))
         self._ended = self._among_recorded(boundaries.step(terminated, truncated, infos))
         if boundaries.idle.size:
             returns[self._among_recorded(boundaries.idle)] = 0.0
-        self._next = Progress(before.rows + 1, before.episodes, before.starts, returns, *before[4:])
+        self._next = Cursor(before.rows + 1, before.episodes, before.starts, returns, *before[4:])
         if self._ended.size:
             ended = self._ended
             flags = self._recorded(terminated)[ended], self._recorded(truncated)[ended]
             self._ending = self._next.ending(ended, *flags, False)
             self._finals = {}
 
-    def write_states(self, tap: Tap, observations: Any, infos: Any) -> None:
+    def write_states(self, capture: Capture, observations: Any, infos: Any) -> None:
         row = self._next.rows
-        self._write(tap.states(observations, infos, self._envs), row)
-        capture = self._infos if self._infos and self._infos.tap is tap else None
+        self._write(capture.states(observations, infos, self._envs), row)
+        of_infos = self._infos if self._infos and self._infos.capture is capture else None
         if self._ended.size and self.boundaries.resets_in_step:
             envs = self._ended if self._envs is None else self._envs[self._ended]
-            finals = Finals(tap.view, envs, observations, infos)
+            finals = Finals(capture.adapter, envs, observations, infos)
             if finals.known.any() or finals.infos is not None:
-                self._stage_finals(tap, finals, row)
-            if capture:
-                self._stage_infos(capture, *capture.row_and_finals(infos, finals))
-        elif capture:
-            self._stage_infos(capture, capture.row(infos), None)
+                self._stage_finals(capture, finals, row)
+            if of_infos:
+                self._stage_infos(of_infos, *of_infos.row_and_finals(infos, finals))
+        elif of_infos:
+            self._stage_infos(of_infos, of_infos.row(infos), None)
 
-    def _stage_finals(self, tap: Tap, finals: Finals, row: int) -> None:
-        for keys, final in tap.finals(finals).items():
+    def _stage_finals(self, capture: Capture, finals: Finals, row: int) -> None:
+        for keys, final in capture.finals(finals).items():
             column = self.part.columns[keys, None]
             values = column.encode(final.values, len(self._ended))
             before, after = (column.steps.row(at)[self._ended] for at in (row - 1, row))
@@ -154,18 +158,18 @@ class Recording:
                 self._finals[column] = (values, present)
 
     def finish_step(self) -> None:
-        ended, progress = self._ended, self._next
+        ended, cursor = self._ended, self._next
         if not ended.size:
-            self.part.publish(progress)
+            self.part.publish(cursor)
             return
-        after = progress.after_ending(ended, progress.rows + self.boundaries.gap)
+        after = cursor.after_ending(ended, cursor.rows + self.boundaries.gap)
         self._end(self._ending, after, self.boundaries.resets_in_step)
         self._finals = {}
 
-    def _end(self, ending: Ending, after: Progress, was_reset: bool) -> None:
+    def _end(self, ending: Ending, after: Cursor, was_reset: bool) -> None:
         """Stores the finals and table entries of episodes, and publishes them."""
         part, envs = self.part, ending.envs
-        episode = part.progress.episodes
+        episode = part.cursor.episodes
 
         def write() -> None:
             for column in part.columns.values():

@@ -46,6 +46,8 @@ def _utf8(value: Any, name: str) -> bytes:
 
 
 class _Packer:
+    """Collects the bytes of one value for `pack`."""
+
     def __init__(self, cast: Caster) -> None:
         self.pieces: list[bytes] = []
         self._cast = cast
@@ -55,8 +57,8 @@ class _Packer:
             self._leaf(leaf, pick(value, keys, self._cast.name))
 
     def _leaf(self, space: Space, value: Any) -> None:
-        if kind := array_type(space):
-            self.pieces.append(self._cast(value, *kind).tobytes())
+        if value_type := array_type(space):
+            self.pieces.append(self._cast(value, *value_type).tobytes())
         elif isinstance(space, spaces.Text):
             text = _utf8(value, self._cast.name)
             self._count(len(text))
@@ -90,8 +92,8 @@ class _Packer:
     def _stacked(self, space: Space, batch: Any) -> None:
         for keys, leaf in leaves(space).items():
             values = pick(batch, keys, self._cast.name)
-            if kind := array_type(leaf):
-                self._rows(values, *kind)
+            if value_type := array_type(leaf):
+                self._rows(values, *value_type)
             else:
                 self._count(len(values))
                 for item in values:
@@ -107,6 +109,8 @@ class _Packer:
 
 
 class _Unpacker:
+    """Reads one value for `unpack`, and checks each count against the bytes that are left."""
+
     def __init__(self, data: bytes) -> None:
         self.left = len(data)
         self._data = data
@@ -116,8 +120,8 @@ class _Unpacker:
         return nest(space, lambda keys: self._leaf(inner[keys]))
 
     def _leaf(self, space: Space) -> Any:
-        if kind := array_type(space):
-            array = self._array(*kind)
+        if value_type := array_type(space):
+            array = self._array(*value_type)
             return array[()] if isinstance(space, spaces.Discrete) else array
         if isinstance(space, spaces.Text):
             return unpack(space, self._take(self._count()))
@@ -141,8 +145,8 @@ class _Unpacker:
 
     def _rows(self, space: Space) -> Any:
         count = self._count()
-        if kind := array_type(space):
-            return self._array(kind[0], (count, *kind[1]))
+        if value_type := array_type(space):
+            return self._array(value_type[0], (count, *value_type[1]))
         return tuple(self._leaf(space) for _ in range(count))
 
     def _array(self, dtype: np.dtype[Any], shape: Shape) -> Array:

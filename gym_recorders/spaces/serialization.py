@@ -114,6 +114,8 @@ def from_json(document: Any) -> Space:
 
 
 class _Parser:
+    """Builds a space for `from_json`, and counts what it takes against the limits."""
+
     def __init__(self) -> None:
         self._bytes = 0
         self._spaces = 0

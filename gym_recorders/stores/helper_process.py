@@ -18,7 +18,9 @@ from multiprocessing.context import AuthenticationError
 from typing import Any
 
 
-class Relay:
+class HelperProcess:
+    """A process that makes the requests of a forked `RemoteStore`. It starts at the first one."""
+
     def __init__(self) -> None:
         self._lock = threading.Lock()
         self._helper: subprocess.Popen[bytes] | None = None

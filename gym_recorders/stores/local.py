@@ -21,6 +21,8 @@ _WRITE_BYTES = 2**22
 
 
 class LocalStore(Store):
+    """The files of a dataset in a folder. `open_store` makes one for a path."""
+
     read_threads = 1
     merge_gap = 2**15
 

@@ -17,8 +17,8 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from gym_recorders.concurrency.threads import run_all
-from gym_recorders.extras import needs_extra
-from gym_recorders.stores.helper_process import Relay
+from gym_recorders.optional import needs_extra
+from gym_recorders.stores.helper_process import HelperProcess
 from gym_recorders.stores.store import Store, Tail
 
 with needs_extra("cloud"):
@@ -47,37 +47,39 @@ _SECRET = re.compile(r"key|secret|token|password|sas", re.IGNORECASE)
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 # Set in a process that was forked after obstore may have started its threads.
-_relay: Relay | None = None
-_stores_of_relay: dict[tuple[str, bytes], RemoteStore] = {}
+_helper_process: HelperProcess | None = None
+_stores_of_helper: dict[tuple[str, bytes], RemoteStore] = {}
 
 
-def _start_relaying() -> None:
-    global _relay
-    _relay = Relay()
+def _use_helper_process() -> None:
+    global _helper_process
+    _helper_process = HelperProcess()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_start_relaying)
+    os.register_at_fork(after_in_child=_use_helper_process)
 
 
 def _fork_safe(method: _Method) -> _Method:
     @functools.wraps(method)
     def call(store: RemoteStore, *arguments: Any) -> Any:
-        if _relay is None:
+        if _helper_process is None:
             return method(store, *arguments)
         address = (store.location, pickle.dumps(store._options))
-        return _relay.call(_call_for_fork, address, method.__name__, arguments)
+        return _helper_process.call(_call_for_fork, address, method.__name__, arguments)
 
     return cast(_Method, call)
 
 
 def _call_for_fork(address: tuple[str, bytes], method: str, arguments: tuple[Any, ...]) -> Any:
-    if address not in _stores_of_relay:
-        _stores_of_relay[address] = RemoteStore(address[0], pickle.loads(address[1]))
-    return getattr(_stores_of_relay[address], method)(*arguments)
+    if address not in _stores_of_helper:
+        _stores_of_helper[address] = RemoteStore(address[0], pickle.loads(address[1]))
+    return getattr(_stores_of_helper[address], method)(*arguments)
 
 
 class RemoteStore(Store):
+    """The objects of a dataset under one prefix. `open_store` makes one for a URL."""
+
     read_threads = 32
     merge_gap = 2**17
 

@@ -55,13 +55,13 @@ def save_dataset(
         >>> len(gr.save_dataset(dataset[:3], "three.zarr", compression_level=9))
         3
     """
-    contents = dataset._contents
+    catalog = dataset._catalog
     target = open_store(path, options.get("storage_options")).location
-    if any(target.startswith(f"{location}/") for location in contents.locations):
+    if any(target.startswith(f"{location}/") for location in catalog.locations):
         raise ValueError(f"{target} lies inside the dataset that is being copied")
     names = [columns] if isinstance(columns, str) else columns
-    wanted = [()] if names is None else [contents.find(name) for name in names]
-    kept = [keys for keys in contents.columns if any(keys[: len(w)] == w for w in wanted)]
+    wanted = [()] if names is None else [catalog.find(name) for name in names]
+    kept = [keys for keys in catalog.columns if any(keys[: len(w)] == w for w in wanted)]
     source = _Copy(dataset, kept, skip_damaged)
     if skipped := transfer(source, path, options, executor=executor, progress=progress):
         message = f"Skipped {len(skipped)} damaged episodes:\n" + "\n".join(skipped)
@@ -71,23 +71,25 @@ def save_dataset(
 
 @dataclasses.dataclass
 class _Copy:
+    """Some columns of a view, as the source of a `transfer`."""
+
     dataset: Dataset
     kept: list[Keys]
     skip_damaged: bool
 
     def __post_init__(self) -> None:
-        contents = self.dataset._contents
+        catalog = self.dataset._catalog
         self._spaces: dict[str, Space] = {}
         # Leaving an entry of a Tuple out renumbers those after it.
         self._origins: dict[Keys, Keys] = {k: k for k in self.kept if k[0] == "images"}
-        for kind, space in contents.spaces.items():
+        for kind, space in catalog.spaces.items():
             below = [keys[1:] for keys in self.kept if keys[0] == kind]
-            if len(below) == len(contents.under((kind,))):
+            if len(below) == len(catalog.under((kind,))):
                 below = [()]
             if below:
                 self._spaces[kind], moves = subspace(space, below)
                 self._origins |= {(kind, *new): (kind, *old) for new, old in moves.items()}
-        step_bytes = sum(contents.columns[keys].entry_bytes + 64 for keys in self.kept)
+        step_bytes = sum(catalog.columns[keys].entry_bytes + 64 for keys in self.kept)
         self._stretch = max(_STRETCH_BYTES // (step_bytes + 64), 1)
 
     def __len__(self) -> int:
@@ -118,14 +120,14 @@ class _Copy:
         return []
 
     def _stretches(self, episode: Episode) -> Iterator[dict[str, Any]]:
-        contents = self.dataset._contents
+        catalog = self.dataset._catalog
         for start in range(0, len(episode), self._stretch):
             stretch = episode[start : start + self._stretch]
             if start + self._stretch < len(episode):
                 yield self._values(stretch, {keys for keys in self.kept if keys[0] in STATES})
                 continue
             missing = set(stretch._missing_finals(self.kept))
-            table = contents.table
+            table = catalog.table
             yield self._values(stretch, missing) | {
                 "terminated": table["terminated"].item(episode.id),
                 "truncated": table["truncated"].item(episode.id),

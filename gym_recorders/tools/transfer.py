@@ -43,6 +43,8 @@ class EpisodeSource(Protocol):
 
 
 class _Done(NamedTuple):
+    """What a task answers: where its part is, and its notes."""
+
     folder: str
     episodes: int
     notes: list[str]
@@ -50,6 +52,8 @@ class _Done(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class _Task:
+    """Writes a range of a source's episodes as one part, in this process or on an executor."""
+
     source: EpisodeSource
     episodes: range
     location: str

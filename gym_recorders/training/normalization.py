@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_recorders.reading.catalog import Contents, Name
+from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, pick
@@ -88,7 +88,7 @@ def _result_dtype(array: Array) -> type:
 
 
 def resolve(
-    contents: Contents, episodes: Array, wanted: Mapping[Name, Any]
+    catalog: Catalog, episodes: Array, wanted: Mapping[Name, Any]
 ) -> dict[Keys, Normalization]:
     """Returns a checked normalization, with statistics, for each leaf under the wanted names."""
     if not isinstance(wanted, Mapping):
@@ -97,13 +97,13 @@ def resolve(
         )
     resolved = {}
     for name, how in wanted.items():
-        prefix = contents.find(name)
+        prefix = catalog.find(name)
         if not isinstance(how, Normalization):
             how = Normalization(how) if isinstance(how, str) else Normalization(statistics=how)
-        for column in contents.under(prefix):
+        for column in catalog.under(prefix):
             if how.statistics is None:
                 quantiles = how.method == "quantiles"
-                statistics = statistics_of(contents, episodes, column.keys, quantiles=quantiles)
+                statistics = statistics_of(catalog, episodes, column.keys, quantiles=quantiles)
             else:
                 statistics = pick(how.statistics, column.keys[len(prefix) :], "statistics")
             normalization = dataclasses.replace(how, statistics=statistics)

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_recorders.reading.catalog import Contents
-from gym_recorders.reading.columns import Column
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
 _MAX_OFFSET = 2**60
@@ -19,7 +19,7 @@ class Field(NamedTuple):
 
     name: str
     keys: Keys
-    columns: list[Column]
+    columns: list[ColumnReader]
     offsets: tuple[int, ...]
     # The axis that the offsets add: none for a bare integer.
     axis: Shape
@@ -29,7 +29,7 @@ class Field(NamedTuple):
         return any(column.keys == self.keys and column.is_masked for column in self.columns)
 
 
-def parse_spec(contents: Contents, spec: Mapping[Any, Any]) -> list[Field]:
+def parse_spec(catalog: Catalog, spec: Mapping[Any, Any]) -> list[Field]:
     if not isinstance(spec, Mapping) or not spec:
         raise ValueError(f'A spec maps columns to offsets, as {{"actions": [0, 1]}}; got {spec!r}')
     fields = []
@@ -37,9 +37,9 @@ def parse_spec(contents: Contents, spec: Mapping[Any, Any]) -> list[Field]:
     for name, value in spec.items():
         renames = isinstance(value, tuple | list) and len(value) == 2
         source, offsets = value if renames and isinstance(value[0], str | tuple) else (name, value)
-        keys = contents.find(source)
+        keys = catalog.find(source)
         name = name if isinstance(name, str) else name_of(name)
-        field = Field(name, keys, contents.under(keys), *_parse_offsets(name, offsets))
+        field = Field(name, keys, catalog.under(keys), *_parse_offsets(name, offsets))
         for column in field.columns:
             if not column.is_uniform:
                 raise ValueError(f"{column.name} has different shapes in different parts")

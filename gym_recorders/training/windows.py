@@ -12,7 +12,7 @@ from gymnasium import spaces
 
 from gym_recorders.concurrency.threads import CORES
 from gym_recorders.reading.catalog import Name
-from gym_recorders.reading.columns import Column
+from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.steps import StepIndex, as_indices
 from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys
@@ -67,28 +67,28 @@ class Windows:
         if not len(dataset):
             raise ValueError("The dataset is empty: it has no episodes to take windows from")
         self._dataset, self._flatten = dataset, flatten
-        self._contents = contents = dataset._contents
-        self._fields = parse_spec(contents, spec)
+        self._catalog = catalog = dataset._catalog
+        self._fields = parse_spec(catalog, spec)
         ids = dataset._id_array
-        self._index = StepIndex(ids, contents.table["length"][ids])
-        self._scalings = resolve(contents, ids, normalize or {})
+        self._index = StepIndex(ids, catalog.table["length"][ids])
+        self._scalings = resolve(catalog, ids, normalize or {})
         self.normalization: dict[Name, Normalization] = {
-            name if contents.find(name := contents.columns[keys].name) == keys else keys: how
+            name if catalog.find(name := catalog.columns[keys].name) == keys else keys: how
             for keys, how in self._scalings.items()
         }
         for keys in self._scalings if flatten else ():
-            if isinstance(contents.space_at(keys), spaces.Discrete | spaces.MultiDiscrete):
+            if isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete):
                 raise ValueError(
-                    f"{contents.columns[keys].name} cannot be both normalized and one-hot"
+                    f"{catalog.columns[keys].name} cannot be both normalized and one-hot"
                 )
 
         # A column is read once for all fields that have it. Those read alike share the arithmetic.
-        uses: dict[Column, list[Field]] = {}
+        uses: dict[ColumnReader, list[Field]] = {}
         for field in self._fields:
             for column in field.columns:
                 uses.setdefault(column, []).append(field)
         self._groups: dict[
-            tuple[bool, tuple[tuple[int, ...], ...]], list[tuple[Column, list[Field]]]
+            tuple[bool, tuple[tuple[int, ...], ...]], list[tuple[ColumnReader, list[Field]]]
         ] = {}
         for column, fields in uses.items():
             key = (column.is_state, tuple(field.offsets for field in fields))
@@ -156,7 +156,7 @@ class Windows:
         if transform is not None and not callable(transform):
             raise TypeError(f"transform must be a function of (batch, rng), got {transform!r}")
         if workers is None:
-            is_remote = any(part.store.read_threads > 1 for part in self._contents.parts)
+            is_remote = any(part.store.read_threads > 1 for part in self._catalog.parts)
             has_frames = any(c.info.is_image for field in self._fields for c in field.columns)
             workers = min(CORES, _MAX_WORKERS) if has_frames or transform else 0
             workers = _MAX_WORKERS if is_remote else workers
@@ -167,7 +167,7 @@ class Windows:
 
     def _batch(self, numbers: Array) -> Batch:
         episodes, steps = self._index.locate(numbers)
-        lengths = self._contents.table["length"].take(episodes)
+        lengths = self._catalog.table["length"].take(episodes)
         reads: dict[str, dict[Keys, _Read]] = {field.name: {} for field in self._fields}
         for (is_state, offsets), uses in self._groups.items():
             self._read_group(episodes, steps, lengths - (not is_state), offsets, uses, reads)
@@ -182,19 +182,21 @@ class Windows:
         steps: Array,
         last: Array,
         offsets: tuple[tuple[int, ...], ...],
-        uses: list[tuple[Column, list[Field]]],
+        uses: list[tuple[ColumnReader, list[Field]]],
         reads: dict[str, dict[Keys, _Read]],
     ) -> None:
         pieces = [_offset(episodes, steps, last, of_field) for of_field in offsets]
         all_episodes, all_steps, outside = (
             pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
         )
-        places = self._contents.locate(all_episodes, all_steps)
+        located = self._catalog.locate(all_episodes, all_steps)
         for column, fields in uses:
-            values, present = column.read(places)
+            values, present = column.read(located)
             if column.keys in self._scalings:
                 values = self._scalings[column.keys].apply(values)
-            is_pad = outside | column.missing_finals(places) if places.ends.size else outside.copy()
+            is_pad = (
+                outside | column.missing_finals(located) if located.ends.size else outside.copy()
+            )
             start = 0
             for field in fields:
                 shape = (len(steps), *field.axis)
@@ -209,8 +211,8 @@ class Windows:
         self, field: Field, reads: dict[Keys, _Read], shape: tuple[int, ...], batch: Batch
     ) -> None:
         leaf = reads.get(field.keys)
-        value = leaf.values if leaf else self._contents.nest(field.keys, lambda k: reads[k][:2])
-        if self._flatten and (space := self._contents.space_at(field.keys)) is not None:
+        value = leaf.values if leaf else self._catalog.nest(field.keys, lambda k: reads[k][:2])
+        if self._flatten and (space := self._catalog.space_at(field.keys)) is not None:
             value = flatten_batch(space, value, shape)
         batch[field.name] = _map_leaves(lambda x: x.tolist() if x.dtype == object else x, value)
         if leaf and leaf.present is not None:

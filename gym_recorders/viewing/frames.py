@@ -8,8 +8,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.reading.catalog import Contents, Name
-from gym_recorders.reading.columns import Column
+from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.spaces.leaves import Array
 
 _BATCH_BYTES = 2**24
@@ -17,11 +17,11 @@ _BATCH_BYTES = 2**24
 _DARKEST = 32
 
 
-def image_column(contents: Contents, name: Name | None) -> Column | None:
+def image_column(catalog: Catalog, name: Name | None) -> ColumnReader | None:
     """Returns the named column, or by default the first image. Rendered frames come first."""
     drawable = [
         column
-        for column in contents.columns.values()
+        for column in catalog.columns.values()
         if len(column.info.shape) >= 2
         and all(column.info.shape)
         and column.info.dtype.kind in "biuf"
@@ -29,7 +29,7 @@ def image_column(contents: Contents, name: Name | None) -> Column | None:
     if name is None:
         images = [column for column in drawable if column.info.is_image]
         return min(images, key=lambda column: column.keys[0] != "images", default=None)
-    below = [column for column in contents.under(contents.find(name)) if column in drawable]
+    below = [column for column in catalog.under(catalog.find(name)) if column in drawable]
     if len(below) != 1:
         choices = [column.name for column in below or drawable]
         advice = f"Choose one of {choices}" if choices else "No column has two or more axes"
@@ -44,7 +44,7 @@ class Frames:
         steps: Those of the wanted steps that the column has. A missing final is not among them.
     """
 
-    def __init__(self, episode: Episode, column: Column, wanted: Array) -> None:
+    def __init__(self, episode: Episode, column: ColumnReader, wanted: Array) -> None:
         self._episode, self._column = episode, column
         has_final = column.is_state and not episode._missing_finals([column.keys])
         self.steps = wanted[wanted < len(episode) + has_final]
@@ -63,8 +63,8 @@ class Frames:
         size = max(_BATCH_BYTES // self._column.entry_bytes, 1)
         for start in range(0, len(self.steps), size):
             steps = self.steps[start : start + size] + episode._steps.start
-            places = episode._contents.locate(np.full(len(steps), episode.id), steps)
-            yield self._column.read(places).values
+            located = episode._catalog.locate(np.full(len(steps), episode.id), steps)
+            yield self._column.read(located).values
 
     def _limits(self, is_colour: bool) -> tuple[float, float]:
         """Returns the values that become black and white."""

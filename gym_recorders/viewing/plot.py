@@ -9,7 +9,7 @@ import numpy as np
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.text import counted, printable
 from gym_recorders.envs.specs.recovering import env_id
-from gym_recorders.extras import needs_extra
+from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
 from gym_recorders.viewing.outputs import new_file
@@ -66,7 +66,7 @@ def draw(dataset: Dataset, inches: tuple[float, float]) -> Figure:
         raise ValueError("The dataset has no episodes yet. Wait for its writer, or see unfinished")
     table, whole = dataset.episodes, representative(dataset)
     steps = np.cumsum(table["length"])
-    owners = dataset._contents.table["part"][table["id"]]
+    owners = dataset._catalog.table["part"][table["id"]]
     borders = steps[np.flatnonzero(np.diff(owners))]
     figure = Figure(inches, layout="constrained")
     grid = figure.subplots(2, 2, sharey="row", width_ratios=[4, 1])

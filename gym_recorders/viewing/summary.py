@@ -11,7 +11,7 @@ import numpy as np
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.envs.specs.recovering import env_id
-from gym_recorders.reading.part import Part
+from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys
 
 _VALUE_TREES = ("steps", "finals", "bytes")
@@ -35,11 +35,11 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
         >>> summary["columns"]["observations"]["shape"]
         [4]
     """
-    contents, table = dataset._contents, dataset.episodes
-    parts = contents.parts
+    catalog, table = dataset._catalog, dataset.episodes
+    parts = catalog.parts
     threads = max((part.store.read_threads for part in parts), default=1)
     sizes = run_all(_folder_sizes, parts, threads)
-    owners = contents.table["part"][table["id"]]
+    owners = catalog.table["part"][table["id"]]
     episodes = np.bincount(owners, minlength=len(parts))
     steps = np.bincount(owners, table["length"], len(parts))
     metadata = dataset.metadata
@@ -65,13 +65,13 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
                 "stored_bytes": sizes[index].total(),
                 "metadata": metadata[name],
             }
-            for index, (name, part) in enumerate(zip(contents.part_names, parts, strict=True))
+            for index, (name, part) in enumerate(zip(catalog.part_names, parts, strict=True))
         },
         "columns": _columns(dataset, sizes),
     }
 
 
-def _folder_sizes(part: Part) -> collections.Counter[str]:
+def _folder_sizes(part: PartReader) -> collections.Counter[str]:
     sizes: collections.Counter[str] = collections.Counter()
     for key, size in part.store.sizes(part.folder).items():
         sizes[key.removeprefix(f"{part.folder}/").rpartition("/")[0]] += size
@@ -90,11 +90,11 @@ def _statistics(values: Array) -> dict[str, float | None]:
 
 
 def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
-    contents = dataset._contents
+    catalog = dataset._catalog
     raw: collections.Counter[Keys] = collections.Counter()
     stored: collections.Counter[Keys] = collections.Counter()
     codecs = collections.defaultdict(set)
-    for part, of_part in zip(contents.parts, sizes, strict=True):
+    for part, of_part in zip(catalog.parts, sizes, strict=True):
         for column in part.columns:
             codecs[column.keys].add(part.record.codec.name or "none")
             for tree in (*_VALUE_TREES, *_MASK_TREES):
@@ -112,6 +112,6 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
             "stored_bytes": stored[keys],
             "compression": sorted(codecs[keys]),
         }
-        for keys, column in contents.columns.items()
+        for keys, column in catalog.columns.items()
         if keys in codecs  # terminations and truncations follow from the table
     }

@@ -12,7 +12,7 @@ import numpy as np
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.errors import RecordingWarning
-from gym_recorders.extras import needs_extra
+from gym_recorders.optional import needs_extra
 from gym_recorders.reading.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
@@ -55,12 +55,12 @@ def save_video(
         >>> dataset = gr.record_rollouts("CartPole-v1", "run.zarr", steps=5, render=True)
         >>> gr.save_video(dataset[0], "episode.mp4")
     """
-    contents = episode._contents
-    source = image_column(contents, column)
+    catalog = episode._catalog
+    source = image_column(catalog, column)
     if source is None:
         raise ValueError(
             "The dataset has no images. Record it with rendering, or name a column with two or "
-            f"more axes. It has {[column.name for column in contents.columns.values()]}"
+            f"more axes. It has {[column.name for column in catalog.columns.values()]}"
         )
     frames = Frames(episode, source, np.arange(len(episode) + 1))
     if not len(frames.steps):

@@ -8,19 +8,19 @@ from typing import Any, ClassVar
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from gym_recorders.envs.adapter import EnvView, view_of
+from gym_recorders.envs.adapter import VectorAdapter, adapter_for
 
 
 class Listener:
     """The logic of a wrapper. A shell calls it around the env's own calls."""
 
     # The shell provides these two.
-    _view: EnvView
+    _adapter: VectorAdapter
     close: Callable[..., None]
     _env_is_closed = False
 
     def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
-        """Initialises the shell, and sets `_view`."""
+        """Initialises the shell, and sets `_adapter`."""
         raise NotImplementedError
 
     def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
@@ -78,11 +78,11 @@ class SingleShell(_GymnasiumShell, gym.Wrapper[Any, Any, Any, Any]):
 
     def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
         gym.Wrapper.__init__(self, env)
-        self._view = view = view_of(env, autoreset_mode)
-        if not view.is_single:
-            self.num_envs = view.num_envs
-            self.single_observation_space = view.observation_space
-            self.single_action_space = view.action_space
+        self._adapter = adapter = adapter_for(env, autoreset_mode)
+        if not adapter.is_single:
+            self.num_envs = adapter.num_envs
+            self.single_observation_space = adapter.observation_space
+            self.single_action_space = adapter.action_space
 
     def step(self, action: Any) -> Any:
         """Steps the env, and returns what it returned."""
@@ -114,4 +114,4 @@ class VectorShell(_GymnasiumShell, VectorWrapper):
                 "For a Stable-Baselines3 VecEnv, see gym_recorders.interop.sb3"
             )
         VectorWrapper.__init__(self, env)
-        self._view = view_of(env, autoreset_mode)
+        self._adapter = adapter_for(env, autoreset_mode)

@@ -5,64 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import EnvView
-from gym_recorders.envs.finals import Finals
-from gym_recorders.recording.capture import Final, Tap
-from gym_recorders.recording.selection import Selection
-from gym_recorders.spaces.leaves import Array, Key, Keys, Space, leaves, name_of
-from gym_recorders.spaces.serialization import to_json
+from gym_recorders.recording.dataset_capture import DatasetCapture
+from gym_recorders.recording.selection import SpaceSelection
+from gym_recorders.spaces.leaves import Key, Keys, Space
 from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.base import SingleShell, VectorShell
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
-from gym_recorders.writing.planning import ValueType
-
-
-class _DatasetTap(Tap):
-    def __init__(
-        self, view: EnvView, observations: Selection, actions: Selection, infos: Any
-    ) -> None:
-        super().__init__(view)
-        self._observations, self._actions = observations, actions
-        self._both = {"observations": observations, "actions": actions}
-        self.names = [(kind,) for kind in self._both]
-        self.transforms = tuple(kind for kind, part in self._both.items() if part.is_transformed)
-        self.schema = {
-            "observation_space": to_json(observations.space),
-            "action_space": to_json(actions.space),
-        }
-        infos = [infos] if isinstance(infos, str) else infos or ()
-        self.infos = infos is True or [name_of(k if isinstance(k, tuple) else [k]) for k in infos]
-        if view.quirks.shares_memory:
-            self._warn_of_garbage()
-
-    def _warn_of_garbage(self) -> None:
-        stored = self._observations.origins.values()
-        for keys, leaf in leaves(self.view.observation_space).items():
-            if isinstance(leaf, spaces.Text | spaces.OneOf) and keys in stored:
-                self.view.warn_once(
-                    f"AsyncVectorEnv can garble a {type(leaf).__name__} space such as "
-                    f"{name_of(('observations', *keys))} in shared memory. "
-                    "Make it with shared_memory=False"
-                )
-
-    def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
-        return {
-            keys: ValueType.of_space(leaf)
-            for kind, part in self._both.items()
-            for keys, leaf in leaves(part.space, (kind,)).items()
-        }
-
-    def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
-        return self._observations.batches(observations, envs)
-
-    def finals(self, finals: Finals) -> dict[Keys, Final]:
-        return self._observations.finals(finals) if finals.known.any() else {}
-
-    def actions(self, actions: Any, envs: Array | None) -> dict[Keys, Any]:
-        return self._actions.batches(actions, envs)
 
 
 class DatasetLogic(Recorder):
@@ -81,17 +31,19 @@ class DatasetLogic(Recorder):
         **options: Unpack[RecorderOptions],
     ) -> None:
         self._wrap(env, autoreset_mode)
-        view = self._view
-        observations = Selection(
+        adapter = self._adapter
+        observations = SpaceSelection(
             "observations",
-            view,
-            view.observation_space,
+            adapter,
+            adapter.observation_space,
             observation_space,
             observation_transform,
             keys,
         )
-        actions = Selection("actions", view, view.action_space, action_space, action_transform)
-        self._join(_DatasetTap(view, observations, actions, infos), path, options)
+        actions = SpaceSelection(
+            "actions", adapter, adapter.action_space, action_space, action_transform
+        )
+        self._join(DatasetCapture(adapter, observations, actions, infos), path, options)
 
 
 class SingleRecordDataset(DatasetLogic, SingleShell):

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
-from gym_recorders.recording.capture import Tap
-from gym_recorders.recording.group import RecorderStack
+from gym_recorders.recording.capture import Capture
+from gym_recorders.recording.group import RecorderGroup
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
@@ -19,10 +19,10 @@ class RecorderOptions(WriterOptions, total=False):
 
 
 class Recorder(Listener):
-    def _join(self, tap: Tap, path: Location, options: Mapping[str, Any]) -> None:
-        """Joins the recorder further in that has the same path, or starts a stack."""
-        view = self._view
-        if view.mode_is_assumed:
+    def _join(self, capture: Capture, path: Location, options: Mapping[str, Any]) -> None:
+        """Joins the recorder further in that has the same path, or starts a group."""
+        adapter = self._adapter
+        if adapter.mode_is_assumed:
             raise ValueError(
                 "The env does not say how it resets, and a wrong guess would store wrong episodes. "
                 "Pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
@@ -31,12 +31,12 @@ class Recorder(Listener):
         defaults = RecorderOptions.__annotations__.keys() - {"compression"}
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}
         if "env_indices" in given:
-            given["env_indices"] = _check_env_indices(given["env_indices"], view.num_envs)
+            given["env_indices"] = _check_env_indices(given["env_indices"], adapter.num_envs)
         store = open_store(path, given.get("storage_options"))
-        stacks = [layer._stack for layer in view.layers if isinstance(layer, Recorder)]
-        shared = [stack for stack in stacks if stack.location == store.location]
-        self._stack: RecorderStack = shared[0] if shared else RecorderStack(store)
-        self._depth = self._stack.join(tap, given)
+        groups = [layer._group for layer in adapter.layers if isinstance(layer, Recorder)]
+        shared = [group for group in groups if group.location == store.location]
+        self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store)
+        self._depth = self._group.join(capture, given)
 
     def annotate(self, /, **values: Any) -> None:
         """Stores values of your own with the next step, as `extras/<name>`.
@@ -56,7 +56,7 @@ class Recorder(Listener):
             >>> gr.open_dataset("run.zarr")[1].extras
             {'log_prob': array([-0.25]), '_log_prob': array([ True])}
         """
-        self._stack.annotate(values)
+        self._group.annotate(values)
 
     def flush(self) -> None:
         """Returns once every finished episode is durable, and visible to readers.
@@ -70,7 +70,7 @@ class Recorder(Listener):
             1
             >>> env.close()
         """
-        self._stack.flush()
+        self._group.flush()
 
     def __enter__(self) -> Self:
         return self
@@ -80,24 +80,24 @@ class Recorder(Listener):
         return False
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
-        self._stack.__reduce_ex__(protocol)  # its refusal, ahead of any of the env's own
+        self._group.__reduce_ex__(protocol)  # its refusal, ahead of any of the env's own
 
     def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
-        self._stack.before_reset(self._depth, seed, options)
+        self._group.before_reset(self._depth, seed, options)
 
     def _after_reset(self, observations: Any, infos: Any) -> None:
-        self._stack.after_reset(self._depth, observations, infos)
+        self._group.after_reset(self._depth, observations, infos)
 
     def _before_step(self, actions: Any) -> None:
-        self._stack.before_step(self._depth, actions)
+        self._group.before_step(self._depth, actions)
 
     def _after_step(
         self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> None:
-        self._stack.after_step(self._depth, observations, rewards, terminated, truncated, infos)
+        self._group.after_step(self._depth, observations, rewards, terminated, truncated, infos)
 
     def _finish(self) -> None:
-        self._stack.close()
+        self._group.close()
 
 
 def _check_env_indices(indices: Any, count: int) -> list[int]:

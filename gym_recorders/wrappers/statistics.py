@@ -45,15 +45,15 @@ class StatisticsLogic(Listener):
         self._dtype: np.dtype[Any] = np.dtype(dtype)
         if self._dtype not in _LENGTH_DTYPES:
             raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
-        if self._view.mode_is_assumed:
-            self._view.warn_once(
+        if self._adapter.mode_is_assumed:
+            self._adapter.warn_once(
                 "The env does not say how it resets, so NEXT_STEP is assumed. Pass autoreset_mode="
             )
         self._length_dtype = _LENGTH_DTYPES[self._dtype]
         self._stats_key = stats_key
         self._mask_key = f"_{stats_key}"
-        self._boundaries = Boundaries(self._view)
-        self._count = count = self._view.num_envs
+        self._boundaries = Boundaries(self._adapter)
+        self._count = count = self._adapter.num_envs
         self._returns = np.zeros(count)
         # Lengths are kept as the step that each episode began after, which saves an addition.
         self._steps = np.zeros((), np.int64)
@@ -70,16 +70,16 @@ class StatisticsLogic(Listener):
     @property
     def episode_returns(self) -> Any:
         """The return so far of each env's episode, `(num_envs,)`; a float for a single env."""
-        return self._returns.item() if self._view.is_single else self._returns
+        return self._returns.item() if self._adapter.is_single else self._returns
 
     @property
     def episode_lengths(self) -> Any:
         """The steps so far of each env's episode, `(num_envs,)`; an int for a single env."""
         lengths = self._steps - self._began
-        return lengths.item() if self._view.is_single else lengths
+        return lengths.item() if self._adapter.is_single else lengths
 
     def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
-        self._resetting = self._view.reset_mask(options)
+        self._resetting = self._adapter.reset_mask(options)
 
     def _after_reset(self, observations: Any, infos: Any) -> None:
         self._take_back(infos)
@@ -98,7 +98,7 @@ class StatisticsLogic(Listener):
         self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
     ) -> None:
         boundaries = self._boundaries
-        rewards, terminated, truncated = self._view.outcome(rewards, terminated, truncated)
+        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
         if infos is self._reported:
             self._take_back(infos)
         finished = boundaries.ended
@@ -127,7 +127,7 @@ class StatisticsLogic(Listener):
         if self._boundaries.resets_in_step:
             self._restart(ended, self._now)
         self.episode_count += ended.size
-        if isinstance(infos, dict) and not self._view.is_single:
+        if isinstance(infos, dict) and not self._adapter.is_single:
             self._check_clash(infos)
             count, dtype = self._count, self._dtype
             r, t = np.zeros(count, dtype), np.zeros(count, dtype)
@@ -143,7 +143,7 @@ class StatisticsLogic(Listener):
             for env, *values in zip(
                 ended.data, returns.data, lengths.data, times.data, strict=True
             ):
-                info = infos if self._view.is_single else infos[env]
+                info = infos if self._adapter.is_single else infos[env]
                 self._check_clash(info)
                 info[self._stats_key] = dict(zip("rlt", values, strict=True))
         self._reported = infos

@@ -1,4 +1,4 @@
-"""Turning a track's rows into shards. Only the background thread comes here."""
+"""Turning a buffer's rows into shards. Only the background thread comes here."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from gym_recorders.format.layout import Layout
 from gym_recorders.format.root import METADATA
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
-from gym_recorders.writing.row_buffer import Track
+from gym_recorders.writing.row_buffer import RowBuffer
 
 COMPRESSORS = min(CORES, 8)
 # The calls to the compressor that are under way hold this many raw bytes between them. Large
@@ -38,19 +38,21 @@ class _Call(NamedTuple):
 
 
 class ArrayWriter:
+    """Compresses one buffer's rows and writes them as shards, for the `Committer`."""
+
     def __init__(
         self,
-        track: Track,
+        buffer: RowBuffer,
         store: Store,
         folder: str,
         codec: Codec,
         pool: Executor,
         made_room: Callable[[], None],
     ) -> None:
-        self.track = track
+        self.buffer = buffer
         self._pool = pool
         self._made_room = made_room
-        self._layout = layout = track.layout
+        self._layout = layout = buffer.layout
         self._store = store
         self._folder = folder
         self._codec = codec
@@ -107,7 +109,7 @@ class ArrayWriter:
 
     def _release(self, stop: int) -> None:
         self._encoded = stop
-        self.track.release(stop)
+        self.buffer.release(stop)
         self._made_room()
 
     def _calls(self, stop: int, call_bytes: int) -> Iterator[_Call]:
@@ -120,7 +122,7 @@ class ArrayWriter:
         start = self._encoded
         while start < stop:
             end = min(stop, start + call_rows, _next_multiple(start, layout.shard_rows))
-            pieces, env = self.track.pieces(start, end), 0
+            pieces, env = self.buffer.pieces(start, end), 0
             while env < layout.width:
                 shard_stop = min(_next_multiple(env, layout.shard_envs), layout.width)
                 stop_env = min(env + chunks * layout.chunk_envs, shard_stop)

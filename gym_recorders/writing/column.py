@@ -8,20 +8,20 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.format.record import MASKED, STATES, ColumnRecord
+from gym_recorders.format.record import MASKED, STATES, StoredColumn
 from gym_recorders.spaces.casting import Caster, exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.packing import pack
 from gym_recorders.writing.planning import ValueType, plan
-from gym_recorders.writing.row_buffer import Track
+from gym_recorders.writing.row_buffer import RowBuffer
 
 FLAG = ValueType(np.dtype(bool), ())
 _BYTE = ValueType(np.dtype(np.uint8), ())
 _REMEMBERED_BYTES = 2**20
 
 
-class Place(NamedTuple):
-    """Where a new column starts, and how much memory it may take."""
+class ColumnSetup(NamedTuple):
+    """Where a new `ColumnWriter` starts, and how much memory it may take."""
 
     path: str
     envs: int
@@ -32,48 +32,50 @@ class Place(NamedTuple):
     wait: Callable[[], None]
 
 
-class Column:
-    def __init__(self, keys: Keys, value: ValueType, place: Place) -> None:
+class ColumnWriter:
+    """Checks a column's values and puts them into its buffers. A `PartWriter` has one for each."""
+
+    def __init__(self, keys: Keys, value: ValueType, setup: ColumnSetup) -> None:
         self.keys = keys
         self.kind = keys[0]
         self.value = value
-        self._place = place
+        self._setup = setup
         self._cast = Caster(name_of(keys))
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._remembered = 0
         self._exact = exact_sources(value.dtype) if value.packed_as is None else frozenset()
 
-        self.steps = self._track("steps", value, place.allowance)
+        self.steps = self._buffer("steps", value, setup.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
-        self._missing: Track | None = None
+        self._missing: RowBuffer | None = None
         if self.kind in STATES:
-            self._finals = self._track("finals", value, place.allowance / 8)
+            self._finals = self._buffer("finals", value, setup.allowance / 8)
         if self.kind in MASKED:
-            self._step_mask = self._track("masks/steps", FLAG, place.allowance / 8)
+            self._step_mask = self._buffer("masks/steps", FLAG, setup.allowance / 8)
             if self.kind in STATES:
-                self._final_mask = self._track("masks/finals", FLAG, place.allowance / 8)
+                self._final_mask = self._buffer("masks/finals", FLAG, setup.allowance / 8)
         encoding = "array"
         if value.packed_as is not None:
             encoding = "text" if isinstance(value.packed_as, spaces.Text) else "packed"
-            self._bytes = self._track("bytes", _BYTE, 2 * place.minor_allowance, first=0)
-        self.record = ColumnRecord(keys, place.path, encoding)
+            self._bytes = self._buffer("bytes", _BYTE, 2 * setup.minor_allowance, first=0)
+        self.stored = StoredColumn(keys, setup.path, encoding)
 
-    def _track(
+    def _buffer(
         self, tree: str, value: ValueType, allowance: float, first: int | None = None
-    ) -> Track:
-        place = self._place
-        envs = place.envs if tree.endswith("steps") else None
+    ) -> RowBuffer:
+        setup = self._setup
+        envs = setup.envs if tree.endswith("steps") else None
         if first is None:
-            first = place.episode if envs is None else place.row
+            first = setup.episode if envs is None else setup.row
         try:
-            planned = plan(value, envs, first, max(allowance, place.minor_allowance / 8))
+            planned = plan(value, envs, first, max(allowance, setup.minor_allowance / 8))
         except ValueError as error:
             raise ValueError(f"{self._cast.name} cannot be stored: {error}") from None
-        return Track(f"{tree}/{place.path}", planned, place.wait)
+        return RowBuffer(f"{tree}/{setup.path}", planned, setup.wait)
 
-    def tracks(self) -> list[Track]:
+    def buffers(self) -> list[RowBuffer]:
         masks = (self._step_mask, self._final_mask, self._missing)
-        return [track for track in (self.steps, self._finals, self._bytes, *masks) if track]
+        return [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
 
     def encode(self, batch: Any, count: int) -> Array:
         """Returns `count` values as they are stored, or raises if one of them does not fit."""
@@ -142,8 +144,8 @@ class Column:
 
     def _mark_missing(self, episode: int, missing: Array) -> None:
         if self._missing is None and missing.any():
-            allowance = self._place.minor_allowance
-            self._missing = self._track("masks/missing", FLAG, allowance, first=episode)
+            allowance = self._setup.minor_allowance
+            self._missing = self._buffer("masks/missing", FLAG, allowance, first=episode)
         if self._missing:
             self._missing.extend(episode, missing)
 

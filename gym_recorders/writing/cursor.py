@@ -10,7 +10,9 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.table import Ending
 
 
-class Progress(NamedTuple):
+class Cursor(NamedTuple):
+    """How many rows and episodes a part has, and each env's open episode. It is never changed."""
+
     rows: int
     episodes: int
     # For each env, the row at which its episode began or will begin, and its return so far.
@@ -21,7 +23,7 @@ class Progress(NamedTuple):
     seeded_starts: Array
 
     @classmethod
-    def empty(cls, envs: int) -> Progress:
+    def empty(cls, envs: int) -> Cursor:
         zeros = np.zeros(envs, np.int64)
         return cls(0, 0, zeros, np.zeros(envs), np.zeros(envs, np.uint64), zeros - 1)
 
@@ -39,14 +41,14 @@ class Progress(NamedTuple):
             self.seeded_starts[envs],
         )
 
-    def after_ending(self, envs: Array, next_start: int) -> Progress:
+    def after_ending(self, envs: Array, next_start: int) -> Cursor:
         starts, returns = self.starts.copy(), self.returns.copy()
         starts[envs] = next_start
         returns[envs] = 0
         episodes = self.episodes + len(envs)
-        return Progress(self.rows, episodes, starts, returns, self.seeds, self.seeded_starts)
+        return Cursor(self.rows, episodes, starts, returns, self.seeds, self.seeded_starts)
 
-    def after_reset(self, reset: Array, delayed: Array, seeds: list[int | None] | None) -> Progress:
+    def after_reset(self, reset: Array, delayed: Array, seeds: list[int | None] | None) -> Cursor:
         """Begins episodes here for the mask `reset`, or a row later where `delayed` is set.
 
         A seed that is too large to store counts as unknown.
@@ -57,7 +59,7 @@ class Progress(NamedTuple):
                 values[env], seeded_starts[env] = seed, self.rows
         starts = np.where(reset, self.rows + delayed, self.starts)
         returns = np.where(reset, 0.0, self.returns)
-        return Progress(self.rows, self.episodes, starts, returns, values, seeded_starts)
+        return Cursor(self.rows, self.episodes, starts, returns, values, seeded_starts)
 
     def open_episodes(self) -> list[list[Any]]:
         envs = np.flatnonzero(self.starts < self.rows)

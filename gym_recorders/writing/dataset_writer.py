@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, Unpack
 
 import numpy as np
 
-from gym_recorders.format.record import STATES, PartRecord
+from gym_recorders.format.record import STATES, CommitRecord
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.json_values import plain_json
@@ -16,13 +16,13 @@ from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of, pic
 from gym_recorders.spaces.serialization import DTYPES, storable, to_json
 from gym_recorders.spaces.subsets import find
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writing.column import Column
+from gym_recorders.writing.column import ColumnWriter
 from gym_recorders.writing.entries import Flattener
-from gym_recorders.writing.fork_guard import Owned
+from gym_recorders.writing.fork_guard import ForkGuard
 from gym_recorders.writing.masked import MaskedColumns, filled
 from gym_recorders.writing.options import Options, WriterOptions
 from gym_recorders.writing.part import PartWriter
-from gym_recorders.writing.part_folder import Claim
+from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.planning import ValueType
 
 _ONLY_ENV = np.zeros(1, np.intp)
@@ -32,11 +32,11 @@ class _Stretch(NamedTuple):
     """Checked steps: each column's stored values, and their mask if it has one."""
 
     steps: int
-    columns: dict[Column, tuple[Array, Array | None]]
+    columns: dict[ColumnWriter, tuple[Array, Array | None]]
     rewards: Array
 
 
-class DatasetWriter(Owned):
+class DatasetWriter(ForkGuard):
     """Writes episodes to a dataset without an env, in the same format as the recorders.
 
     Args:
@@ -74,7 +74,7 @@ class DatasetWriter(Owned):
             kind: storable(space, kind) for kind, space in given.items() if space is not None
         }
         documents = {kind: to_json(space) for kind, space in self._spaces.items()}
-        self._record = PartRecord(
+        self._record = CommitRecord(
             self._options.codec,
             documents.get("observations"),
             documents.get("actions"),
@@ -90,11 +90,13 @@ class DatasetWriter(Owned):
         }
         self._masked: list[MaskedColumns] = []
         self._part: PartWriter | None = None
-        self._last: dict[Column, Array] = {}
-        self._claim = Claim(open_store(path, options.get("storage_options")), self._options.part)
+        self._last: dict[ColumnWriter, Array] = {}
+        self._part_folder = PartFolder(
+            open_store(path, options.get("storage_options")), self._options.part
+        )
         schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
-        if not self._claim.check(schema) or self._options.part:
-            self._claim.write(self._record)
+        if not self._part_folder.check(schema) or self._options.part:
+            self._part_folder.write(self._record)
 
     def add_episode(
         self,
@@ -221,7 +223,7 @@ class DatasetWriter(Owned):
             column = part.columns[keys, None]
             if counts[keys]:
                 stretch.columns[column] = (column.encode(batch, counts[keys]), None)
-        if has_end and not steps and part.progress.starts[0] == part.progress.rows:
+        if has_end and not steps and part.cursor.starts[0] == part.cursor.rows:
             raise ValueError("An episode needs at least one step")
         for masked in self._masked:
             if values[masked.kind] is not None:
@@ -245,7 +247,9 @@ class DatasetWriter(Owned):
             self._masked = [MaskedColumns(kind, strict=True) for kind in ("infos", "extras")]
             types = {keys: ValueType(x.dtype, x.shape[1:], True) for keys, x in images.items()}
             declared = self._types | types
-            self._part = PartWriter(self._claim, self._record, declared, self._options, self.close)
+            self._part = PartWriter(
+                self._part_folder, self._record, declared, self._options, self.close
+            )
         known = [keys for keys, _ in self._part.columns if keys[0] == "images"]
         if images.keys() != set(known):
             raise ValueError(
@@ -257,7 +261,7 @@ class DatasetWriter(Owned):
     def _write(
         self, part: PartWriter, stretch: _Stretch, end: tuple[bool, bool, bool, int | None] | None
     ) -> None:
-        before, steps = part.progress, stretch.steps
+        before, steps = part.cursor, stretch.steps
         with np.errstate(all="ignore"):  # summed in order, as the recorders do
             total = np.cumsum(np.append(before.returns, stretch.rewards.astype(np.float64)))[-1:]
         after = before._replace(rows=before.rows + steps, returns=total)
@@ -283,7 +287,7 @@ class DatasetWriter(Owned):
         part.without_fail(write)
 
     def _write_column(
-        self, column: Column, stretch: _Stretch, row: int, episode: int | None
+        self, column: ColumnWriter, stretch: _Stretch, row: int, episode: int | None
     ) -> None:
         steps = stretch.steps
         count = len(stretch.columns[column][0]) if column in stretch.columns else steps

@@ -114,12 +114,12 @@ class Flattener:
                 if value is None:
                     self.problems[keys] = f"a {type(item).__name__} is no number, array or text"
                     continue
-                kind = (value.dtype, value.shape)
-                if kind not in found:
+                value_type = (value.dtype, value.shape)
+                if value_type not in found:
                     values = np.zeros((self._count, *value.shape), value.dtype)
-                    found[kind] = Entry(keys, values, np.zeros(self._count, bool))
-                found[kind].values[index] = value[()]
-                found[kind].mask()[index] = True
+                    found[value_type] = Entry(keys, values, np.zeros(self._count, bool))
+                found[value_type].values[index] = value[()]
+                found[value_type].mask()[index] = True
         self.entries += found.values()
         for key, values_of_key in inner.items():
             self._visit(keys, key, values_of_key, None, chosen)

@@ -6,8 +6,8 @@ import os
 from typing import Any, NoReturn
 
 
-class Owned:
-    """Refuses use after `close` or `fork`, and refuses to be pickled or copied."""
+class ForkGuard:
+    """A base for writers. It refuses use after `close` or `fork`, pickling and copying."""
 
     def __init__(self) -> None:
         self._process = os.getpid()

@@ -10,13 +10,13 @@ from gymnasium import spaces
 
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.spaces.leaves import Array, Keys, name_of
-from gym_recorders.writing.column import Column
+from gym_recorders.writing.column import ColumnWriter
 from gym_recorders.writing.entries import Entry
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.planning import ValueType
 
 # Each column's stored values, and which of them are present.
-Encoded: TypeAlias = dict[Column, tuple[Array, Array | None]]
+Encoded: TypeAlias = dict[ColumnWriter, tuple[Array, Array | None]]
 
 _TEXT = ValueType.of_space(spaces.Text(1))
 
@@ -79,7 +79,7 @@ class MaskedColumns:
             self.report(problems)
         return encoded
 
-    def _add(self, part: PartWriter, keys: Keys, values: Array, variant: str) -> Column:
+    def _add(self, part: PartWriter, keys: Keys, values: Array, variant: str) -> ColumnWriter:
         form = "text" if variant == "text" else f"numbers of shape {values.shape[1:]}"
         parents = {keys[:depth] for depth in range(1, len(keys))}
         before = "a dict" if keys in self._groups else self._forms.get(keys, form)
@@ -93,7 +93,7 @@ class MaskedColumns:
         self._groups |= parents
         return column
 
-    def columns(self, part: PartWriter) -> list[Column]:
+    def columns(self, part: PartWriter) -> list[ColumnWriter]:
         return [column for column in part.columns.values() if column.kind == self.kind]
 
     def write_row(
@@ -104,7 +104,7 @@ class MaskedColumns:
             column.write_row(row, values, True if present is None else present, envs)
 
 
-def filled(column: Column, encoded: Encoded, count: int) -> tuple[Array, Array]:
+def filled(column: ColumnWriter, encoded: Encoded, count: int) -> tuple[Array, Array]:
     """Returns a column's values and mask for a batch, also where the batch does not have it."""
     if column not in encoded:
         zero = np.zeros(column.value.shape, column.value.dtype)

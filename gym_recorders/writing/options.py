@@ -13,6 +13,8 @@ from gym_recorders.spaces.json_values import plain_json
 
 
 class WriterOptions(TypedDict, total=False):
+    """The keyword arguments that every writer takes, as users give them."""
+
     part: str | None
     metadata: Mapping[str, Any] | None
     compression: str | None

@@ -11,17 +11,17 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.format.names import PathAllocator, is_safe_path
-from gym_recorders.format.record import MASKED, ColumnRecord, PartRecord
+from gym_recorders.format.record import MASKED, CommitRecord, StoredColumn
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writing.background import BackgroundThread
-from gym_recorders.writing.column import Column, Place
+from gym_recorders.writing.column import ColumnSetup, ColumnWriter
 from gym_recorders.writing.committer import Committer
-from gym_recorders.writing.cursor import Progress
+from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.options import Options
-from gym_recorders.writing.part_folder import Claim
+from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.planning import Budget, ValueType
-from gym_recorders.writing.row_buffer import Track
+from gym_recorders.writing.row_buffer import RowBuffer
 from gym_recorders.writing.table import EpisodeTable
 
 REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
@@ -30,10 +30,10 @@ REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), 
 class PartWriter:
     """Owns a part's columns, its episode table and its background thread.
 
-    Callers fill rows past `progress`, which nobody reads, and then `publish` them.
+    Callers fill rows past `cursor`, which nobody reads, and then `publish` them.
 
     Args:
-        claim: Where the part goes.
+        part_folder: Where the part goes.
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has, other than the rewards.
         options: The size of the buffer and the time between commits.
@@ -42,19 +42,19 @@ class PartWriter:
 
     def __init__(
         self,
-        claim: Claim,
-        record: PartRecord,
+        part_folder: PartFolder,
+        record: CommitRecord,
         declared: dict[Keys, ValueType],
         options: Options,
         at_exit: Callable[[], None],
     ) -> None:
         declared = {**declared, **REWARDS}
         self.envs = len(record.env_indices)
-        self.progress = Progress.empty(self.envs)
+        self.cursor = Cursor.empty(self.envs)
         # An info has a column for each dtype that it comes in; any other key has one, under None.
-        self.columns: dict[tuple[Keys, str | None], Column] = {}
+        self.columns: dict[tuple[Keys, str | None], ColumnWriter] = {}
         self.seconds_waited = 0.0
-        self._claim = claim
+        self._part_folder = part_folder
         self._record = record
         self._at_exit = at_exit
         self._finalizer: multiprocessing.util.Finalize[None] | None = None
@@ -72,12 +72,12 @@ class PartWriter:
         """Puts the part on disk. Up to here, a writer that meets bad input leaves no trace."""
         if self.started:
             return
-        columns, tracks = self.contents()
-        arrays = {track.path: track.layout for track in tracks}
+        columns, buffers = self.contents()
+        arrays = {buffer.path: buffer.layout for buffer in buffers}
         record = dataclasses.replace(self._record, columns=columns, arrays=arrays)
-        self._claim.check(schema_of(record))
-        self._claim.write(record)
-        self._thread.start(Committer(self, self._claim, record, self._thread.made_room))
+        self._part_folder.check(schema_of(record))
+        self._part_folder.write(record)
+        self._thread.start(Committer(self, self._part_folder, record, self._thread.made_room))
         # Unlike atexit, this also runs in multiprocessing's children, and never in a forked copy.
         self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=100)
 
@@ -85,28 +85,28 @@ class PartWriter:
     def started(self) -> bool:
         return self._finalizer is not None
 
-    def contents(self) -> tuple[list[ColumnRecord], list[Track]]:
+    def contents(self) -> tuple[list[StoredColumn], list[RowBuffer]]:
         columns = list(self.columns.values())
-        tracks = [track for column in columns for track in column.tracks()]
-        return [column.record for column in columns], [*tracks, *self.table.tracks.values()]
+        buffers = [buffer for column in columns for buffer in column.buffers()]
+        return [column.stored for column in columns], [*buffers, *self.table.buffers.values()]
 
-    def add_column(self, keys: Keys, value: ValueType, variant: str | None = None) -> Column:
+    def add_column(self, keys: Keys, value: ValueType, variant: str | None = None) -> ColumnWriter:
         if len(self.columns) >= limits.MAX_COLUMNS:
             raise ValueError(f"{name_of(keys)} is past the limit of {limits.MAX_COLUMNS} columns")
         path = self._paths.allocate(keys)
         if len(keys) > limits.MAX_NESTING + 1 or not is_safe_path(path):
             raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
-        budget, progress = self._budget, self.progress
+        budget, cursor = self._budget, self.cursor
         allowance = budget.undeclared() if keys[0] in MASKED else budget.declared(value)
-        place = Place(
-            path, self.envs, progress.rows, progress.episodes, allowance, budget.minor, self._wait
+        setup = ColumnSetup(
+            path, self.envs, cursor.rows, cursor.episodes, allowance, budget.minor, self._wait
         )
-        column = self.columns[keys, variant] = Column(keys, value, place)
+        column = self.columns[keys, variant] = ColumnWriter(keys, value, setup)
         return column
 
-    def publish(self, progress: Progress) -> None:
-        filled_a_block = progress.rows // self._wake_rows > self.progress.rows // self._wake_rows
-        self.progress = progress
+    def publish(self, cursor: Cursor) -> None:
+        filled_a_block = cursor.rows // self._wake_rows > self.cursor.rows // self._wake_rows
+        self.cursor = cursor
         if filled_a_block:
             self._thread.wake()
 
@@ -132,7 +132,7 @@ class PartWriter:
         """Raises what stopped the background thread, if anything has."""
         if error := self._thread.error or self._failure:
             if not self._error_was_raised:
-                location = self._claim.store.location
+                location = self._part_folder.store.location
                 error.add_note(f"Recording to {location} stopped. Its last commit is whole.")
             self._error_was_raised = True
             raise error
@@ -154,7 +154,7 @@ class PartWriter:
         if self._finalizer:
             self._thread.close()
             self._finalizer.cancel()
-        for track in self.contents()[1]:
-            track.discard()
+        for buffer in self.contents()[1]:
+            buffer.discard()
         if not self._error_was_raised:
             self.raise_error()

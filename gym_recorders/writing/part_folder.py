@@ -9,7 +9,7 @@ from typing import Any
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import root
 from gym_recorders.format.names import escape
-from gym_recorders.format.record import PartRecord
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.stores.store import Store
 
@@ -19,8 +19,8 @@ def default_part_name() -> str:
     return f"{now:%Y%m%dT%H%M%S.%f}Z-{secrets.token_hex(4)}"
 
 
-class Claim:
-    """A writer's hold on one part of a dataset."""
+class PartFolder:
+    """The folder that one writer takes for its part. No other writer gets the same."""
 
     def __init__(self, store: Store, name: str | None) -> None:
         self.store = store
@@ -28,11 +28,11 @@ class Claim:
         self.folder = f"parts/{escape(self.name)}"
         self.held = False
 
-    def check(self, schema: dict[str, Any], own: Claim | None = None) -> bool:
+    def check(self, schema: dict[str, Any], own: PartFolder | None = None) -> bool:
         """Raises if the dataset differs in these sections. Returns whether it has other parts."""
         if not root.is_dataset(self.store):
             return False
-        ours = [claim.folder for claim in (self, own) if claim and claim.held]
+        ours = [other.folder for other in (self, own) if other and other.held]
         folders = [name for name in root.part_folders(self.store) if f"parts/{name}" not in ours]
         for folder in folders:
             try:
@@ -51,7 +51,7 @@ class Claim:
                 break  # it was checked against the others in its turn
         return bool(folders)
 
-    def write(self, record: PartRecord) -> None:
+    def write(self, record: CommitRecord) -> None:
         """Writes the part's first record, or replaces it before any data is there."""
         data = record.to_bytes()
         if self.held:

@@ -44,8 +44,8 @@ class ValueType:
 
     @classmethod
     def of_space(cls, space: Space) -> ValueType:
-        kind = array_type(space)
-        return cls.of_array(*kind) if kind else cls(*SPAN, packed_as=space)
+        fixed = array_type(space)
+        return cls.of_array(*fixed) if fixed else cls(*SPAN, packed_as=space)
 
     @property
     def nbytes(self) -> int:
@@ -53,6 +53,8 @@ class ValueType:
 
 
 class Plan(NamedTuple):
+    """An array's layout on disk, and the size and number of its `RowBuffer`'s blocks."""
+
     layout: Layout
     block_rows: int
     max_blocks: int

@@ -14,7 +14,9 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.planning import Plan
 
 
-class Track:
+class RowBuffer:
+    """The rows of one array that a `ColumnWriter` has filled and no shard has yet."""
+
     def __init__(self, path: str, plan: Plan, wait: Callable[[], None]) -> None:
         self.path = path
         self.layout, self.block_rows, self._max_blocks = plan

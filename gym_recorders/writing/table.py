@@ -11,7 +11,7 @@ import numpy as np
 from gym_recorders.format.record import TABLE
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.planning import ValueType, plan
-from gym_recorders.writing.row_buffer import Track
+from gym_recorders.writing.row_buffer import RowBuffer
 
 # The background thread is woken at multiples of the first, and waited for at the second.
 _WAKE_ENDINGS = 256
@@ -33,16 +33,18 @@ class Ending(NamedTuple):
 
 
 class EpisodeTable:
+    """The table of a `PartWriter`, from the endings that steps note to buffers of its fields."""
+
     def __init__(
         self, allowance: float, wake: Callable[[], None], wait: Callable[[], None]
     ) -> None:
-        self.tracks = {}
+        self.buffers = {}
         for field, dtype in TABLE.items():
             # The thread that fills these also empties them, so it must never wait for room.
             planned = plan(ValueType(dtype, ()), None, 0, allowance)._replace(
                 max_blocks=sys.maxsize
             )
-            self.tracks[field] = Track(f"episodes/{field}", planned, wait)
+            self.buffers[field] = RowBuffer(f"episodes/{field}", planned, wait)
         self._wake, self._wait = wake, wait
         self._noted: dict[int, Ending] = {}
         self._collected = 0
@@ -56,7 +58,7 @@ class EpisodeTable:
             self._wake()
 
     def collect(self, stop: int) -> None:
-        """Moves the episodes before `stop`, which are published, into the tracks."""
+        """Moves the episodes before `stop`, which are published, into the buffers."""
         start, endings = self._collected, []
         while self._collected < stop:
             endings.append(self._noted.pop(self._collected))
@@ -81,5 +83,5 @@ class EpisodeTable:
             "seed": seeds * seeded,
             "seeded": seeded,
         }
-        for field, track in self.tracks.items():
-            track.extend(start, columns[field])
+        for field, buffer in self.buffers.items():
+            buffer.extend(start, columns[field])

@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 import gym_recorders as gr
 from gym_recorders.checking import table, verification
-from gym_recorders.format.record import PartRecord
+from gym_recorders.format.record import CommitRecord
 from tests.comparing import FIELDS, fingerprint
 from tests.conftest import shrink_files
 from tests.counters import MODES, counters, play, record_counters
@@ -188,7 +188,7 @@ def test_parts_that_do_not_go_together_are_found(path, tmp_path):
 
 def test_a_record_that_claims_endless_rows_ends_quickly(path):
     file = path / "parts/a/zarr.json"
-    record = PartRecord.from_bytes(file.read_bytes())
+    record = CommitRecord.from_bytes(file.read_bytes())
     arrays = {
         name: dataclasses.replace(layout, rows=2**39) if layout.envs else layout
         for name, layout in record.arrays.items()

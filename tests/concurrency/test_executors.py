@@ -104,7 +104,7 @@ class Fatal(_Copy):
 
 
 def test_a_worker_that_dies_doubles_nothing(dataset, tmp_path, client):
-    source = Fatal(dataset, list(dataset._contents.columns), False, str(tmp_path / "died"))
+    source = Fatal(dataset, list(dataset._catalog.columns), False, str(tmp_path / "died"))
     transfer(source, tmp_path / "copy", {}, executor=client.get_executor())
     assert (tmp_path / "died").exists()
     assert_same_episodes(gr.open_dataset(tmp_path / "copy"), dataset)

@@ -11,7 +11,7 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders import limits
-from gym_recorders.writing.cursor import Progress
+from gym_recorders.writing.cursor import Cursor
 from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
 
@@ -97,8 +97,8 @@ def test_counts_that_the_files_do_not_back(path, record):
 
 
 def test_episode_longer_than_the_files(path, monkeypatch):
-    ending = Progress.ending
-    monkeypatch.setattr(Progress, "ending", lambda *a: ending(*a)._replace(row=2**38))
+    ending = Cursor.ending
+    monkeypatch.setattr(Cursor, "ending", lambda *a: ending(*a)._replace(row=2**38))
     with gr.RecordDataset(Counter(), path, part="p") as env:
         env.reset(), env.step(0)
     assert_refused_cheaply(path, "does not lie within 1 rows")

@@ -9,7 +9,7 @@ from typing import Any
 from gymnasium.envs.registration import EnvSpec
 from gymnasium.vector import VectorWrapper
 
-from gym_recorders.envs.adapter import EnvView, has_adapter
+from gym_recorders.envs.adapter import VectorAdapter, has_adapter
 from gym_recorders.spaces.json_values import plain_json
 
 _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
@@ -17,36 +17,36 @@ _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrapper
 _HARMLESS = ("DictInfoToList", "NumpyToTorch", "RecordEpisodeStatistics", "RecordVideo")
 
 
-def describe_env(view: EnvView, transformed: list[str]) -> dict[str, Any] | None:
+def describe_env(adapter: VectorAdapter, transformed: list[str]) -> dict[str, Any] | None:
     """Returns what `recover_environment` needs. What JSON cannot hold is named in "omitted".
 
     `transformed` says which of "observations" and "actions" are not stored as the env has them.
     """
     with contextlib.suppress(Exception):
-        spec = _single_spec(view)
+        spec = _single_spec(adapter)
         if isinstance(spec, EnvSpec):
-            return _describe(spec, view) | {"transformed": transformed}
+            return _describe(spec, adapter) | {"transformed": transformed}
     return None
 
 
-def render_fps(view: EnvView) -> float | None:
+def render_fps(adapter: VectorAdapter) -> float | None:
     with contextlib.suppress(Exception):
-        fps = float(view.env.metadata["render_fps"])
+        fps = float(adapter.env.metadata["render_fps"])
         return fps if 0 < fps < math.inf else None
     return None
 
 
-def _single_spec(view: EnvView) -> Any:
-    if view.is_single:
-        return view.env.spec
-    inner = vars(view.base).get("envs")
+def _single_spec(adapter: VectorAdapter) -> Any:
+    if adapter.is_single:
+        return adapter.env.spec
+    inner = vars(adapter.base).get("envs")
     if not inner:
-        return view.base.spec
+        return adapter.base.spec
     made_from = {(env.unwrapped.spec.id, repr(env.unwrapped.spec.kwargs)) for env in inner}
     return inner[0].spec if len(made_from) == 1 else None
 
 
-def _describe(spec: EnvSpec, view: EnvView) -> dict[str, Any]:
+def _describe(spec: EnvSpec, adapter: VectorAdapter) -> dict[str, Any]:
     omitted = [getattr(w, "__name__", "a wrapper") for w in spec.kwargs.get("wrappers", ())]
     kwargs = {}
     for name, value in spec.kwargs.items():
@@ -65,7 +65,7 @@ def _describe(spec: EnvSpec, view: EnvView) -> dict[str, Any]:
         wrappers.append({"name": wrapper.name, "kwargs": arguments if is_gymnasiums else None})
     omitted += [
         type(layer).__name__
-        for layer in view.layers
+        for layer in adapter.layers
         if isinstance(layer, VectorWrapper) or "venv" in vars(layer)
         if not has_adapter(layer) and type(layer).__name__ not in _HARMLESS
     ]

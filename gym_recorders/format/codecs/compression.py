@@ -24,6 +24,8 @@ _AT_ONCE = "multi_compress_to_buffer"
 
 @dataclasses.dataclass(frozen=True)
 class Codec:
+    """A part's compression and its level, with which its chunks are encoded and decoded."""
+
     name: str | None
     level: int | None
 

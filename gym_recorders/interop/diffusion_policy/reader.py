@@ -37,6 +37,8 @@ class _WholeBlosc(WrapperStore[Any]):
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of a replay buffer of Diffusion Policy."""
+
     def open(self) -> int:
         store: Any
         read: Callable[[str], bytes]
@@ -118,7 +120,7 @@ class Reader(foreign.Reader):
         self._columns = {names: self._column(array) for names, array in self._arrays.items()}
         return len(ends)
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         if names[0] == "meta" or names[1] in _EXTRAS:
             return ("extras", *names[1:])
         return (

@@ -21,10 +21,12 @@ _TIME_LIMIT = ("infos", "TimeLimit.truncated")
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of trajectories that imitation saved."""
+
     def open(self) -> int:
         return self._open_arrow() if self.path.is_dir() else self._open_npz()
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         if names[0] in _KINDS:
             return (_KINDS[names[0]],)
         return ("extras", *names[names[0] == "infos" :])

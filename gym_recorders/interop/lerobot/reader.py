@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop import foreign, manifest
 from gym_recorders.interop.containers import arrow, pictures, video
-from gym_recorders.interop.foreign import Column, ForeignEpisode, Lazy, Names, reading
+from gym_recorders.interop.foreign import ForeignColumn, ForeignEpisode, Lazy, Names, reading
 from gym_recorders.interop.lerobot.layout import FINALS, INDICES
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -56,6 +56,8 @@ class _Rows:
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of a LeRobot dataset."""
+
     def open(self) -> int:
         info = self._info = foreign.read_json(self.path / "meta" / "info.json")
         version = str(info["codebase_version"])
@@ -104,7 +106,7 @@ class Reader(foreign.Reader):
             texts = tasks["task" if "task" in tasks else "__index_level_0__"]
             return episodes, dict(zip(tasks["task_index"], texts, strict=True))
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         head, *rest = names[0].split(".")
         if names[0] == ("next.reward" if "next.reward" in self._info["features"] else "reward"):
             return ("rewards",)
@@ -165,7 +167,9 @@ class Reader(foreign.Reader):
             raise ValueError(f"its tasks lack the task_index {min(unknown)}")
         return np.array([self._tasks[number] for number in numbers.tolist()], object)
 
-    def _add_finals(self, number: int, episode: ForeignEpisode, columns: dict[str, Column]) -> None:
+    def _add_finals(
+        self, number: int, episode: ForeignEpisode, columns: dict[str, ForeignColumn]
+    ) -> None:
         if self._finals is None or number >= len(self._finals.episodes):
             return
         finals = self._columns(self._finals, number, 1, episode.notes)
@@ -174,7 +178,9 @@ class Reader(foreign.Reader):
             for name in finals.keys() & columns.keys():
                 columns[name] = foreign.joined(columns[name], finals[name])
 
-    def _columns(self, rows: _Rows, first: int, steps: int, notes: list[str]) -> dict[str, Column]:
+    def _columns(
+        self, rows: _Rows, first: int, steps: int, notes: list[str]
+    ) -> dict[str, ForeignColumn]:
         def read(name: str, start: int, stop: int) -> Array:
             stored = rows.read(name, first + start, first + stop)
             if pa.types.is_struct(stored.type):
@@ -182,7 +188,7 @@ class Reader(foreign.Reader):
             values = arrow.to_numpy(stored)
             # LeRobot has one shape for a number and for a vector of one.
             if values.dtype != object and values.shape[1:] in ((), (1,)):
-                is_vector = self.place((name,))[0] in _KINDS.values()
+                is_vector = self.keys_of((name,))[0] in _KINDS.values()
                 return values.reshape(-1, *[1] * is_vector)
             return values
 

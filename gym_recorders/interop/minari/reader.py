@@ -23,6 +23,8 @@ _COUNTS = {"id", "total_steps"} | {f"rewards_{x}" for x in ("sum", "mean", "std"
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of a Minari dataset."""
+
     def open(self) -> int:
         metadata = foreign.read_json(self.path / "metadata.json")
         self.manifest = manifest.find(self.path)
@@ -55,7 +57,7 @@ class Reader(foreign.Reader):
         for key, child in inner.items():
             self._index(child, (*names, *f"{prefix}{key}".split("/")), (*keys, key))
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         if names in self._leaves:
             return self._leaves[names][0]
         return names if names[0] in (*_SPACES, "rewards", "infos") else ("extras", *names)

@@ -32,15 +32,15 @@ def write(export: Export, path: Path) -> None:
     dataset = export.dataset
     metadata = {name: x for name, x in export.original("minari").items() if name in _CREDITS}
     metadata |= {"dataset_id": _dataset_id(export), **_env_spec(export)}
-    places: dict[Keys, Names] = {}
-    for kind, space in dataset._contents.spaces.items():
-        document = _describe(space, (kind,), (kind,), places)
+    names_of: dict[Keys, Names] = {}
+    for kind, space in dataset._catalog.spaces.items():
+        document = _describe(space, (kind,), (kind,), names_of)
         metadata[f"{kind[:-1]}_space"] = json.dumps(document)
 
     def propose(leaf: Leaf) -> Names:
         # Infos are all else that Minari's loader hands out.
         above = {"rewards": ("rewards",), "infos": ("infos",)}.get(leaf.kind, ("infos", leaf.kind))
-        return places.get(leaf.keys, (*above, *leaf.inner))
+        return names_of.get(leaf.keys, (*above, *leaf.inner))
 
     export.name(propose)
     export.note_repeated_finals("the episode's attribute missing_finals")
@@ -75,11 +75,11 @@ def write(export: Export, path: Path) -> None:
     (path / "data" / "metadata.json").write_text(json.dumps(metadata))
 
 
-def _describe(space: Space, keys: Keys, names: Names, places: dict[Keys, Names]) -> Any:
+def _describe(space: Space, keys: Keys, names: Names, names_of: dict[Keys, Names]) -> Any:
     """Returns a space's JSON, and adds where Minari will look for each of its leaves."""
     inner = children(space)
     if inner is None:
-        places[keys] = names
+        names_of[keys] = names
         return space_json.leaf_json(space)
     if not inner:
         raise ValueError(f"{name_of(keys)} is an empty space, which Minari cannot store")
@@ -89,7 +89,7 @@ def _describe(space: Space, keys: Keys, names: Names, places: dict[Keys, Names])
         name = f"_index_{key}" if is_tuple else safe_name(key)
         while name in found:
             name += "_"
-        found[name] = _describe(child, (*keys, key), (*names, name), places)
+        found[name] = _describe(child, (*keys, key), (*names, name), names_of)
     if is_tuple:
         return {"type": "Tuple", "subspaces": list(found.values())}
     return {"type": "Dict", "subspaces": found}

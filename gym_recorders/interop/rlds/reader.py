@@ -19,6 +19,8 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of an RLDS dataset."""
+
     def open(self) -> int:
         info = foreign.read_json(self.path / "dataset_info.json")
         if info.get("fileFormat", "tfrecord") != "tfrecord":
@@ -70,7 +72,7 @@ class Reader(foreign.Reader):
         )
         return foreign.inside(self.path, name)
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         if names[0] != "steps":
             return ("extras", *names)
         if names[1] in _KINDS and (names[1] != "reward" or len(names) == 2):

@@ -10,13 +10,15 @@ import numpy as np
 
 from gym_recorders.interop import foreign, manifest
 from gym_recorders.interop.containers import hdf5
-from gym_recorders.interop.foreign import Column, ForeignEpisode, Lazy, Names
+from gym_recorders.interop.foreign import ForeignColumn, ForeignEpisode, Lazy, Names
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
 _KINDS = {"obs": "observations", "actions": "actions", "rewards": "rewards", "infos": "infos"}
 
 
 class Reader(foreign.Reader):
+    """Gives an import the episodes of a file of robomimic or Isaac Lab."""
+
     def open(self) -> int:
         file = self.files.enter_context(h5py.File(self.path, "r"))
         self._data = hdf5.child(file, "data")
@@ -35,7 +37,7 @@ class Reader(foreign.Reader):
             self.notes.append(f"Left out, as they belong to no demo: {', '.join(others)}")
         return len(self._demos)
 
-    def place(self, names: Names) -> Keys:
+    def keys_of(self, names: Names) -> Keys:
         return (_KINDS[names[0]], *names[1:]) if names[0] in _KINDS else ("extras", *names)
 
     def episode(self, index: int) -> ForeignEpisode:
@@ -67,7 +69,9 @@ class Reader(foreign.Reader):
         return episode
 
 
-def _with_final(seen: Column, following: Column, names: Names, notes: list[str]) -> Any:
+def _with_final(
+    seen: ForeignColumn, following: ForeignColumn, names: Names, notes: list[str]
+) -> Any:
     """Takes the last of `next_obs`, and checks that the others only repeat `obs`."""
     whole = foreign.joined(seen, foreign.stretch(following, len(seen) - 1, 1))
 

@@ -17,7 +17,7 @@ import numpy as np
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.text import counted, ending, html_table, printable
-from gym_recorders.extras import needs_extra
+from gym_recorders.optional import needs_extra
 from gym_recorders.reading.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
@@ -57,8 +57,8 @@ def save_report(
     """
     with needs_extra("report"):
         import matplotlib  # noqa: F401
-    contents = dataset._contents
-    image = image_column(contents, column)
+    catalog = dataset._catalog
+    image = image_column(catalog, column)
     with new_file(path, (".html", ".htm"), overwrite) as temporary:
         plot.draw(dataset, (12, 4.4)).savefig(figure := io.BytesIO(), format="png", dpi=150)
         picks, scrubbers = _picks(dataset), []
@@ -72,7 +72,7 @@ def save_report(
         shown = image and f"frames from {image.name}"
         # The page goes to other people, so it has the dataset's name and not its whole path.
         texts = {
-            "title": ", ".join(map(os.path.basename, contents.locations)),
+            "title": ", ".join(map(os.path.basename, catalog.locations)),
             "subtitle": " · ".join(filter(None, [summary["env_id"], shown])),
             "picked": "" if plot.representative(dataset).all() else _NOT_RANKED,
             "listed": _say_listed(len(listed), len(dataset)),

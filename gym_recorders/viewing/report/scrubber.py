@@ -11,8 +11,8 @@ import numpy as np
 
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.text import ending, printable
-from gym_recorders.extras import needs_extra
-from gym_recorders.reading.columns import Column
+from gym_recorders.optional import needs_extra
+from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.viewing.frames import Frames
 
@@ -24,7 +24,7 @@ _MAX_LINES = 8
 _STRETCH_STEPS = 2**20
 
 
-def scrubber_data(episode: Episode, image: Column | None) -> dict[str, Any]:
+def scrubber_data(episode: Episode, image: ColumnReader | None) -> dict[str, Any]:
     """Returns JSON. The last stop is the final state, which has no action and no reward."""
     stride = -(-len(episode) // _MAX_STOPS)
     stops = np.append(np.arange(0, len(episode), stride), len(episode))
@@ -40,12 +40,12 @@ def scrubber_data(episode: Episode, image: Column | None) -> dict[str, Any]:
         },
         {"title": "return so far", "lines": [_line(so_far)]},
     ]
-    contents = episode._contents
+    catalog = episode._catalog
     fps = episode._render_fps
     return {
         "id": episode.id,
-        "ending": ending(contents.table, episode.id),
-        "return": as_json_number(contents.table["return"].item(episode.id)),
+        "ending": ending(catalog.table, episode.id),
+        "return": as_json_number(catalog.table["return"].item(episode.id)),
         "stride": stride,
         "fps": fps if fps and 0 < fps < math.inf else 30,
         "steps": stops.tolist(),
@@ -74,10 +74,10 @@ def _sums(episode: Episode, stride: int) -> Array:
 
 
 def _chart(episode: Episode, kind: str, stops: Array) -> dict[str, Any]:
-    contents = episode._contents
+    catalog = episode._catalog
     lines: list[dict[str, Any]] = []
     total = 0
-    for column in contents.under((kind,)):
+    for column in catalog.under((kind,)):
         info = column.info
         total += math.prod(info.shape)
         if info.dtype.kind not in "biuf" or info.is_image or len(lines) == _MAX_LINES:
@@ -85,7 +85,7 @@ def _chart(episode: Episode, kind: str, stops: Array) -> dict[str, Any]:
         steps = stops if column.is_state else stops[:-1]
         if column.is_state and episode._missing_finals([column.keys]):
             steps = stops[:-1]
-        values = column.read(contents.locate(np.full(len(steps), episode.id), steps)).values
+        values = column.read(catalog.locate(np.full(len(steps), episode.id), steps)).values
         flat = values.reshape(len(steps), math.prod(info.shape))
         for index in range(min(flat.shape[1], _MAX_LINES - len(lines))):
             name = printable(column.name) + (f"[{index}]" if info.shape else "")
