@@ -10,10 +10,10 @@ from gym_recorders import limits
 from gym_recorders.checking.files import PartAddress
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
+from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.layout import Layout
-from gym_recorders.format.names import groups_above
-from gym_recorders.format.root import METADATA
+from gym_recorders.format.paths import groups_above
 from gym_recorders.stores.locations import open_store
 from gym_recorders.stores.store import Store
 
@@ -34,7 +34,7 @@ def check_part(address: PartAddress, arrays: dict[str, Layout], closed: bool) ->
 
 
 def check_group(store: Store, folder: str) -> str | None:
-    key = f"{folder}/{METADATA}".lstrip("/")
+    key = paths.metadata_of(folder)
     try:
         document, _ = _read(store, key, "group")
         if document.get("zarr_format") != 3 or document.get("node_type") != "group":
@@ -47,7 +47,7 @@ def check_group(store: Store, folder: str) -> str | None:
 def _check_array(
     store: Store, folder: str, layout: Layout, codec: Codec, closed: bool
 ) -> str | None:
-    key = f"{folder}/{METADATA}"
+    key = paths.metadata_of(folder)
     try:
         document, found = _read(store, key, "array")
     except DamagedDataError as error:

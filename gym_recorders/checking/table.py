@@ -9,6 +9,7 @@ import numpy as np
 
 from gym_recorders.checking.files import Block, PartAddress
 from gym_recorders.format.layout import Layout
+from gym_recorders.format.paths import REWARDS_ARRAY
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
@@ -65,7 +66,7 @@ def entries(table: Table, episodes: Array, array: ArrayReader) -> Iterator[tuple
 def wrong_returns(address: PartAddress, rewards: Layout, table: Table) -> Array:
     """Returns a mask of the episodes whose rewards do not add up to their return."""
     store, cache = open_store(address.location, address.storage_options), Cache(_CACHE_BYTES)
-    chunks = ChunkReader(store, f"{address.folder}/steps/rewards", rewards, address.codec, cache)
+    chunks = ChunkReader(store, f"{address.folder}/{REWARDS_ARRAY}", rewards, address.codec, cache)
     count = len(table["env"])
     sums, magnitudes = np.zeros(count), np.zeros(count)
     with np.errstate(all="ignore"):

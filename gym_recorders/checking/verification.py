@@ -18,8 +18,8 @@ from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.format import root
-from gym_recorders.format.names import unescape
+from gym_recorders.format import paths, root
+from gym_recorders.format.paths import PARTS, REWARDS_ARRAY, Tree
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array
@@ -104,7 +104,7 @@ def verify_dataset(
         messages = [metadata.check_group(store, "")]
     except DamagedDataError as error:
         messages = [str(error)]
-    messages.append(metadata.check_group(store, "parts"))
+    messages.append(metadata.check_group(store, PARTS))
     problems |= {message: [] for message in messages if message}
 
     load = functools.partial(_PartCheck, store, options, Cache(_CACHE_BYTES))
@@ -136,7 +136,7 @@ class _PartCheck:
     """Hands out the work on one part, and collects what it finds."""
 
     def __init__(self, store: Store, options: dict[str, Any], cache: Cache, folder: str) -> None:
-        self.name = unescape(folder)
+        self.name = paths.part_name(folder)
         self.is_lost = False
         self.episodes = self.files = 0
         self._part: PartReader | None = None
@@ -177,10 +177,8 @@ class _PartCheck:
 
     def _shards(self, part: PartReader) -> Iterator[files.Shard]:
         for path, layout in part.record.arrays.items():
-            count, folder = (
-                math.prod(map(len, files.shard_origins(layout))),
-                f"{part.folder}/{path}",
-            )
+            count = math.prod(map(len, files.shard_origins(layout)))
+            folder = f"{part.folder}/{path}"
             spare = count - _MAX_MISSING_FILES
             if spare > 0 and len(part.store.sizes(folder)) < spare:
                 error = part.store.damaged(folder, f"many of its {count} files are missing")
@@ -196,8 +194,8 @@ class _PartCheck:
     def sums(self) -> Iterator[_Job]:
         if self._part is None or not self.episodes:
             return
-        layout = self._part.record.arrays["steps/rewards"]
-        episodes = self._readable("steps/rewards")
+        layout = self._part.record.arrays[REWARDS_ARRAY]
+        episodes = self._readable(REWARDS_ARRAY)
         # Neighbours in a chunk come together, so that each chunk is decoded about once.
         lanes = self._table["env"][episodes] // layout.chunk_envs
         episodes = episodes[np.argsort(lanes, kind="stable")]
@@ -221,11 +219,11 @@ class _PartCheck:
         part = self._part
         if part is None or not self.episodes:
             return np.zeros(0, int)
-        if not file.path.startswith("bytes/"):
+        if not Tree.BYTES.holds(file.path):
             return table.lying_in(self._table, part.record.arrays[file.path], file.blocks)
         mask = np.zeros(self.episodes, bool)
-        for side in ("steps", "finals"):
-            path = side + file.path.removeprefix("bytes")
+        for tree in (Tree.STEPS, Tree.FINALS):
+            path = tree.of(Tree.BYTES.column_path(file.path))
             if path in part.record.arrays:
                 found = table.entries(self._table, self._readable(path), part.array(path))
                 for owners, spans in found:
@@ -250,7 +248,4 @@ class _PartCheck:
         }
         for cause, episodes in found.items():
             if episodes.size:
-                yield (
-                    str(self._part.store.damaged(f"{self._part.folder}/episodes", cause)),
-                    episodes,
-                )
+                yield str(self._part.damaged_table(cause)), episodes

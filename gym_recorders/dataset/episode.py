@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
+from gym_recorders.format.paths import Tree
 from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.columns import ColumnReader, Values
 from gym_recorders.reading.locator import EntryLocator
@@ -152,5 +153,5 @@ class Episode:
         owner, env, start = (table[field].item(self.id) for field in ("part", "env", "start"))
         paths = [paths[owner] for paths in column.stored.values() if owner in paths]
         for path in ("rewards", *paths):
-            chunks = self._catalog.parts[owner].array(f"steps/{path}").chunks
+            chunks = self._catalog.parts[owner].array(Tree.STEPS.of(path)).chunks
             chunks.check_claim(start + self._steps.start, start + self._steps.stop, env)

@@ -12,6 +12,7 @@ from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
 from gym_recorders.format import root
+from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reading.cache import DEFAULT_CACHE_BYTES, Cache
 from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.part import PartReader
@@ -95,13 +96,14 @@ def _open(
             )
         folders = root.part_folders(store)
         if pinned and pinned[index]:
-            if lost := pinned[index].keys() - set(folders):
+            if lost := pinned[index].keys() - set(map(base_name, folders)):
                 raise DatasetError(
                     f"The snapshot has the part {min(lost)!r}; {store.location} has not"
                 )
-            folders = [folder for folder in folders if folder in pinned[index]]
+            folders = [folder for folder in folders if base_name(folder) in pinned[index]]
         jobs += [
-            (store, folder, pinned and pinned[index].get(folder, [0, 0, 0])) for folder in folders
+            (store, folder, pinned and pinned[index].get(base_name(folder), [0, 0, 0]))
+            for folder in folders
         ]
     cache = Cache(cache_bytes)
     whole_bytes = cache_bytes // 3 // max(len(jobs), 1)
@@ -114,7 +116,7 @@ def _open(
             record = root.read_record(store, folder)
             if record is None:
                 if counts and any(counts):
-                    raise store.damaged(f"parts/{folder}/{root.METADATA}", "it is missing")
+                    raise store.damaged(metadata_of(folder), "it is missing")
                 return None
             part = PartReader(store, folder, record, cache, whole_bytes)
             if counts:
@@ -136,7 +138,7 @@ def _open(
     loaded = [(part, table) for part, table in loaded if part.columns]
     parts = [part for part, _ in loaded]
     state = [
-        {part.folder.removeprefix("parts/"): part.counts for part in parts if part.store is store}
+        {base_name(part.folder): part.counts for part in parts if part.store is store}
         for store in stores
     ]
     # A relative path would mean something else after a change of directory.

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.spaces.leaves import Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
@@ -58,7 +59,7 @@ class Layout:
         return self.chunk_rows == self.chunk_envs == 1
 
     def shard_name(self, shard_row: int, shard_env: int) -> str:
-        return "c." + ".".join(map(str, self._axes(shard_row, shard_env, (0,) * len(self.item))))
+        return paths.shard_name(self._axes(shard_row, shard_env, (0,) * len(self.item)))
 
     def _axes(self, rows: int, envs: int, item: Shape) -> list[int]:
         return [rows, *item] if self.envs is None else [rows, envs, *item]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 from gym_recorders.spaces.leaves import Keys
 
@@ -44,11 +43,6 @@ def unescape(name: str) -> str:
 def is_safe_path(path: object) -> bool:
     """Says whether a path from a record stays inside its part."""
     return isinstance(path, str) and len(path) < 2**13 and bool(_SAFE_PATH.fullmatch(path))
-
-
-def groups_above(paths: Iterable[str]) -> set[str]:
-    """Returns the Zarr groups that hold arrays at these paths, such as "a" for "a/b"."""
-    return {path[:end] for path in paths for end in range(len(path)) if path[end] == "/"}
 
 
 class PathAllocator:

@@ -11,10 +11,12 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
+from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.names import is_safe_path
-from gym_recorders.spaces.leaves import Keys
+from gym_recorders.format.paths import Tree
+from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
 FORMAT = 1
@@ -35,6 +37,7 @@ TABLE: dict[str, np.dtype[Any]] = {
 }
 # A value of varying length is stored as where it starts and stops in its column's bytes.
 SPAN = (np.dtype(np.int64), (2,))
+FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 
 
 @dataclasses.dataclass(frozen=True)
@@ -75,10 +78,23 @@ class CommitRecord:
     def to_bytes(self) -> bytes:
         body = {
             "format": FORMAT,
-            **vars(self),
-            "codec": vars(self.codec),
-            "columns": [vars(column) for column in self.columns],
+            "codec": {"name": self.codec.name, "level": self.codec.level},
+            "observation_space": self.observation_space,
+            "action_space": self.action_space,
+            "env_spec": self.env_spec,
+            "render_fps": self.render_fps,
+            "autoreset_mode": self.autoreset_mode,
+            "metadata": self.metadata,
+            "env_indices": self.env_indices,
+            "columns": [
+                {"keys": column.keys, "path": column.path, "encoding": column.encoding}
+                for column in self.columns
+            ],
             "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
+            "rows": self.rows,
+            "episodes": self.episodes,
+            "open_episodes": self.open_episodes,
+            "closed": self.closed,
         }
         data = group_json({"gym_recorders": body, "checksum": _checksum(body)})
         if len(data) > limits.MAX_METADATA_BYTES:
@@ -103,7 +119,7 @@ class CommitRecord:
             fields["codec"] = Codec.choose(body["codec"]["name"], body["codec"]["level"])
             fields["columns"] = [_parse_column(column) for column in body["columns"]]
             fields["arrays"] = {
-                path: Layout.from_json(layout, path.startswith(("steps/", "masks/steps/")))
+                path: Layout.from_json(layout, paths.has_envs(path))
                 for path, layout in body["arrays"].items()
             }
             record = cls(**fields)
@@ -129,28 +145,27 @@ class CommitRecord:
             _require(self.rows == 0 and not self.arrays, "its columns")
         else:
             for field, dtype in TABLE.items():
-                self._check_array(f"episodes/{field}", (dtype, ()), complete=True)
+                self._check_array(Tree.TABLE.of(field), (dtype, ()), complete=True)
         for column in self.columns:
             self._check_column(column)
         for space in (self.observation_space, self.action_space):
             canonical(space)  # it is compared with other parts' before anyone builds it
 
     def _check_column(self, column: StoredColumn) -> None:
-        kind, path, flag = column.keys[0], column.path, (np.dtype(bool), ())
-        steps = self.arrays[f"steps/{path}"]
+        kind, path = column.keys[0], column.path
+        steps = self.arrays[Tree.STEPS.of(path)]
         value_type = (steps.dtype, steps.item)
         if column.encoding != "array":
             value_type = SPAN
-            heap = self.arrays[f"bytes/{path}"]
-            _require(
-                (heap.dtype, heap.item, heap.first) == (np.dtype(np.uint8), (), 0), f"bytes/{path}"
-            )
-        for side in ("steps", "finals") if kind in STATES else ("steps",):
-            self._check_array(f"{side}/{path}", value_type, complete=kind not in MASKED)
+            heap = self.arrays[Tree.BYTES.of(path)]
+            _require((heap.dtype, heap.item, heap.first) == (np.uint8, (), 0), Tree.BYTES.of(path))
+        sides = [(Tree.STEPS, Tree.STEP_MASKS), (Tree.FINALS, Tree.FINAL_MASKS)]
+        for values, masks in sides if kind in STATES else sides[:1]:
+            self._check_array(values.of(path), value_type, complete=kind not in MASKED)
             if kind in MASKED:
-                self._check_array(f"masks/{side}/{path}", flag, complete=False)
-        if f"masks/missing/{path}" in self.arrays:
-            self._check_array(f"masks/missing/{path}", flag, complete=False)
+                self._check_array(masks.of(path), FLAG, complete=False)
+        if Tree.MISSING.of(path) in self.arrays:
+            self._check_array(Tree.MISSING.of(path), FLAG, complete=False)
 
     def _check_array(self, path: str, value_type: Any, *, complete: bool) -> None:
         layout = self.arrays[path]

@@ -7,14 +7,11 @@ import os
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
-from gym_recorders.format.names import unescape
+from gym_recorders.format import paths
+from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
 from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
-
-METADATA = "zarr.json"
-# Where a copy or an import works until it is whole.
-INCOMPLETE = "incomplete"
 
 
 def is_dataset(store: Store) -> bool:
@@ -36,7 +33,7 @@ def is_dataset(store: Store) -> bool:
                 f"{store.location} is a copy or an import that has not ended. "
                 "If it was interrupted, remove it and start again"
             ) from None
-        if "parts" in names:
+        if PARTS in names:
             raise store.damaged(METADATA, error) from error
         raise DatasetError(
             f"{store.location} is not a gym_recorders dataset: it holds {sorted(names)[:5]} "
@@ -58,30 +55,31 @@ def require_nothing(store: Store) -> None:
         raise FileExistsError(f"{store.location} exists already. Remove it, or choose another path")
 
 
-def mark_as_dataset(store: Store, order: tuple[str, str] = ("", "parts")) -> None:
+def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:
     """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
     for folder in order:
         attributes = {} if folder else {"gym_recorders": {"format": FORMAT}}
         if METADATA not in store.names(folder):
             store.make_folder(folder)
-            store.write(f"{folder}/{METADATA}".lstrip("/"), [group_json(attributes)])
+            store.write(paths.metadata_of(folder), [group_json(attributes)])
             store.sync_folder(folder)
             store.sync_folder("")
 
 
 def part_folders(store: Store) -> list[str]:
-    """Returns the names of the parts' folders, in the order of the parts' names."""
-    return sorted((name for name in store.names("parts") if name != METADATA), key=unescape)
+    """Returns the parts' folders, in the order of the parts' names."""
+    folders = [f"{PARTS}/{name}" for name in store.names(PARTS) if name != METADATA]
+    return sorted(folders, key=paths.part_name)
 
 
 def read_record(store: Store, folder: str) -> CommitRecord | None:
     """Returns a part's record, or None if its writer has not got as far as writing one."""
-    key = f"parts/{folder}/{METADATA}"
+    key = paths.metadata_of(folder)
     try:
         try:
             data = _read_metadata(store, key)
         except FileNotFoundError:
-            if not store.names(f"parts/{folder}"):
+            if not store.names(folder):
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
         return CommitRecord.from_bytes(data)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import reprlib
 from typing import Any
 
+from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.spaces.leaves import leaves, name_of
 from gym_recorders.spaces.serialization import canonical, from_json, to_json
@@ -18,7 +19,7 @@ def schema_of(record: CommitRecord) -> dict[str, Any]:
     schema["images"] = {}
     for column in record.columns:
         if column.keys[0] == "images":
-            layout = record.arrays[f"steps/{column.path}"]
+            layout = record.arrays[Tree.STEPS.of(column.path)]
             schema["images"][name_of(column.keys[1:])] = (layout.dtype.name, layout.item)
     return schema
 

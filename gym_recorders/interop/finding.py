@@ -10,6 +10,7 @@ from types import ModuleType
 from typing import Literal
 
 from gym_recorders.errors import DatasetError
+from gym_recorders.format.paths import METADATA, PARTS
 from gym_recorders.optional import needs_extra
 
 _LEVELS = 5
@@ -104,7 +105,7 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
         raise DatasetError(f"{path} holds {len(found)} datasets. Name one of them, such as {some}")
     if found:
         return found[0]
-    if (path / "zarr.json").is_file() and (path / "parts").is_dir():
+    if (path / METADATA).is_file() and (path / PARTS).is_dir():
         raise DatasetError(f"{path} is a gym_recorders dataset already. Open it, or copy it")
     if format == "robomimic" and path.is_file():
         return format, path  # an HDF5 file may begin with a block of its user's
@@ -124,7 +125,7 @@ def _holds(format: str, path: Path) -> bool:
 
 def _children(path: Path) -> list[Path]:
     try:
-        if not path.is_dir() or (path / "zarr.json").exists() or (path / ".zarray").exists():
+        if not path.is_dir() or (path / METADATA).exists() or (path / ".zarray").exists():
             return []
         return sorted(child for child in path.iterdir() if not child.name.startswith("."))
     except PermissionError:

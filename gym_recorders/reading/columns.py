@@ -10,7 +10,8 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.errors import DatasetError
-from gym_recorders.format.record import MASKED, SPAN, STATES, StoredColumn
+from gym_recorders.format.paths import Tree
+from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import PartReader
@@ -18,7 +19,6 @@ from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
 
-_FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 _OBJECT: tuple[np.dtype[Any], Shape] = (np.dtype(object), ())
 _TEXT = spaces.Text(1)
 
@@ -66,7 +66,7 @@ class ColumnReader:
         self.is_state = keys[0] in STATES
         self.is_masked = keys[0] in MASKED
         self.is_uniform = True
-        self.info = ColumnInfo(*_FLAG)
+        self.info = ColumnInfo(*FLAG)
         self.stored: dict[tuple[np.dtype[Any], Shape], dict[int, str]] = {}
         self._parts = parts
         self._space = space
@@ -83,7 +83,7 @@ class ColumnReader:
         self.is_uniform = self.info.dtype != object or len(self.stored) == 1
 
     def add(self, part: int, stored: StoredColumn) -> None:
-        layout = self._parts[part].record.arrays[f"steps/{stored.path}"]
+        layout = self._parts[part].record.arrays[Tree.STEPS.of(stored.path)]
         value_type = (layout.dtype, layout.item) if stored.encoding == "array" else _OBJECT
         if value_type not in self.stored:
             if self.stored and not self.is_masked:
@@ -98,7 +98,11 @@ class ColumnReader:
         found = []
         for value_type, paths in self.stored.items():
             if any(entries.part in paths for entries in located.steps):
-                present = gather(self._requests(located, paths, "masks/"), located.count, *_FLAG)
+                present = gather(
+                    self._requests(located, paths, Tree.STEP_MASKS, Tree.FINAL_MASKS),
+                    located.count,
+                    *FLAG,
+                )
                 present[located.unfinished] = False
                 values = self._read(located, value_type, paths)
                 values[located.unfinished] = "" if value_type == _OBJECT else 0
@@ -107,33 +111,30 @@ class ColumnReader:
 
     def missing_finals(self, located: EntryLocator) -> Array:
         """Returns which of the entries are finals that do not exist."""
-        requests = [
-            Request(self._parts[entries.part].array(path), *entries[1:])
-            for paths in self.stored.values()
-            for entries in located.finals
-            if (path := f"masks/missing/{paths.get(entries.part)}")
-            in self._parts[entries.part].record.arrays
-        ]
-        missing = gather(requests, located.count, *_FLAG)
+        requests = []
+        for paths in self.stored.values():
+            for entries in located.finals:
+                part, mask = self._parts[entries.part], Tree.MISSING.of(paths.get(entries.part, ""))
+                if mask in part.record.arrays:
+                    requests.append(Request(part.array(mask), *entries[1:]))
+        missing = gather(requests, located.count, *FLAG)
         missing[located.unfinished] = True
         return missing
 
     def _requests(
-        self, located: EntryLocator, paths: dict[int, str], tree: str = ""
+        self, located: EntryLocator, paths: dict[int, str], steps: Tree, finals: Tree
     ) -> list[Request]:
         return [
-            Request(
-                self._parts[entries.part].array(f"{tree}{side}/{paths[entries.part]}"), *entries[1:]
-            )
-            for side, of_side in (("steps", located.steps), ("finals", located.finals))
-            for entries in of_side
+            Request(self._parts[entries.part].array(tree.of(paths[entries.part])), *entries[1:])
+            for tree, of_tree in ((steps, located.steps), (finals, located.finals))
+            for entries in of_tree
             if entries.part in paths
         ]
 
     def _read(
         self, located: EntryLocator, value_type: tuple[np.dtype[Any], Shape], paths: dict[int, str]
     ) -> Array:
-        requests = self._requests(located, paths)
+        requests = self._requests(located, paths, Tree.STEPS, Tree.FINALS)
         if value_type != _OBJECT:
             return gather(requests, located.count, *value_type)
         spans = gather(requests, located.count, *SPAN)
@@ -145,7 +146,7 @@ class ColumnReader:
         return out
 
     def _unpack(self, part: PartReader, path: str, spans: Array, at: Array, out: Array) -> None:
-        heap = part.array(f"bytes/{path}")
+        heap = part.array(Tree.BYTES.of(path))
         space = self._space if self._space is not None else _TEXT
         known: dict[tuple[int, int], Any] = {}
         try:
@@ -161,7 +162,7 @@ class ColumnReader:
         except DatasetError:
             raise
         except ValueError as error:
-            raise part.store.damaged(f"{part.folder}/bytes/{path}", error) from error
+            raise part.store.damaged(f"{part.folder}/{Tree.BYTES.of(path)}", error) from error
 
     def _merge(self, found: list[Values], count: int) -> Values:
         """Joins what came in different dtypes, in one that holds all of it."""

@@ -8,9 +8,9 @@ import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.format.names import unescape
+from gym_recorders.format import paths
+from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord
-from gym_recorders.format.root import METADATA
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
@@ -34,8 +34,8 @@ class PartReader:
         self, store: Store, folder: str, record: CommitRecord, cache: Cache, whole_bytes: int
     ) -> None:
         self.store = store
-        self.name = unescape(folder)
-        self.folder = f"parts/{folder}"
+        self.name = paths.part_name(folder)
+        self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
         self.open_count = 0
@@ -66,7 +66,10 @@ class PartReader:
         return reader
 
     def damaged(self, cause: object) -> DamagedDataError:
-        return self.store.damaged(f"{self.folder}/{METADATA}", cause)
+        return self.store.damaged(paths.metadata_of(self.folder), cause)
+
+    def damaged_table(self, cause: object) -> DamagedDataError:
+        return self.store.damaged(f"{self.folder}/{Tree.TABLE}", cause)
 
     def read_table(self, unfinished: bool) -> dict[str, Array]:
         """Returns the table. `final` is each episode's index in the finals, or -1."""
@@ -75,7 +78,7 @@ class PartReader:
         def read(field: str) -> Array:
             if not count:
                 return np.zeros(0, TABLE[field])
-            return self.array(f"episodes/{field}").stretch(0, count, cached=False)
+            return self.array(Tree.TABLE.of(field)).stretch(0, count, cached=False)
 
         table = dict(zip(TABLE, run_all(read, list(TABLE), self.store.read_threads), strict=True))
         self._check(table)
@@ -97,7 +100,7 @@ class PartReader:
         sound = (env >= 0) & (env < envs) & (start >= 0) & (length > 0) & (length <= rows - start)
         if not sound.all() or length.sum(dtype=np.float64) > rows * envs * (1 + 1e-9):
             cause = f"episode {np.argmin(sound)} does not lie within {rows} rows of {envs} envs"
-            raise self.store.damaged(f"{self.folder}/episodes", cause)
+            raise self.damaged_table(cause)
 
     def _open_episodes(self, table: dict[str, Array]) -> list[list[Any]]:
         """Returns `[env, start, seed]` of those that were open at `rows`, ended since or not."""
@@ -112,7 +115,7 @@ class PartReader:
 
     def _table_of_open(self, episodes: list[list[Any]]) -> dict[str, Any]:
         envs, starts, seeds = zip(*episodes, strict=True)
-        rewards = self.array("steps/rewards")
+        rewards = self.array(REWARDS_ARRAY)
         returns = []
         for env, start in zip(envs, starts, strict=True):
             if (self.rows - start) * 8 > LARGE_BYTES:

@@ -16,9 +16,8 @@ from typing import Any, NamedTuple, Protocol
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.concurrency.tasks import run_in_order
-from gym_recorders.format import root
-from gym_recorders.format.names import escape
-from gym_recorders.format.root import INCOMPLETE
+from gym_recorders.format import paths, root
+from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
 from gym_recorders.writing.dataset_writer import DatasetWriter
@@ -66,7 +65,7 @@ class _Task:
             for index in self.episodes:
                 notes |= dict.fromkeys(self.source.write(index, writer))
                 advance()
-        folder = f"{staging}/parts/{escape(self.arguments['part'])}"
+        folder = f"{staging}/{paths.part_folder(self.arguments['part'])}"
         return _Done(folder, len(self.episodes), list(notes))
 
 
@@ -130,14 +129,14 @@ def transfer(
 
 
 def _publish(store: Store, folders: list[str]) -> None:
-    store.make_folder("parts")
+    store.make_folder(PARTS)
     for folder in folders:
-        store.move(folder, f"parts/{folder.rpartition('/')[2]}")
-    root.mark_as_dataset(store, ("parts", ""))
+        store.move(folder, paths.part_folder(paths.part_name(folder)))
+    root.mark_as_dataset(store, (PARTS, ""))
 
 
 def _discard(store: Store) -> None:
-    if root.METADATA not in store.names(""):
-        for folder in ("parts", INCOMPLETE):
+    if METADATA not in store.names(""):
+        for folder in (PARTS, INCOMPLETE):
             store.remove(folder)
         store.remove_if_empty("")

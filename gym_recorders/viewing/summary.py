@@ -11,11 +11,9 @@ import numpy as np
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.envs.specs.recovering import env_id
+from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys
-
-_VALUE_TREES = ("steps", "finals", "bytes")
-_MASK_TREES = ("masks/steps", "masks/finals", "masks/missing")
 
 
 def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
@@ -97,10 +95,10 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
     for part, of_part in zip(catalog.parts, sizes, strict=True):
         for column in part.columns:
             codecs[column.keys].add(part.record.codec.name or "none")
-            for tree in (*_VALUE_TREES, *_MASK_TREES):
-                path = f"{tree}/{column.path}"
+            for tree in (*VALUE_TREES, *MASK_TREES):
+                path = tree.of(column.path)
                 stored[column.keys] += of_part[path]
-                if tree in _VALUE_TREES and (layout := part.record.arrays.get(path)):
+                if tree in VALUE_TREES and (layout := part.record.arrays.get(path)):
                     rows = max(layout.rows - layout.first, 0)
                     raw[column.keys] += rows * layout.width * layout.item_bytes
     return {

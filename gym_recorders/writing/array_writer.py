@@ -13,10 +13,9 @@ import numpy as np
 
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import CORES
-from gym_recorders.format import shards
+from gym_recorders.format import paths, shards
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.layout import Layout
-from gym_recorders.format.root import METADATA
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
 from gym_recorders.writing.row_buffer import RowBuffer
@@ -102,7 +101,7 @@ class ArrayWriter:
         layout = dataclasses.replace(self._layout, rows=rows)
         if rows != self._declared:
             document = json.dumps(layout.to_zarr(self._codec)).encode()
-            self._store.write(f"{self._folder}/{METADATA}", [document])
+            self._store.write(paths.metadata_of(self._folder), [document])
             self._store.sync_folder(self._folder)
             self._declared = rows
         return layout

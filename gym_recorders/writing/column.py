@@ -8,14 +8,16 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.format.record import MASKED, STATES, StoredColumn
+from gym_recorders.format import paths
+from gym_recorders.format.paths import Tree
+from gym_recorders.format.record import FLAG, MASKED, STATES, StoredColumn
 from gym_recorders.spaces.casting import Caster, exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.packing import pack
 from gym_recorders.writing.planning import ValueType, plan
 from gym_recorders.writing.row_buffer import RowBuffer
 
-FLAG = ValueType(np.dtype(bool), ())
+_FLAG = ValueType(*FLAG)
 _BYTE = ValueType(np.dtype(np.uint8), ())
 _REMEMBERED_BYTES = 2**20
 
@@ -45,33 +47,34 @@ class ColumnWriter:
         self._remembered = 0
         self._exact = exact_sources(value.dtype) if value.packed_as is None else frozenset()
 
-        self.steps = self._buffer("steps", value, setup.allowance)
+        self.steps = self._buffer(Tree.STEPS, value, setup.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
         self._missing: RowBuffer | None = None
         if self.kind in STATES:
-            self._finals = self._buffer("finals", value, setup.allowance / 8)
+            self._finals = self._buffer(Tree.FINALS, value, setup.allowance / 8)
         if self.kind in MASKED:
-            self._step_mask = self._buffer("masks/steps", FLAG, setup.allowance / 8)
+            self._step_mask = self._buffer(Tree.STEP_MASKS, _FLAG, setup.allowance / 8)
             if self.kind in STATES:
-                self._final_mask = self._buffer("masks/finals", FLAG, setup.allowance / 8)
+                self._final_mask = self._buffer(Tree.FINAL_MASKS, _FLAG, setup.allowance / 8)
         encoding = "array"
         if value.packed_as is not None:
             encoding = "text" if isinstance(value.packed_as, spaces.Text) else "packed"
-            self._bytes = self._buffer("bytes", _BYTE, 2 * setup.minor_allowance, first=0)
+            self._bytes = self._buffer(Tree.BYTES, _BYTE, 2 * setup.minor_allowance, first=0)
         self.stored = StoredColumn(keys, setup.path, encoding)
 
     def _buffer(
-        self, tree: str, value: ValueType, allowance: float, first: int | None = None
+        self, tree: Tree, value: ValueType, allowance: float, first: int | None = None
     ) -> RowBuffer:
         setup = self._setup
-        envs = setup.envs if tree.endswith("steps") else None
+        array = tree.of(setup.path)
+        envs = setup.envs if paths.has_envs(array) else None
         if first is None:
             first = setup.episode if envs is None else setup.row
         try:
             planned = plan(value, envs, first, max(allowance, setup.minor_allowance / 8))
         except ValueError as error:
             raise ValueError(f"{self._cast.name} cannot be stored: {error}") from None
-        return RowBuffer(f"{tree}/{setup.path}", planned, setup.wait)
+        return RowBuffer(array, planned, setup.wait)
 
     def buffers(self) -> list[RowBuffer]:
         masks = (self._step_mask, self._final_mask, self._missing)
@@ -145,7 +148,7 @@ class ColumnWriter:
     def _mark_missing(self, episode: int, missing: Array) -> None:
         if self._missing is None and missing.any():
             allowance = self._setup.minor_allowance
-            self._missing = self._buffer("masks/missing", FLAG, allowance, first=episode)
+            self._missing = self._buffer(Tree.MISSING, _FLAG, allowance, first=episode)
         if self._missing:
             self._missing.extend(episode, missing)
 

@@ -7,9 +7,9 @@ from collections.abc import Callable
 from typing import Protocol
 
 from gym_recorders.concurrency.threads import LastingPool, run_all
-from gym_recorders.format.names import groups_above
+from gym_recorders.format import paths
+from gym_recorders.format.paths import Tree, groups_above
 from gym_recorders.format.record import CommitRecord, StoredColumn, group_json
-from gym_recorders.format.root import METADATA
 from gym_recorders.writing.array_writer import COMPRESSORS, ArrayWriter
 from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.part_folder import PartFolder
@@ -101,13 +101,13 @@ class Committer:
         groups = sorted(parents - self._groups)
         for path in groups + arrays:
             store.make_folder(f"{part}/{path}")
-        keys = [f"{part}/{group}/{METADATA}" for group in groups]
+        keys = [paths.metadata_of(f"{part}/{group}") for group in groups]
         run_all(lambda key: store.write(key, [group_json({})]), keys, _IO_THREADS)
         run_all(store.sync_folder, [part, *(f"{part}/{path}" for path in parents)], _IO_THREADS)
         self._groups |= parents
 
 
 def _length(buffer: RowBuffer, cursor: Cursor) -> int:
-    if buffer.path.startswith("bytes/"):
+    if Tree.BYTES.holds(buffer.path):
         return buffer.settled
     return cursor.episodes if buffer.layout.envs is None else cursor.rows

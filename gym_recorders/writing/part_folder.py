@@ -7,8 +7,8 @@ import secrets
 from typing import Any
 
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.format import root
-from gym_recorders.format.names import escape
+from gym_recorders.format import paths, root
+from gym_recorders.format.paths import METADATA
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.stores.store import Store
@@ -25,7 +25,7 @@ class PartFolder:
     def __init__(self, store: Store, name: str | None) -> None:
         self.store = store
         self.name = name or default_part_name()
-        self.folder = f"parts/{escape(self.name)}"
+        self.folder = paths.part_folder(self.name)
         self.held = False
 
     def check(self, schema: dict[str, Any], own: PartFolder | None = None) -> bool:
@@ -33,7 +33,7 @@ class PartFolder:
         if not root.is_dataset(self.store):
             return False
         ours = [other.folder for other in (self, own) if other and other.held]
-        folders = [name for name in root.part_folders(self.store) if f"parts/{name}" not in ours]
+        folders = [folder for folder in root.part_folders(self.store) if folder not in ours]
         for folder in folders:
             try:
                 record = root.read_record(self.store, folder)
@@ -59,7 +59,7 @@ class PartFolder:
             return
         root.mark_as_dataset(self.store)
         try:
-            self.store.claim(self.folder, root.METADATA, data)
+            self.store.claim(self.folder, METADATA, data)
         except FileExistsError:
             raise DatasetError(
                 f"{self.store.location} already has a part {self.name!r}, and parts are never "
@@ -68,7 +68,7 @@ class PartFolder:
         self.held = True
 
     def commit(self, data: bytes) -> None:
-        self.store.write(f"{self.folder}/{root.METADATA}", [data])
+        self.store.write(paths.metadata_of(self.folder), [data])
         self.store.sync_folder(self.folder)
 
     def release(self) -> None:

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import TABLE
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.planning import ValueType, plan
@@ -44,7 +45,7 @@ class EpisodeTable:
             planned = plan(ValueType(dtype, ()), None, 0, allowance)._replace(
                 max_blocks=sys.maxsize
             )
-            self.buffers[field] = RowBuffer(f"episodes/{field}", planned, wait)
+            self.buffers[field] = RowBuffer(Tree.TABLE.of(field), planned, wait)
         self._wake, self._wait = wake, wait
         self._noted: dict[int, Ending] = {}
         self._collected = 0

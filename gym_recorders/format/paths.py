@@ -1,0 +1,71 @@
+"""Where each file of a dataset lies. No other module spells out a path of the format."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Iterable
+
+from gym_recorders.format.names import escape, unescape
+
+METADATA = "zarr.json"
+PARTS = "parts"
+# Where a copy or an import works until it is whole.
+INCOMPLETE = "incomplete"
+
+
+class Tree(enum.StrEnum):
+    """A folder of arrays in a part. A column has its own path in each tree that it needs."""
+
+    STEPS = "steps"
+    FINALS = "finals"
+    STEP_MASKS = "masks/steps"
+    FINAL_MASKS = "masks/finals"
+    MISSING = "masks/missing"
+    BYTES = "bytes"
+    TABLE = "episodes"
+
+    def of(self, path: str) -> str:
+        """Returns the array in this tree of a column's path, or of a field of the table."""
+        return f"{self}/{path}"
+
+    def holds(self, array: str) -> bool:
+        return array.startswith(f"{self}/")
+
+    def column_path(self, array: str) -> str:
+        return array.removeprefix(f"{self}/")
+
+
+VALUE_TREES = (Tree.STEPS, Tree.FINALS, Tree.BYTES)
+MASK_TREES = (Tree.STEP_MASKS, Tree.FINAL_MASKS, Tree.MISSING)
+REWARDS_ARRAY = Tree.STEPS.of("rewards")
+
+
+def has_envs(array: str) -> bool:
+    """Says whether an array has an axis of envs after its rows."""
+    return Tree.STEPS.holds(array) or Tree.STEP_MASKS.holds(array)
+
+
+def part_folder(name: str) -> str:
+    return f"{PARTS}/{escape(name)}"
+
+
+def part_name(folder: str) -> str:
+    return unescape(base_name(folder))
+
+
+def base_name(folder: str) -> str:
+    return folder.rpartition("/")[2]
+
+
+def metadata_of(folder: str) -> str:
+    """Returns the key of a folder's `zarr.json`. That of a part is its commit record."""
+    return f"{folder}/{METADATA}" if folder else METADATA
+
+
+def shard_name(position: Iterable[int]) -> str:
+    return "c." + ".".join(map(str, position))
+
+
+def groups_above(paths: Iterable[str]) -> set[str]:
+    """Returns the Zarr groups that hold arrays at these paths, such as "a" for "a/b"."""
+    return {path[:end] for path in paths for end in range(len(path)) if path[end] == "/"}
