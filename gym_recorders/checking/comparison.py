@@ -26,7 +26,6 @@ from gym_recorders.spaces.leaves import (
 )
 from gym_recorders.spaces.packing import pack
 
-_STRETCH_BYTES = 2**24
 _OUTCOME: list[Keys] = [("rewards",), ("terminations",), ("truncations",)]
 
 
@@ -47,9 +46,8 @@ class Comparison:
         self._env, self._tolerance = env, tolerance
         self._actions = leaves(env.action_space, ("actions",))
         stored = leaves(catalog.spaces["actions"], ("actions",))
-        if {k: v.shape for k, v in stored.items()} != {
-            k: v.shape for k, v in self._actions.items()
-        }:
+        shapes = {keys: leaf.shape for keys, leaf in self._actions.items()}
+        if {keys: leaf.shape for keys, leaf in stored.items()} != shapes:
             raise NotReplayableError("with other actions than the env takes")
         self._observations: dict[Keys, Space] = {}
         if "observations" in catalog.spaces and "observations" not in transformed:
@@ -58,23 +56,20 @@ class Comparison:
         self._live_leaves = leaves(env.observation_space, ("observations",))
         self._read = [*self._observations, *self._actions, *_OUTCOME]
         self.left_out = {c.name: None for k, c in catalog.columns.items() if k not in self._read}
-        step_bytes = sum(catalog.columns[keys].entry_bytes for keys in self._read)
-        self._stretch = max(_STRETCH_BYTES // step_bytes, 1)
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
         """Returns the first difference, if there is one."""
         env, last = self._env, len(episode) - 1
-        missing = episode._missing_finals(self._observations)
+        missing = episode.reader.missing_finals(self._observations)
         self.left_out |= {f"the missing finals of {name_of(keys)}": None for keys in missing}
-        for start in range(0, len(episode), self._stretch):
-            stretch = episode[start : start + self._stretch]
-            stored = {keys: stretch._values(keys).values for keys in self._read}
-            if start == 0:
+        for piece in episode.reader.pieces(self._read):
+            stored = {keys: piece.read(keys).values for keys in self._read}
+            if piece.steps.start == 0:
                 observation, _ = env.reset(seed=episode.seed)
                 if found := self._compare_observation(observation, stored, 0, []):
                     how = "with no seed" if episode.seed is None else f"with seed {episode.seed}"
                     return f"Episode {episode.id}, reset {how}: {found}"
-            for row, step in enumerate(range(start, start + len(stretch))):
+            for row, step in enumerate(piece.steps):
                 action = self._action(stored, row)
                 try:
                     observation, reward, terminated, truncated, _ = env.step(action)

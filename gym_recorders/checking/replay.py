@@ -20,6 +20,7 @@ from gym_recorders.envs.specs.recovering import make_environment, transformed_ki
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
 
 
@@ -80,7 +81,7 @@ def replay_dataset(
     """
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
-    catalog = dataset._catalog
+    catalog = dataset.reader.catalog
     lengths = catalog.table["length"]
     wanted = np.zeros(len(lengths), bool)
     wanted[dataset.episodes["id"]] = True
@@ -101,7 +102,8 @@ def replay_dataset(
                     unchecked[str(error)] += int(wanted[ids].sum())
                     continue
                 for index in ids.tolist():
-                    if difference := comparison.run(Episode(catalog, index), bar.update):
+                    episode = Episode(EpisodeReader(catalog, index))
+                    if difference := comparison.run(episode, bar.update):
                         break
                     episodes += int(wanted[index])
                     steps += int(wanted[index] * lengths[index])

@@ -82,7 +82,7 @@ def replay(
         dataset = dataset[options.pick_episodes(episodes, len(dataset))]
     for module in modules:
         options.import_users_module(module)
-    for name in filter(None, map(env_id, dataset._of_parts("env_spec"))):
+    for name in filter(None, map(env_id, dataset.reader.of_parts("env_spec"))):
         find_env(name)
         if name not in gym.registry:
             raise ValueError(f"The env {name!r} is not registered. Name its module with --import")

@@ -17,11 +17,11 @@ from gym_recorders.dataset import display
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.envs.specs.recovering import make_environment
 from gym_recorders.errors import DatasetError
-from gym_recorders.format.record import TABLE
-from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.reading.steps import as_indices
+from gym_recorders.reading.view import ViewReader
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.training.hashing import key_of, scramble
 from gym_recorders.training.windows import Windows
@@ -41,28 +41,15 @@ class Dataset(Sequence[Episode]):
         [10, 10, 10, 10]
     """
 
-    def __init__(self, catalog: Catalog, ids: range | Array | None = None) -> None:
-        self._catalog = catalog
-        self._ids = range(len(catalog.table["env"])) if ids is None else ids
-
-    def __reduce__(self) -> tuple[Any, ...]:
-        ids = self._ids
-        if not isinstance(ids, range):
-            ids = ids.astype(np.min_scalar_type(len(self._catalog.table["env"])))
-        return Dataset, (self._catalog, ids)
-
-    @cached_property
-    def _id_array(self) -> Array:
-        ids = self._ids
-        return (
-            np.arange(ids.start, ids.stop, ids.step) if isinstance(ids, range) else ids.astype(int)
-        )
+    def __init__(self, reader: ViewReader) -> None:
+        self.reader = reader  # for the package's own tools; it is not public
+        self._catalog = reader.catalog
 
     def __len__(self) -> int:
-        return len(self._ids)
+        return len(self.reader)
 
     def __iter__(self) -> Iterator[Episode]:
-        return (Episode(self._catalog, int(index)) for index in self._ids)
+        return map(self.__getitem__, range(len(self)))
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
@@ -74,10 +61,10 @@ class Dataset(Sequence[Episode]):
         if isinstance(index, numbers.Integral):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
-            return Episode(self._catalog, int(self._ids[int(index)]))
+            return Episode(self.reader.episode(int(index)))
         if isinstance(index, slice):
-            return Dataset(self._catalog, self._ids[index])
-        return Dataset(self._catalog, self._id_array[as_indices(index, len(self), "episodes")])
+            return Dataset(self.reader.select(index))
+        return Dataset(self.reader.select(as_indices(index, len(self), "episodes")))
 
     def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
         """Returns a view of the episodes that a function keeps. A mask on `episodes` is faster.
@@ -105,17 +92,14 @@ class Dataset(Sequence[Episode]):
             8
         """
         shares = np.asarray(fractions, np.float64)
-        if (
-            shares.ndim != 1
-            or (shares < 0).any()
-            or not math.isclose(shares.sum(), 1, abs_tol=1e-6)
-        ):
+        adds_up = math.isclose(shares.sum(), 1, abs_tol=1e-6)
+        if shares.ndim != 1 or (shares < 0).any() or not adds_up:
             raise ValueError(f"fractions must be 0 or more and add up to 1, got {fractions!r}")
         if not isinstance(seed, numbers.Integral):
             raise TypeError(f"seed must be an integer, got {seed!r}")
-        table, ids = self._catalog.table, self._id_array
+        part, env, start = map(self.reader.field, ("part", "env", "start"))
         keys = np.array([key_of("split", seed, p.name) for p in self._catalog.parts], np.uint64)
-        draws = scramble(table["start"][ids], scramble(table["env"][ids], keys[table["part"][ids]]))
+        draws = scramble(start, scramble(env, keys[part]))
         edges = np.cumsum(shares) / shares.sum()
         sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")
         return [self[sides == side] for side in range(len(shares))]
@@ -128,7 +112,7 @@ class Dataset(Sequence[Episode]):
     @cached_property
     def total_steps(self) -> int:
         """The number of steps in all episodes."""
-        return int(self._catalog.table["length"][self._id_array].sum())
+        return int(self.reader.field("length").sum())
 
     @property
     def observation_space(self) -> Space | None:
@@ -154,57 +138,28 @@ class Dataset(Sequence[Episode]):
     @property
     def env_spec(self) -> dict[str, Any] | None:
         """The env's id, arguments and wrappers, or None if they are unknown or differ by part."""
-        spec: dict[str, Any] | None = self._common("env_spec")
+        spec: dict[str, Any] | None = self.reader.common("env_spec")
         return copy.deepcopy(spec)
 
     @property
     def render_fps(self) -> float | None:
         """The env's frame rate, or None if it is unknown or differs by part."""
-        fps: float | None = self._common("render_fps")
+        fps: float | None = self.reader.common("render_fps")
         return fps
-
-    def _merged_metadata(self) -> dict[str, Any]:
-        """Returns the metadata of the episodes' parts if they agree, and else that of each."""
-        parts = set(self.episodes["part"])
-        by_part = {part: of for part, of in self.metadata.items() if part in parts}
-        first = next(iter(by_part.values()), {})
-        return first if all(of == first for of in by_part.values()) else {"parts": by_part}
-
-    def _common(self, field: str) -> Any:
-        values = self._of_parts(field)
-        return values[0] if values and all(value == values[0] for value in values) else None
-
-    def _of_parts(self, field: str) -> list[Any]:
-        catalog = self._catalog
-        parts = [catalog.parts[i] for i in np.unique(catalog.table["part"][self._id_array])]
-        if not parts and catalog.template:
-            parts = [catalog.template]
-        return [getattr(part.record, field) for part in parts]
 
     @property
     def snapshot(self) -> dict[str, Any]:
         """JSON for `open_dataset(snapshot=...)`. For a view, it is that of the whole dataset."""
         return copy.deepcopy(self._catalog.snapshot)
 
-    @cached_property
+    @property
     def episodes(self) -> dict[str, Array]:
         """The table, as read-only arrays of shape `(episodes,)`.
 
         Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
         `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
         """
-        catalog, ids = self._catalog, self._id_array
-        owners = catalog.table["part"][ids]
-        table = {"id": ids.copy(), "part": np.array(catalog.part_names, object)[owners]}
-        table |= {field: catalog.table[field][ids] for field in TABLE}
-        table["unfinished"] = catalog.table["final"][ids] < 0
-        indices = [part.record.env_indices for part in catalog.parts]
-        offsets = np.cumsum([0, *map(len, indices)])
-        all_indices = np.array([env for of_part in indices for env in of_part], np.int32)
-        table["env"] = all_indices[offsets[owners] + table["env"]]
-        for values in table.values():
-            values.flags.writeable = False
-        return table
+        return self.reader.table
 
     def windows(
         self,
@@ -229,7 +184,7 @@ class Dataset(Sequence[Episode]):
             >>> item["observations"].shape, item["observations_is_pad"]
             ((2, 4), array([ True, False]))
         """
-        return Windows(self, spec, flatten, normalize)
+        return Windows(self.reader, spec, flatten, normalize)
 
     def transitions(
         self, *, flatten: bool = False, normalize: Mapping[Name, Any] | None = None
@@ -247,7 +202,7 @@ class Dataset(Sequence[Episode]):
             "terminations": 0,
             "truncations": 0,
         }
-        return Windows(self, spec, flatten, normalize)
+        return Windows(self.reader, spec, flatten, normalize)
 
     def statistics(self, column: Name, *, executor: Executor | None = None) -> Any:
         """Returns exact statistics of a column, streamed, and the same on every run.
@@ -271,7 +226,7 @@ class Dataset(Sequence[Episode]):
         catalog = self._catalog
 
         def of_leaf(keys: Any) -> tuple[Any, None]:
-            return statistics_of(catalog, self._id_array, keys, executor=executor), None
+            return statistics_of(catalog, self.reader.ids, keys, executor=executor), None
 
         return catalog.nest(catalog.find(column), of_leaf)
 
@@ -289,16 +244,12 @@ class Dataset(Sequence[Episode]):
             >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
             'CartPole-v1'
         """
-        if self.env_spec is None and any(self._of_parts("env_spec")):
+        if self.env_spec is None and any(self.reader.of_parts("env_spec")):
             raise DatasetError("The parts are from different envs. Take a view of one of them")
         return make_environment(self.env_spec, overrides)
 
-    def _left_out(self) -> int:
-        catalog = self._catalog
-        return 0 if catalog.snapshot["unfinished"] else sum(p.open_count for p in catalog.parts)
-
     def __repr__(self) -> str:
-        return display.as_text(self, self._catalog.locations, self._left_out())
+        return display.as_text(self.reader)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self, self._catalog.locations, self._left_out())
+        return display.as_html(self.reader)

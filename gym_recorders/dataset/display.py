@@ -3,46 +3,43 @@
 from __future__ import annotations
 
 import html
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gym_recorders.dataset.text import aligned, counted, ending, html_table, printable
-
-if TYPE_CHECKING:
-    from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.reading.view import ViewReader
 
 _SHOWN_EPISODES = 10
 _SHOWN_COLUMNS = 40
 
 
-def _headline(dataset: Dataset, locations: list[str], left_out: int) -> str:
-    line = printable(", ".join(locations))
-    line += f": {counted(len(dataset), 'episode')}, {counted(dataset.total_steps, 'step')}"
-    if len(dataset):
+def _headline(view: ViewReader) -> str:
+    line = printable(", ".join(view.catalog.locations))
+    line += f": {counted(len(view), 'episode')}, {counted(view.field('length').sum(), 'step')}"
+    if len(view):
         with np.errstate(all="ignore"):
-            line += f", mean return {dataset.episodes['return'].mean():g}"
-    if left_out:
+            line += f", mean return {view.table['return'].mean():g}"
+    if left_out := view.catalog.left_out:
         line += f"; {left_out:,} unfinished left out (see unfinished=True)"
-    elif included := int(dataset.episodes["unfinished"].sum()):
+    elif included := int(view.table["unfinished"].sum()):
         line += f"; {included:,} unfinished"
     return line
 
 
-def _columns(dataset: Dataset) -> list[list[str]]:
-    rows = [[name, str(info.dtype), str(info.shape)] for name, info in dataset.columns.items()]
+def _columns(view: ViewReader) -> list[list[str]]:
+    rows = [[c.name, str(c.info.dtype), str(c.info.shape)] for c in view.catalog.columns.values()]
     if len(rows) > _SHOWN_COLUMNS:
         rows[_SHOWN_COLUMNS:] = [[f"and {len(rows) - _SHOWN_COLUMNS:,} more", "", ""]]
     return rows
 
 
-def as_text(dataset: Dataset, locations: list[str], left_out: int) -> str:
-    headline = f"<Dataset {_headline(dataset, locations, left_out)}"
-    return "\n  ".join([headline, *aligned(_columns(dataset))]) + ">"
+def as_text(view: ViewReader) -> str:
+    headline = f"<Dataset {_headline(view)}"
+    return "\n  ".join([headline, *aligned(_columns(view))]) + ">"
 
 
-def as_html(dataset: Dataset, locations: list[str], left_out: int) -> str:
-    shown = dataset[:_SHOWN_EPISODES].episodes
+def as_html(view: ViewReader) -> str:
+    shown = view.select(slice(_SHOWN_EPISODES)).table
     episodes = [["id", "part", "env", "length", "return", "ending"]] + [
         [
             *(str(shown[field][index]) for field in ("id", "part", "env", "length")),
@@ -51,8 +48,8 @@ def as_html(dataset: Dataset, locations: list[str], left_out: int) -> str:
         ]
         for index in range(len(shown["id"]))
     ]
-    if len(dataset) > _SHOWN_EPISODES:
+    if len(view) > _SHOWN_EPISODES:
         episodes.append(["…"] * len(episodes[0]))
-    headline = html.escape(_headline(dataset, locations, left_out))
-    tables = html_table([["column", "dtype", "shape"], *_columns(dataset)]) + html_table(episodes)
+    headline = html.escape(_headline(view))
+    tables = html_table([["column", "dtype", "shape"], *_columns(view)]) + html_table(episodes)
     return f"<div><p><strong>Dataset</strong> {headline}</p>{tables}</div>"

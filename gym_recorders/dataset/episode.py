@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
-from gym_recorders.format.paths import Tree
-from gym_recorders.reading.catalog import Catalog, Name
-from gym_recorders.reading.columns import ColumnReader, Values
-from gym_recorders.reading.locator import EntryLocator
-from gym_recorders.reading.part import LARGE_BYTES
-from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.reading.catalog import Name
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.spaces.leaves import Array, name_of
 
 
 class Episode:
@@ -38,38 +34,30 @@ class Episode:
         array([1., 1.])
     """
 
-    def __init__(self, catalog: Catalog, index: int, steps: range | None = None) -> None:
-        table = catalog.table
-        owner = table["part"].item(index)
-        self.id = index
-        self.part: str = catalog.part_names[owner]
-        self.env: int = catalog.parts[owner].record.env_indices[table["env"].item(index)]
-        self.seed: int | None = table["seed"].item(index) if table["seeded"][index] else None
-        self.interrupted: bool = table["interrupted"].item(index)
-        self._catalog = catalog
-        self._render_fps = catalog.parts[owner].record.render_fps
-        self._whole = range(table["length"].item(index))
-        self._steps = self._whole if steps is None else steps
-        if self._steps.start:
-            self.seed = None
+    def __init__(self, reader: EpisodeReader) -> None:
+        self.reader = reader  # for the package's own tools; it is not public
+        self.id = reader.index
+        self.part: str = reader.catalog.part_names[reader.field("part")]
+        self.env: int = reader.part.record.env_indices[reader.field("env")]
+        is_seeded = reader.field("seeded") and reader.steps.start == 0
+        self.seed: int | None = reader.field("seed") if is_seeded else None
+        self.interrupted: bool = reader.field("interrupted")
+        self._catalog = reader.catalog
 
     def __len__(self) -> int:
-        return len(self._steps)
+        return len(self.reader)
 
     def __getitem__(self, key: Name | slice) -> Any:
         """Returns one column or subtree by name, or a lazy stretch of steps by slice."""
         if isinstance(key, slice):
-            steps = self._steps[key]
-            if steps.step != 1:
-                raise ValueError(f"A stretch of an episode cannot skip steps, got step={key.step}")
-            return Episode(self._catalog, self.id, range(steps.start, max(steps.stop, steps.start)))
+            return Episode(self.reader.stretch(key))
         if not isinstance(key, str | tuple):
             raise TypeError(f"An episode takes a column's name or a slice of steps, got {key!r}")
         keys, wants_mask = self._catalog.find_with_mask(key)
         if wants_mask:
-            masks: list[Any] = [self._values(c.keys).present for c in self._catalog.under(keys)]
+            masks: list[Any] = [self.reader.read(c.keys).present for c in self._catalog.under(keys)]
             return np.logical_or.reduce(masks)
-        return self._catalog.nest(keys, self._values)
+        return self._catalog.nest(keys, self.reader.read)
 
     @cached_property
     def observations(self) -> Any:
@@ -84,17 +72,17 @@ class Episode:
     @cached_property
     def rewards(self) -> Array:
         """`(T,)`, float64."""
-        return self._values(("rewards",)).values
+        return self.reader.read(("rewards",)).values
 
     @cached_property
     def terminations(self) -> Array:
         """`(T,)`. Only the episode's last can be True."""
-        return self._values(("terminations",)).values
+        return self.reader.read(("terminations",)).values
 
     @cached_property
     def truncations(self) -> Array:
         """`(T,)`. Only the episode's last can be True, as it is for an interrupted one."""
-        return self._values(("truncations",)).values
+        return self.reader.read(("truncations",)).values
 
     @cached_property
     def images(self) -> dict[Any, Any]:
@@ -114,19 +102,14 @@ class Episode:
     @cached_property
     def missing_finals(self) -> tuple[str, ...]:
         """The observation and image columns whose last entry only repeats the one before it."""
-        return tuple(map(name_of, self._missing_finals(self._catalog.columns)))
-
-    def _missing_finals(self, among: Iterable[Keys]) -> list[Keys]:
-        catalog = self._catalog
-        last = catalog.locate(np.array([self.id]), np.array([self._steps.stop]))
-        candidates = [keys for keys in among if keys[0] in ("observations", "images")]
-        return [keys for keys in candidates if catalog.columns[keys].missing_finals(last)[0]]
+        return tuple(map(name_of, self.reader.missing_finals(self._catalog.columns)))
 
     def __repr__(self) -> str:
         table = self._catalog.table
-        steps = counted(len(self._whole), "step")
-        if self._steps != self._whole:
-            steps = f"steps {self._steps.start}:{self._steps.stop} of {len(self._whole)}"
+        length, covered = self.reader.field("length"), self.reader.steps
+        steps = counted(length, "step")
+        if len(self) < length:
+            steps = f"steps {covered.start}:{covered.stop} of {length}"
         seed = "" if self.seed is None else f", seed {self.seed}"
         outcome = f"return {table['return'][self.id]:g}, {ending(table, self.id)}"
         return (
@@ -134,24 +117,5 @@ class Episode:
         )
 
     def _tree(self, kind: str) -> dict[Any, Any]:
-        tree: dict[Any, Any] = self._catalog.nest((kind,), self._values)
+        tree: dict[Any, Any] = self._catalog.nest((kind,), self.reader.read)
         return tree
-
-    def _values(self, keys: Keys) -> Values:
-        column = self._catalog.columns[keys]
-        count = len(self) + column.is_state
-        if count * max(column.entry_bytes, 8) > LARGE_BYTES:
-            self._check_claim(column)
-        return column.read(self._places(count))
-
-    def _places(self, count: int) -> EntryLocator:
-        steps = np.arange(self._steps.start, self._steps.start + count)
-        return self._catalog.locate(np.full(count, self.id), steps)
-
-    def _check_claim(self, column: ColumnReader) -> None:
-        table = self._catalog.table
-        owner, env, start = (table[field].item(self.id) for field in ("part", "env", "start"))
-        paths = [paths[owner] for paths in column.stored.values() if owner in paths]
-        for path in ("rewards", *paths):
-            chunks = self._catalog.parts[owner].array(Tree.STEPS.of(path)).chunks
-            chunks.check_claim(start + self._steps.start, start + self._steps.stop, env)

@@ -16,6 +16,7 @@ from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reading.cache import DEFAULT_CACHE_BYTES, Cache
 from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.part import PartReader
+from gym_recorders.reading.view import ViewReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.stores.store import Store
@@ -68,7 +69,8 @@ def open_dataset(
         pinned, was_unfinished = _parse_snapshot(snapshot, len(paths))
         unfinished = unfinished or was_unfinished
     options = dict(storage_options or {})
-    return Dataset(_open(paths, pinned, bool(unfinished), options, cache_bytes, skip_damaged))
+    catalog = _open(paths, pinned, bool(unfinished), options, cache_bytes, skip_damaged)
+    return Dataset(ViewReader(catalog))
 
 
 def _open(

@@ -58,7 +58,7 @@ class VectorAdapter:
         self.base = env.unwrapped
         self.num_envs, self.observation_space, self.action_space = self._describe()
         below = [vars(layer)["_adapter"] for layer in self.layers if has_adapter(layer)]
-        self._warned: set[str] = below[0]._warned if below else set()
+        self.warned: set[str] = below[0].warned if below else set()
         self.given_mode: AutoresetMode | None = below[0].given_mode if below else None
         if autoreset_mode is not None:
             self.given_mode = _parse_mode(autoreset_mode)
@@ -81,8 +81,8 @@ class VectorAdapter:
 
     def warn_once(self, message: str) -> None:
         """Warns once for the whole stack of wrappers."""
-        if message not in self._warned:
-            self._warned.add(message)
+        if message not in self.warned:
+            self.warned.add(message)
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
     def outcome(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:
@@ -221,7 +221,7 @@ class SingleAdapter(VectorAdapter):
         return [infos]
 
     def batched_infos(self, infos: Any) -> Any:
-        return VectorEnv._add_info(_BatchOfOne(), {}, infos or {}, 0)
+        return _BatchOfOne().batch(infos or {})
 
     def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
         return np.ones(1, bool)
@@ -237,6 +237,9 @@ class _BatchOfOne(VectorEnv):
     """Lends `SingleAdapter` the way in which Gymnasium batches infos."""
 
     num_envs = 1
+
+    def batch(self, info: dict[str, Any]) -> dict[str, Any]:
+        return self._add_info({}, info, 0)
 
 
 def adapter_for(env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:

@@ -63,12 +63,12 @@ class Quirks:
 
     def before_step(self) -> None:
         if self._watches_buffers:
-            self._before = list(self._base._env_obs)
+            self._before = list(self._base._env_obs)  # noqa: SLF001 (Gymnasium has no other way)
 
     def reuses_buffer(self, env: int, keys: Keys) -> bool | None:
         """Says whether a sub-env writes each observation over the last, or None if unknown."""
         if self._watches_buffers:
-            return _overlap(self._before[env], self._base._env_obs[env], keys)
+            return _overlap(self._before[env], self._base._env_obs[env], keys)  # noqa: SLF001
         if isinstance(self._base, AsyncVectorEnv):
             return self._base.call("has_wrapper_attr", "nethack")[env] or None
         if hasattr(self._base, "env_method"):  # Stable-Baselines3

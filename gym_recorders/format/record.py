@@ -158,7 +158,7 @@ class CommitRecord:
         if column.encoding != "array":
             value_type = SPAN
             heap = self.arrays[Tree.BYTES.of(path)]
-            _require((heap.dtype, heap.item, heap.first) == (np.uint8, (), 0), Tree.BYTES.of(path))
+            _require((heap.dtype, heap.item, heap.first) == (np.dtype("uint8"), (), 0), "its bytes")
         sides = [(Tree.STEPS, Tree.STEP_MASKS), (Tree.FINALS, Tree.FINAL_MASKS)]
         for values, masks in sides if kind in STATES else sides[:1]:
             self._check_array(values.of(path), value_type, complete=kind not in MASKED)

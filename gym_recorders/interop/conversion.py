@@ -132,7 +132,7 @@ def export_dataset(
     dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")
-    for location in dataset._catalog.locations:
+    for location in dataset.reader.catalog.locations:
         if target.resolve().is_relative_to(Path(location).resolve()):
             raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
     with _staged(target) as staging:

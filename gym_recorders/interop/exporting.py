@@ -22,7 +22,6 @@ from gym_recorders.interop.foreign import Names
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
-STRETCH_BYTES = 2**25
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.|^$")
 
 
@@ -85,20 +84,18 @@ class Export:
         self.notes: list[str] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
-        columns = dataset._catalog.columns
-        step_bytes = sum(column.entry_bytes for column in columns.values())
-        self._stretch = max(STRETCH_BYTES // (step_bytes + 64 * len(columns)), 1)
+        columns = dataset.reader.catalog.columns
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
         self.missing: dict[int, list[Keys]] = {}
-        ids = dataset._id_array
-        ends = dataset._catalog.locate(ids, dataset.episodes["length"])
+        ids = dataset.reader.ids
+        ends = dataset.reader.catalog.locate(ids, dataset.episodes["length"])
         for keys, column in columns.items():
             if keys[0] in ("observations", "images"):
                 for index in np.flatnonzero(column.missing_finals(ends)).tolist():
                     self.missing.setdefault(index, []).append(keys)
 
     def _leaves_of(self, keys: Keys) -> list[Leaf]:
-        catalog = self.dataset._catalog
+        catalog = self.dataset.reader.catalog
         info = catalog.columns[keys].info
         leaf = Leaf(keys, keys, info.dtype, info.shape, info.is_image)
         if keys[0] in MASKED:
@@ -112,12 +109,14 @@ class Export:
 
     def _survey(self, leaf: Leaf) -> list[Leaf]:
         """Returns an info or an extra, and its mask if it is ever absent."""
-        is_plain = self.dataset._catalog.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
+        is_plain = (
+            self.dataset.reader.catalog.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
+        )
         always, ever, constant = True, False, leaf.kind == "extras"
         for episode in self.dataset if is_plain else ():
             first = None
-            for start in range(0, len(episode), self._stretch):
-                values, present = episode[start : start + self._stretch]._values(leaf.keys)
+            for piece in episode.reader.pieces([leaf.keys]):
+                values, present = piece.read(leaf.keys)
                 assert present is not None
                 first = values[:1].copy() if first is None else first
                 always, ever = always and bool(present.all()), ever or bool(present.any())
@@ -127,8 +126,9 @@ class Export:
             self.notes.append(f"{name_of(leaf.keys)} is left out: no one real dtype and shape fit")
         if not (is_plain and ever):
             return []
+        leaf = dataclasses.replace(leaf, is_constant=constant)
         mask = Leaf((*leaf.keys[:-1], f"_{leaf.keys[-1]}"), leaf.keys, np.dtype(bool), ())
-        return [dataclasses.replace(leaf, is_constant=constant)] + [mask] * (not always)
+        return [leaf] if always else [leaf, mask]
 
     def require(self, format: str, *kinds: str) -> None:
         for kind in kinds:
@@ -167,19 +167,18 @@ class Export:
             finals: End observations, images and infos with their final entry.
             padded: End the other columns with an entry of zeros.
         """
-        for start in range(0, len(episode), self._stretch):
-            piece = episode[start : start + self._stretch]
-            is_last = start + self._stretch >= len(episode)
+        for piece in episode.reader.pieces(leaf.origin for leaf in self.columns.values()):
             found = {}
             for names, leaf in self.columns.items():
-                values: Any = piece._values(leaf.origin)[leaf.keys != leaf.origin]
+                read = piece.read(leaf.origin)
+                values: Any = read.values if leaf.keys == leaf.origin else read.present
                 if leaf.kind in STATES:
-                    values = values if finals and is_last else values[:-1]
-                elif padded and is_last:
+                    values = values if finals and piece.reaches_end else values[:-1]
+                elif padded and piece.reaches_end:
                     zero = np.full((1, *leaf.shape), "" if leaf.is_text else 0, leaf.dtype)
                     values = np.concatenate([values, values[-1:] if leaf.is_constant else zero])
                 found[names] = values
-            yield start, found
+            yield piece.steps.start, found
 
     def note_repeated_finals(self, mark: str) -> None:
         if self.missing:

@@ -7,7 +7,7 @@ import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol, TypeAlias
 
@@ -174,14 +174,6 @@ def fill(template: str, **fields: object) -> str:
         return format(fields[match[1]], match[2] or "")
 
     return re.sub(r"\{(\w+)(?::(0?\d?d))?\}", field, template)
-
-
-def flattened(tree: Mapping[Any, Any], names: Names = ()) -> dict[Names, Any]:
-    found: dict[Names, Any] = {}
-    for key, value in tree.items():
-        inner = (*names, str(key))
-        found |= flattened(value, inner) if isinstance(value, Mapping) else {inner: value}
-    return found
 
 
 def as_text(values: Array) -> Array:

@@ -27,10 +27,11 @@ from gym_recorders.interop.foreign import (
 )
 from gym_recorders.interop.manifest import Manifest, Restored
 from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of
+from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writing.dataset_writer import DatasetWriter
 
-STRETCH_BYTES = 2**25
 _EMPTY = "Left out, as they have no steps: "
 _CHANGED = (
     "The files were changed after their export, so not all of the spaces, seeds, endings "
@@ -118,8 +119,7 @@ class _Opened:
             for kind, space in self.spaces.items()
             for keys, leaf in leaves(space, (kind,)).items()
         }
-        step_bytes = sum(sample.nbytes + 64 for sample in samples.values())
-        self._stretch = max(STRETCH_BYTES // (step_bytes + 64), 1)
+        self._entry_bytes = [sample.nbytes for sample in samples.values()]
 
     def stretches(self, index: int, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
         """Yields the episode's name, and the arguments of each call to the writer."""
@@ -134,13 +134,13 @@ class _Opened:
             columns, steps = self._columns(episode), episode.steps
             self._check_keys(episode, columns)
             missing = _missing_finals(columns, steps, restored)
-            for start in range(0, steps, self._stretch):
-                stop = min(start + self._stretch, steps)
+            for span in pieces(steps, self._entry_bytes):
+                start, stop = span.start, span.stop
                 found = {}
                 for keys, column in columns.items():
                     has_final = stop == steps and keys[0] in STATES and keys not in missing
                     found[keys] = self._rounded(keys, column[start : stop + has_final], notes)
-                values = {"observations": None, "actions": None} | inference.nested(found)
+                values = {"observations": None, "actions": None} | nest_tree(found)
                 if stop == steps:
                     values |= _ending(episode, restored, missing)
                 yield episode.name, values

@@ -12,22 +12,13 @@ from gymnasium import spaces
 from gym_recorders.interop.foreign import Names
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of, with_children
 from gym_recorders.spaces.serialization import DTYPES
+from gym_recorders.spaces.trees import nest_tree
 
 
 def is_storable(sample: Array) -> bool:
     if sample.dtype == object:
         return sample.ndim == 1 and all(isinstance(item, str) for item in sample)
     return sample.dtype.name in DTYPES
-
-
-def nested(found: Mapping[Keys, Any]) -> dict[Any, Any]:
-    tree: dict[Any, Any] = {}
-    for keys, value in found.items():
-        branch = tree
-        for key in keys[:-1]:
-            branch = branch.setdefault(key, {})
-        branch[keys[-1]] = value
-    return tree
 
 
 def untangled(destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
@@ -50,7 +41,7 @@ def spaces_of(
     samples: Mapping[Keys, Array], stated: Mapping[str, Space], notes: list[str]
 ) -> dict[str, Space]:
     """Returns the spaces that are stated, and for the others ones that hold any such values."""
-    tree = nested(samples)
+    tree = nest_tree(samples)
     found = {}
     for kind in ("observations", "actions"):
         if kind in stated:

@@ -37,10 +37,10 @@ def describe(
     seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
     return {
         "version": _VERSION,
-        "spaces": {kind: to_json(space) for kind, space in dataset._catalog.spaces.items()},
+        "spaces": {kind: to_json(space) for kind, space in dataset.reader.catalog.spaces.items()},
         "env_spec": dataset.env_spec,
         "render_fps": dataset.render_fps,
-        "metadata": dataset._merged_metadata(),
+        "metadata": dataset.reader.merged_metadata(),
         "columns": [
             {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
             for names, (keys, info) in columns.items()

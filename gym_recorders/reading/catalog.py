@@ -17,6 +17,7 @@ from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
 from gym_recorders.spaces.serialization import from_json
 from gym_recorders.spaces.subsets import find
+from gym_recorders.spaces.trees import nest_masked
 
 # A column or a subtree: "observations/a/b", or its keys one by one.
 Name: TypeAlias = str | Keys
@@ -62,6 +63,11 @@ class Catalog:
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.reopen
+
+    @property
+    def left_out(self) -> int:
+        """The number of episodes that writers still had open, and that are not in the table."""
+        return 0 if self.snapshot["unfinished"] else sum(part.open_count for part in self.parts)
 
     def _check_schemas(self, template: PartReader) -> None:
         held = schema_of(template.record)
@@ -118,6 +124,10 @@ class Catalog:
             raise UnknownColumnError(f"The dataset has no column {name!r}. It has {known}")
         return keys
 
+    def name_for(self, keys: Keys) -> Name:
+        """Returns a column's name, or its keys if the name would find another column."""
+        return name_of(keys) if self.find(name_of(keys)) == keys else keys
+
     def find_with_mask(self, name: Name) -> tuple[Keys, bool]:
         """Like `find`, but "infos/_lives" also means the mask of "infos/lives"."""
         if isinstance(name, str) and name.startswith(MASKED) and not find(name, self.columns):
@@ -150,24 +160,6 @@ class UnknownColumnError(KeyError, ValueError):
 
     def __str__(self) -> str:
         return str(self.args[0])
-
-
-def nest_masked(found: dict[Keys, Any]) -> tuple[Any, Array | None]:
-    """Returns nested dicts, and which entries have anything in them."""
-    if () in found and len(found) == 1:
-        return found[()][0], found[()][1]
-    groups: dict[Any, dict[Keys, Any]] = {}
-    for keys, values in found.items():
-        # A key that is a value in one part and a dict in another keeps the value under "".
-        groups.setdefault(keys[0] if keys else "", {})[keys[1:]] = values
-    tree: dict[Any, Any] = {}
-    anywhere = None
-    for key, group in groups.items():
-        tree[key], present = nest_masked(group)
-        if present is not None:
-            tree.setdefault(f"_{key}", present)
-            anywhere = present if anywhere is None else anywhere | present
-    return tree, anywhere
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

@@ -65,7 +65,7 @@ def _fork_safe(method: _Method) -> _Method:
     def call(store: RemoteStore, *arguments: Any) -> Any:
         if _helper_process is None:
             return method(store, *arguments)
-        address = (store.location, pickle.dumps(store._options))
+        address = (store.location, pickle.dumps(store.options))
         return _helper_process.call(_call_for_fork, address, method.__name__, arguments)
 
     return cast(_Method, call)
@@ -89,15 +89,15 @@ class RemoteStore(Store):
         if parts.query or parts.password or (parts.username and not parts.scheme.startswith("a")):
             raise ValueError("Give credentials and settings in storage_options, not in the URL")
         self.location = url.rstrip("/")
-        self._options = _for_obstore(options)
-        settings = {**os.environ, **self._options}
+        self.options = _for_obstore(options)
+        settings = {**os.environ, **self.options}
         self._secrets = [
             value
             for name, value in settings.items()
             if _SECRET.search(name) and isinstance(value, str) and len(value) >= 4
         ]
         with self._errors(""):
-            self._objects: Any = obstore.store.from_url(self.location, **self._options)
+            self._objects: Any = obstore.store.from_url(self.location, **self.options)
 
     @contextlib.contextmanager
     def _errors(self, key: str) -> Iterator[None]:

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import dataclasses
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from concurrent.futures import Executor
 from typing import Any, Unpack
 
@@ -13,15 +12,15 @@ from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.record import MASKED, STATES
-from gym_recorders.reading.catalog import Name, nest_masked
+from gym_recorders.reading.catalog import Name
+from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Keys, Space, nest
 from gym_recorders.spaces.subsets import subspace
+from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.writing.dataset_writer import DatasetWriter
 from gym_recorders.writing.options import WriterOptions
-
-_STRETCH_BYTES = 2**25
 
 
 def save_dataset(
@@ -55,7 +54,7 @@ def save_dataset(
         >>> len(gr.save_dataset(dataset[:3], "three.zarr", compression_level=9))
         3
     """
-    catalog = dataset._catalog
+    catalog = dataset.reader.catalog
     target = open_store(path, options.get("storage_options")).location
     if any(target.startswith(f"{location}/") for location in catalog.locations):
         raise ValueError(f"{target} lies inside the dataset that is being copied")
@@ -69,16 +68,12 @@ def save_dataset(
     return open_dataset(path, storage_options=options.get("storage_options"))
 
 
-@dataclasses.dataclass
 class _Copy:
     """Some columns of a view, as the source of a `transfer`."""
 
-    dataset: Dataset
-    kept: list[Keys]
-    skip_damaged: bool
-
-    def __post_init__(self) -> None:
-        catalog = self.dataset._catalog
+    def __init__(self, dataset: Dataset, kept: list[Keys], skip_damaged: bool) -> None:
+        self.dataset, self.kept, self.skip_damaged = dataset, kept, skip_damaged
+        catalog = self.dataset.reader.catalog
         self._spaces: dict[str, Space] = {}
         # Leaving an entry of a Tuple out renumbers those after it.
         self._origins: dict[Keys, Keys] = {k: k for k in self.kept if k[0] == "images"}
@@ -89,8 +84,6 @@ class _Copy:
             if below:
                 self._spaces[kind], moves = subspace(space, below)
                 self._origins |= {(kind, *new): (kind, *old) for new, old in moves.items()}
-        step_bytes = sum(catalog.columns[keys].entry_bytes + 64 for keys in self.kept)
-        self._stretch = max(_STRETCH_BYTES // (step_bytes + 64), 1)
 
     def __len__(self) -> int:
         return len(self.dataset)
@@ -102,47 +95,45 @@ class _Copy:
             "action_space": self._spaces.get("actions"),
             "env_spec": dataset.env_spec,
             "render_fps": dataset.render_fps,
-            "metadata": dataset._merged_metadata(),
+            "metadata": dataset.reader.merged_metadata(),
         }
 
     def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
         episode = self.dataset[index]
+        pieces = episode.reader.pieces(self.kept)
         try:
-            if self.skip_damaged and len(episode) > self._stretch:
-                for _ in self._stretches(episode):  # steps that were added cannot be taken back
-                    pass
-            for values in self._stretches(episode):
-                (writer.add_episode if "terminated" in values else writer.add_steps)(**values)
+            if self.skip_damaged and len(pieces) > 1:
+                for piece in pieces:  # steps that were added cannot be taken back
+                    self._arguments(episode, piece)
+            for piece in pieces:
+                add = writer.add_episode if piece.reaches_end else writer.add_steps
+                add(**self._arguments(episode, piece))
         except DamagedDataError as error:
             if not self.skip_damaged:
                 raise
             return [f"episode {episode.id}: {error}"]
         return []
 
-    def _stretches(self, episode: Episode) -> Iterator[dict[str, Any]]:
-        catalog = self.dataset._catalog
-        for start in range(0, len(episode), self._stretch):
-            stretch = episode[start : start + self._stretch]
-            if start + self._stretch < len(episode):
-                yield self._values(stretch, {keys for keys in self.kept if keys[0] in STATES})
-                continue
-            missing = set(stretch._missing_finals(self.kept))
-            table = catalog.table
-            yield self._values(stretch, missing) | {
-                "terminated": table["terminated"].item(episode.id),
-                "truncated": table["truncated"].item(episode.id),
-                "interrupted": episode.interrupted,
-                "seed": episode.seed,
-                "missing_finals": [new for new, old in self._origins.items() if old in missing],
-            }
+    def _arguments(self, episode: Episode, piece: EpisodeReader) -> dict[str, Any]:
+        if not piece.reaches_end:
+            return self._values(piece, {keys for keys in self.kept if keys[0] in STATES})
+        missing = set(piece.missing_finals(self.kept))
+        return self._values(piece, missing) | {
+            "terminated": piece.field("terminated"),
+            "truncated": piece.field("truncated"),
+            "interrupted": episode.interrupted,
+            "seed": episode.seed,
+            "missing_finals": [new for new, old in self._origins.items() if old in missing],
+        }
 
-    def _values(self, stretch: Episode, without_last: set[Keys]) -> dict[str, Any]:
+    def _values(self, piece: EpisodeReader, without_last: set[Keys]) -> dict[str, Any]:
         def read(keys: Keys) -> tuple[Any, Any]:
-            values, present = stretch._values(keys)
+            values, present = piece.read(keys)
             end = -1 if keys in without_last else None
             return values[:end], None if present is None else present[:end]
 
-        values: dict[str, Any] = {"observations": None, "actions": None, "rewards": stretch.rewards}
+        values: dict[str, Any] = {"observations": None, "actions": None}
+        values["rewards"] = read(("rewards",))[0]
         for kind, space in self._spaces.items():
             values[kind] = nest(space, lambda keys: read(self._origins[keys])[0], (kind,))
         for kind in ("images", *MASKED):

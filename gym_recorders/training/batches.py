@@ -57,14 +57,14 @@ class Schedule:
         return self.items // per_round if self.drop_last else -(-self.items // per_round)
 
     @functools.cached_property
-    def _own_items(self) -> int:
+    def own_items(self) -> int:
         return len(range(self.rank, self.items, self.world_size))
 
     def numbers(self, index: int) -> Array:
         epoch, batch = divmod(index, self.per_epoch)
         # A rank that is one item short moves one to its last batch, which would else be empty.
         start, stop = (
-            min(edge * self.batch_size, self._own_items - (self.per_epoch - edge))
+            min(edge * self.batch_size, self.own_items - (self.per_epoch - edge))
             for edge in (batch, batch + 1)
         )
         if not self.shuffle:
@@ -77,7 +77,7 @@ class Schedule:
 
 @functools.lru_cache(maxsize=8)
 def _page(schedule: Schedule, epoch: int, number: int) -> Array:
-    own = np.arange(number * _PAGE, min((number + 1) * _PAGE, schedule._own_items))
+    own = np.arange(number * _PAGE, min((number + 1) * _PAGE, schedule.own_items))
     positions = own * schedule.world_size + schedule.rank
     return permute(positions, schedule.items, key_of("shuffle", schedule.seed, epoch))
 

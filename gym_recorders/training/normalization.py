@@ -111,8 +111,8 @@ def resolve(
             try:
                 if column.info.dtype == object:
                     raise ValueError("it holds no numbers of one shape")
-                for operand in normalization._shift_and_scale:
-                    np.broadcast_to(operand, shape)
+                # It must neither fail on an entry nor change its shape.
+                np.broadcast_to(normalization.apply(np.zeros(shape, bool)), shape)
             except ValueError as error:
                 raise ValueError(
                     f"Cannot normalize {column.name} of shape {shape}: {error}"

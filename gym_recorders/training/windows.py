@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -14,14 +14,13 @@ from gym_recorders.concurrency.threads import CORES
 from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.steps import StepIndex, as_indices
+from gym_recorders.reading.view import ViewReader
 from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.batches import Batch, Batches, Schedule
 from gym_recorders.training.normalization import Normalization, resolve
 from gym_recorders.training.window_spec import Field, parse_spec
-
-if TYPE_CHECKING:
-    from gym_recorders.dataset.dataset import Dataset
 
 _MAX_WORKERS = 8
 
@@ -59,22 +58,20 @@ class Windows:
 
     def __init__(
         self,
-        dataset: Dataset,
+        view: ViewReader,
         spec: Mapping[Any, Any],
         flatten: bool,
         normalize: Mapping[Name, Any] | None,
     ) -> None:
-        if not len(dataset):
+        if not len(view):
             raise ValueError("The dataset is empty: it has no episodes to take windows from")
-        self._dataset, self._flatten = dataset, flatten
-        self._catalog = catalog = dataset._catalog
+        self._view, self._flatten = view, flatten
+        self._catalog = catalog = view.catalog
         self._fields = parse_spec(catalog, spec)
-        ids = dataset._id_array
-        self._index = StepIndex(ids, catalog.table["length"][ids])
-        self._scalings = resolve(catalog, ids, normalize or {})
+        self._index = StepIndex(view.ids, view.field("length"))
+        self._scalings = resolve(catalog, view.ids, normalize or {})
         self.normalization: dict[Name, Normalization] = {
-            name if catalog.find(name := catalog.columns[keys].name) == keys else keys: how
-            for keys, how in self._scalings.items()
+            catalog.name_for(keys): how for keys, how in self._scalings.items()
         }
         for keys in self._scalings if flatten else ():
             if isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete):
@@ -96,7 +93,7 @@ class Windows:
 
     def __reduce__(self) -> tuple[Any, ...]:
         spec = {f.name: (f.keys, f.offsets if f.axis else f.offsets[0]) for f in self._fields}
-        return Windows, (self._dataset, spec, self._flatten, self._scalings)
+        return Windows, (self._view, spec, self._flatten, self._scalings)
 
     def __len__(self) -> int:
         return self._index.total
@@ -114,7 +111,7 @@ class Windows:
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Returns a list of items that are read together, as a PyTorch `DataLoader` wants it."""
         batch = self[indices]
-        return [_map_leaves(lambda leaf, i=i: leaf[i], batch) for i in range(len(batch["step"]))]  # type: ignore[misc]
+        return [map_leaves(lambda leaf, i=i: leaf[i], batch) for i in range(len(batch["step"]))]  # type: ignore[misc]
 
     def __repr__(self) -> str:
         return f"<Windows: {len(self):,} steps of {[field.name for field in self._fields]}>"
@@ -200,7 +197,8 @@ class Windows:
             start = 0
             for field in fields:
                 shape = (len(steps), *field.axis)
-                span = slice(start, start := start + math.prod(shape))
+                span = slice(start, start + math.prod(shape))
+                start = span.stop
                 reads[field.name][column.keys] = _Read(
                     values[span].reshape(shape + values.shape[1:]),
                     None if present is None else present[span].reshape(shape),
@@ -214,7 +212,7 @@ class Windows:
         value = leaf.values if leaf else self._catalog.nest(field.keys, lambda k: reads[k][:2])
         if self._flatten and (space := self._catalog.space_at(field.keys)) is not None:
             value = flatten_batch(space, value, shape)
-        batch[field.name] = _map_leaves(lambda x: x.tolist() if x.dtype == object else x, value)
+        batch[field.name] = map_leaves(lambda x: x.tolist() if x.dtype == object else x, value)
         if leaf and leaf.present is not None:
             batch[f"_{field.name}"] = leaf.present
         is_pad = leaf.is_pad if leaf else np.zeros(shape, bool)
@@ -234,11 +232,3 @@ def _offset(
     if min(offsets) < 0:
         np.maximum(inside, 0, out=inside)
     return episodes.repeat(len(offsets)), inside.ravel(), (inside != wanted).ravel()
-
-
-def _map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
-    if isinstance(tree, dict):
-        return {key: _map_leaves(function, inner) for key, inner in tree.items()}
-    if isinstance(tree, tuple):
-        return tuple(_map_leaves(function, inner) for inner in tree)
-    return function(tree)

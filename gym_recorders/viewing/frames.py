@@ -7,12 +7,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gym_recorders.dataset.episode import Episode
 from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array
 
-_BATCH_BYTES = 2**24
 # Values that all stay below this are labels, such as MiniGrid's, and would look black.
 _DARKEST = 32
 
@@ -44,10 +44,9 @@ class Frames:
         steps: Those of the wanted steps that the column has. A missing final is not among them.
     """
 
-    def __init__(self, episode: Episode, column: ColumnReader, wanted: Array) -> None:
+    def __init__(self, episode: EpisodeReader, column: ColumnReader, wanted: Array) -> None:
         self._episode, self._column = episode, column
-        has_final = column.is_state and not episode._missing_finals([column.keys])
-        self.steps = wanted[wanted < len(episode) + has_final]
+        self.steps = episode.existing_steps(column.keys, wanted)
 
     def __iter__(self) -> Iterator[Array]:
         limits = None
@@ -59,12 +58,9 @@ class Frames:
                 yield _side_by_side(_to_bytes(_as_tiles(frame, has_alpha), *limits))
 
     def _batches(self) -> Iterator[Array]:
-        episode = self._episode
-        size = max(_BATCH_BYTES // self._column.entry_bytes, 1)
-        for start in range(0, len(self.steps), size):
-            steps = self.steps[start : start + size] + episode._steps.start
-            located = episode._catalog.locate(np.full(len(steps), episode.id), steps)
-            yield self._column.read(located).values
+        # Scaling takes several times a batch's own memory.
+        for span in pieces(len(self.steps), [2 * self._column.entry_bytes]):
+            yield self._episode.read_at(self._column.keys, self.steps[span]).values
 
     def _limits(self, is_colour: bool) -> tuple[float, float]:
         """Returns the values that become black and white."""

@@ -66,7 +66,7 @@ def draw(dataset: Dataset, inches: tuple[float, float]) -> Figure:
         raise ValueError("The dataset has no episodes yet. Wait for its writer, or see unfinished")
     table, whole = dataset.episodes, representative(dataset)
     steps = np.cumsum(table["length"])
-    owners = dataset._catalog.table["part"][table["id"]]
+    owners = dataset.reader.field("part")
     borders = steps[np.flatnonzero(np.diff(owners))]
     figure = Figure(inches, layout="constrained")
     grid = figure.subplots(2, 2, sharey="row", width_ratios=[4, 1])

@@ -33,11 +33,11 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
         >>> summary["columns"]["observations"]["shape"]
         [4]
     """
-    catalog, table = dataset._catalog, dataset.episodes
+    catalog, table = dataset.reader.catalog, dataset.episodes
     parts = catalog.parts
     threads = max((part.store.read_threads for part in parts), default=1)
     sizes = run_all(_folder_sizes, parts, threads)
-    owners = catalog.table["part"][table["id"]]
+    owners = dataset.reader.field("part")
     episodes = np.bincount(owners, minlength=len(parts))
     steps = np.bincount(owners, table["length"], len(parts))
     metadata = dataset.metadata
@@ -48,7 +48,7 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
         "terminated": int((table["terminated"] & ~table["interrupted"]).sum()),
         "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
         "interrupted": int(table["interrupted"].sum()),
-        "unfinished": dataset._left_out() + int(table["unfinished"].sum()),
+        "unfinished": dataset.reader.catalog.left_out + int(table["unfinished"].sum()),
         "return": _statistics(table["return"]),
         "length": _statistics(table["length"]),
         "env_id": env_id(dataset.env_spec),
@@ -88,7 +88,7 @@ def _statistics(values: Array) -> dict[str, float | None]:
 
 
 def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
-    catalog = dataset._catalog
+    catalog = dataset.reader.catalog
     raw: collections.Counter[Keys] = collections.Counter()
     stored: collections.Counter[Keys] = collections.Counter()
     codecs = collections.defaultdict(set)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import fractions
+import contextlib
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -25,7 +25,6 @@ _FPS_RANGE = (0.01, 10_000)
 _MAX_GIF_FPS = 50
 # Players blur what they enlarge, so smaller frames get their pixels repeated.
 _MIN_SIDE = 160
-_BT601 = 6
 
 
 def save_video(
@@ -55,19 +54,19 @@ def save_video(
         >>> dataset = gr.record_rollouts("CartPole-v1", "run.zarr", steps=5, render=True)
         >>> gr.save_video(dataset[0], "episode.mp4")
     """
-    catalog = episode._catalog
+    catalog = episode.reader.catalog
     source = image_column(catalog, column)
     if source is None:
         raise ValueError(
             "The dataset has no images. Record it with rendering, or name a column with two or "
             f"more axes. It has {[column.name for column in catalog.columns.values()]}"
         )
-    frames = Frames(episode, source, np.arange(len(episode) + 1))
+    frames = Frames(episode.reader, source, np.arange(len(episode) + 1))
     if not len(frames.steps):
         raise ValueError(f"{episode!r} has no frames")
     with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
         if fps is None:
-            fps = episode._render_fps
+            fps = episode.reader.part.record.render_fps
         if fps is None:
             fps = _DEFAULT_FPS
             message = f"The dataset does not say its frame rate, so the video has {fps} a second"
@@ -87,21 +86,15 @@ def save_video(
 
 def _write_mp4(pictures: Iterable[Array], path: Path, fps: float) -> None:
     with needs_extra("video"):
-        import av
-    rate = fractions.Fraction(fps).limit_denominator(1001)
-    with av.open(str(path), "w", options={"movflags": "faststart"}) as container:
-        stream = container.add_stream("libx264", rate, {"crf": "17", "preset": "veryfast"})
-        codec = stream.codec_context
-        # Without the tag, players guess the colours from the size.
-        codec.pix_fmt, codec.colorspace = "yuv420p", _BT601
+        from gym_recorders.viewing.mp4 import Mp4Writer
+    with contextlib.ExitStack() as files:
         for index, picture in enumerate(pictures):
-            # The one pixel format that all players know needs even sides.
             height, width, _ = picture.shape
             even = np.pad(picture, [(0, height % 2), (0, width % 2), (0, 0)], "edge")
             if index == 0:
-                codec.height, codec.width, _ = even.shape
-            container.mux(stream.encode(av.VideoFrame.from_ndarray(even, "rgb24")))
-        container.mux(stream.encode())
+                writer = Mp4Writer(path, even.shape, fps, crf="17")
+                files.callback(writer.close)
+            writer.add(even)
 
 
 def _write_gif(pictures: Iterable[Array], path: Path, fps: float) -> None:

@@ -15,6 +15,7 @@ from gym_recorders.spaces.json_values import plain_json
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of, pick
 from gym_recorders.spaces.serialization import DTYPES, storable, to_json
 from gym_recorders.spaces.subsets import find
+from gym_recorders.spaces.trees import flatten_tree
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writing.column import ColumnWriter
 from gym_recorders.writing.entries import Flattener
@@ -238,7 +239,7 @@ class DatasetWriter(ForkGuard):
             if kind not in self._spaces and values[kind] is not None:
                 raise ValueError(f"{kind} were given, but the writer has no space for them")
         batches = {keys: pick(values[str(keys[0])], keys[1:], str(keys[0])) for keys in self._types}
-        return batches | _image_leaves(values["images"] or {}, ("images",))
+        return batches | _image_leaves(values["images"] or {})
 
     def _prepare(self, batches: dict[Keys, Any]) -> PartWriter:
         """Sets the part up with the images of its first steps, or checks that they are the same."""
@@ -306,20 +307,18 @@ class DatasetWriter(ForkGuard):
             column.write_finals(episode, last, np.array([count == steps]))
 
 
-def _image_leaves(images: Any, keys: Keys) -> dict[Keys, Array]:
-    if isinstance(images, Mapping) and all(type(key) in (str, int) for key in images):
-        return {
-            found: frames
-            for key, inner in images.items()
-            for found, frames in _image_leaves(inner, (*keys, key)).items()
-        }
-    frames = to_numpy(images)
-    if len(keys) == 1 or frames.ndim < 3 or frames.dtype.name not in DTYPES:
-        raise ValueError(
-            f"images must map names to arrays of shape (steps, height, width, ...); "
-            f"{name_of(keys)} is {frames.dtype} of shape {frames.shape}"
-        )
-    return {keys: frames.astype(frames.dtype.name, copy=False)}
+def _image_leaves(images: Any) -> dict[Keys, Array]:
+    found = {}
+    for keys, value in flatten_tree(images, ("images",)).items():
+        frames = to_numpy(value)
+        is_named = len(keys) > 1 and all(type(key) in (str, int) for key in keys)
+        if not is_named or frames.ndim < 3 or frames.dtype.name not in DTYPES:
+            raise ValueError(
+                f"images must map names to arrays of shape (steps, height, width, ...); "
+                f"{name_of(keys)} is {frames.dtype} of shape {frames.shape}"
+            )
+        found[keys] = frames.astype(frames.dtype.name, copy=False)
+    return found
 
 
 def _columns_under(names: Collection[str], columns: list[Keys]) -> set[Keys]:

@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
-from gym_recorders.checking import comparison
+from gym_recorders.reading import pieces
 from tests.counters import DISABLED, MODES, NEXT_STEP
 
 
@@ -34,7 +34,7 @@ def rewrite(episode, path, space, spec=None, **changes):
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("env_id", ["CartPole-v1", "Blackjack-v1", "Pendulum-v1"])
 def test_it_follows_each_env_through_its_autoresets(path, mode, env_id, monkeypatch):
-    monkeypatch.setattr(comparison, "_STRETCH_BYTES", 500)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 500)
     dataset = record(path, env_id, mode, [(0, 210 if env_id == "Pendulum-v1" else 60)])
     assert not dataset.episodes["seeded"].all()
     assert gr.replay_dataset(dataset) == gr.Replay(len(dataset), dataset.total_steps, None, {}, [])

@@ -1,7 +1,6 @@
 """Copying, importing, verifying and statistics on executors give what they give serially."""
 
 import contextlib
-import dataclasses
 import multiprocessing
 import os
 import signal
@@ -88,7 +87,6 @@ def test_results_equal_the_serial_ones(dataset, path, tmp_path, executor, monkey
     assert gr.verify_dataset(path, executor=executor) == gr.verify_dataset(path)
 
 
-@dataclasses.dataclass
 class Fatal(_Copy):
     """Kills its worker once, after it has committed an episode."""
 
@@ -104,7 +102,8 @@ class Fatal(_Copy):
 
 
 def test_a_worker_that_dies_doubles_nothing(dataset, tmp_path, client):
-    source = Fatal(dataset, list(dataset._catalog.columns), False, str(tmp_path / "died"))
+    source = Fatal(dataset, list(dataset.reader.catalog.columns), False)
+    source.marker = str(tmp_path / "died")
     transfer(source, tmp_path / "copy", {}, executor=client.get_executor())
     assert (tmp_path / "died").exists()
     assert_same_episodes(gr.open_dataset(tmp_path / "copy"), dataset)

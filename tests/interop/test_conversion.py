@@ -18,11 +18,11 @@ import gym_recorders as gr
 from gym_recorders.interop import (
     FORMATS,
     export_dataset,
-    exporting,
     finding,
     import_dataset,
     importing,
 )
+from gym_recorders.reading import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
@@ -107,16 +107,14 @@ def test_diffusion_policy_loses_only_the_finals(varied, wholes):
 
 @each_format
 def test_short_stretches_give_the_same(varied, wholes, format, tmp_path, monkeypatch):
-    for module in (exporting, importing):
-        monkeypatch.setattr(module, "STRETCH_BYTES", 3 * 40_000)  # three steps
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 3 * 40_000)  # three steps
     export_dataset(varied, tmp_path / "cut-v0", format)
     assert_same_episodes(imported(tmp_path / "cut-v0", tmp_path)[0], wholes[format][0])
 
 
 @each_format
 def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeypatch):
-    for module in (exporting, importing):
-        monkeypatch.setattr(module, "STRETCH_BYTES", 2**20)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 2**20)
     frames = np.broadcast_to(np.uint8(7), (501, 160, 160, 3))
     space = spaces.Box(0, 255, frames.shape[1:], np.uint8)
     dataset = write_one(path, space, frames, actions=np.zeros(500, int))
@@ -247,7 +245,7 @@ def test_mistakes_in_an_import(exports, varied, tmp_path):
         (tmp_path / "notes.txt", new, "robomimic", gr.DatasetError, "of another format"),
         (tmp_path / "rollouts.pkl", new, None, gr.DatasetError, "is a pickle"),
         (tmp_path, new, None, gr.DatasetError, "holds 2 datasets"),
-        (varied._catalog.locations[0], new, None, gr.DatasetError, "dataset already"),
+        (varied.reader.catalog.locations[0], new, None, gr.DatasetError, "dataset already"),
         (exports["rlds"], new, "lerobot", gr.DatasetError, "no lerobot dataset"),
         (exports["rlds"], new, "csv", ValueError, "Choose from minari"),
         (exports["rlds"], exports["rlds"] / "new", None, ValueError, "lies inside"),

@@ -9,6 +9,7 @@ from gym_recorders.interop import export_dataset
 from gym_recorders.interop.containers import video
 from gym_recorders.interop.lerobot import files as lerobot_files
 from gym_recorders.interop.lerobot import reader as lerobot_in
+from gym_recorders.viewing.mp4 import Mp4Writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
     SAMPLES,
@@ -75,8 +76,10 @@ def old(tmp_path):
         (file := root / info["data_path"].format(**at)).parent.mkdir(parents=True, exist_ok=True)
         pd.DataFrame(columns).to_parquet(file)
         file = root / info["video_path"].format(video_key="observation.images.top", **at)
-        encoder = video.Encoder(file, (64, 96, 3), 10)
-        encoder.add(plain["image"][:-1])
+        file.parent.mkdir(parents=True, exist_ok=True)
+        encoder = Mp4Writer(file, (64, 96, 3), 10, crf="18", g="2")
+        for frame in plain["image"][:-1]:
+            encoder.add(frame)
         encoder.close()
     (root / "meta/info.json").write_text(json.dumps(info))
     tables = {
@@ -144,8 +147,9 @@ def test_video_is_lossy_only_in_its_frames(path, tmp_path, fps):
 
 def test_frames_of_an_odd_size_are_found_in_any_order(tmp_path):
     expected = frames(60)[:, :63, :95]
-    encoder = video.Encoder(tmp_path / "odd.mp4", expected.shape[1:], 10)
-    encoder.add(expected)
+    encoder = Mp4Writer(tmp_path / "odd.mp4", expected.shape[1:], 10, crf="18", g="2")
+    for frame in expected:
+        encoder.add(frame)
     encoder.close()
     order, decoder = np.array([41, 3, 4, 4, 59, 0, 33]), video.Decoder(10)
     assert_close_frames(decoder.read(tmp_path / "odd.mp4", order / 10), expected[order])

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.format import root
-from gym_recorders.tools import copying
+from gym_recorders.reading import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import SAME_STEP, record_counters
 
@@ -20,7 +20,7 @@ def dataset(path, small_files):
 
 @pytest.mark.parametrize("stretch_bytes", [1, 2**25])
 def test_copy_equals_the_view(dataset, path, tmp_path, monkeypatch, stretch_bytes):
-    monkeypatch.setattr(copying, "_STRETCH_BYTES", stretch_bytes)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", stretch_bytes)
     before, view = fingerprint(path), dataset[::-1]
     copy = gr.save_dataset(view, tmp_path / "copy", compression="gzip", part="all")
     assert_same_episodes(copy, view)
@@ -77,7 +77,7 @@ def test_target_that_exists_or_lies_in_the_source(dataset, path):
 
 @pytest.mark.parametrize("stretch_bytes", [1, 2**25])
 def test_damage_fails_the_copy_or_is_skipped(dataset, path, tmp_path, monkeypatch, stretch_bytes):
-    monkeypatch.setattr(copying, "_STRETCH_BYTES", stretch_bytes)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", stretch_bytes)
     (path / "parts/a/steps/images/render/c.1.1.0.0.0").unlink()  # the second step of env 2
     with pytest.raises(gr.DamagedDataError):
         gr.save_dataset(dataset, tmp_path / "copy")

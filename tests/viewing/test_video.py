@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import gym_recorders as gr
-from gym_recorders.viewing import frames as frames_module
+from gym_recorders.reading import pieces
 from tests.viewing.recordings import write_frames
 
 # Five frames of an odd size, in which an orange bar grows over blue.
@@ -68,7 +68,7 @@ def test_any_image_column_shows_what_it_holds(tmp_path, path, stored, expected):
 
 
 def test_depth_has_one_scale_for_the_episode(tmp_path, path, monkeypatch):
-    monkeypatch.setattr(frames_module, "_BATCH_BYTES", 1)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 1)
     episode = write_frames(path, np.ones((6, 9, 9)) * np.arange(10, 16)[:, None, None])
     gr.save_video(episode, tmp_path / "a.gif")
     assert read_gif(tmp_path / "a.gif")[0][:, 0, 0, 0].tolist() == [0, 51, 102, 153, 204, 255]
@@ -94,7 +94,7 @@ def test_frame_rates(tmp_path, path):
 
 
 def test_it_streams(tmp_path, path, monkeypatch):
-    monkeypatch.setattr(frames_module, "_BATCH_BYTES", 2**18)
+    monkeypatch.setattr(pieces, "PIECE_BYTES", 2**18)
     frames = COLOUR[[0, 1, 2] * 100]
     episode = write_frames(path, frames)
     tracemalloc.start()

@@ -1,10 +1,9 @@
-"""Frames in MP4 files."""
+"""Reading frames from MP4 files."""
 
 from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from fractions import Fraction
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +11,7 @@ import av
 import numpy as np
 
 from gym_recorders.interop.foreign import reading
-from gym_recorders.spaces.leaves import Array, Shape
+from gym_recorders.spaces.leaves import Array
 
 # Decoding on for this many seconds costs about as much as seeking.
 _NEAR = 2.0
@@ -55,31 +54,3 @@ class Decoder:
         if self._frame is None or abs(self._frame.time - time) > self._tolerance:
             raise ValueError(f"it has no frame at {time:.3f} s")
         return self._frame
-
-
-def pixel_format(shape: Shape) -> str:
-    return "yuv444p" if shape[0] % 2 or shape[1] % 2 else "yuv420p"
-
-
-class Encoder:
-    """Writes H.264. Every second frame is a key frame, as training reads them at random."""
-
-    def __init__(self, path: Path, shape: Shape, fps: float) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        self._container = av.open(str(path), "w", format="mp4")
-        rate = Fraction(fps).limit_denominator(1001)
-        options = {"crf": "18", "g": "2", "preset": "veryfast"}
-        self._stream = self._container.add_stream("libx264", rate, options)
-        codec = self._stream.codec_context
-        codec.height, codec.width, codec.pix_fmt = shape[0], shape[1], pixel_format(shape)
-        self._count = 0
-
-    def add(self, frames: Array) -> None:
-        for values in frames:
-            frame = av.VideoFrame.from_ndarray(np.ascontiguousarray(values), "rgb24")
-            frame.pts, self._count = self._count, self._count + 1
-            self._container.mux(self._stream.encode(frame))
-
-    def close(self) -> None:
-        with self._container:
-            self._container.mux(self._stream.encode())

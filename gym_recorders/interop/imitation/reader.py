@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from gym_recorders.interop import foreign
 from gym_recorders.interop.containers import arrow
 from gym_recorders.interop.foreign import ForeignEpisode, Lazy, Names, reading
 from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.trees import flatten_tree
 
 _KINDS = {"obs": "observations", "acts": "actions", "rews": "rewards"}
 _TIME_LIMIT = ("infos", "TimeLimit.truncated")
@@ -134,8 +135,9 @@ def _add_infos(texts: list[str], episode: ForeignEpisode) -> None:
     """Takes what is plain JSON. The rest is jsonpickle's, and decoding that can run code."""
     found: dict[Names, dict[int, Any]] = {}
     for step, text in enumerate(texts):
-        for names, value in _plain_items(json.loads(text), ("infos",)):
-            found.setdefault(names, {})[step] = value
+        for names, value in flatten_tree(json.loads(text), ("infos",), _is_plain).items():
+            if value is not None:
+                found.setdefault(tuple(map(str, names)), {})[step] = value
     for names, by_step in found.items():
         try:
             values = np.array(list(by_step.values()))
@@ -154,9 +156,5 @@ def _add_infos(texts: list[str], episode: ForeignEpisode) -> None:
             episode.columns[*names[:-1], f"_{names[-1]}"] = mask
 
 
-def _plain_items(value: Any, names: Names) -> Iterator[tuple[Names, Any]]:
-    if isinstance(value, dict) and not any(key.startswith("py/") for key in value):
-        for key, inner in value.items():
-            yield from _plain_items(inner, (*names, key))
-    elif value is not None:
-        yield names, value
+def _is_plain(document: Mapping[str, Any]) -> bool:
+    return not any(key.startswith("py/") for key in document)

@@ -7,13 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from gym_recorders.interop.containers import arrow, pictures, video
+from gym_recorders.interop.containers import arrow, pictures
 from gym_recorders.interop.lerobot.layout import DATA, VIDEO
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.viewing.mp4 import Mp4Writer
 
 FILE_BYTES = 100 * 2**20
 FILES_IN_A_CHUNK = 1000
@@ -64,25 +64,31 @@ class Frames:
     def __init__(self, root: Path, features: Mapping[str, Any], fps: float) -> None:
         self._root, self._features, self._fps = root, features, fps
         self._files = contextlib.ExitStack()
-        self._number = -1
-        self._begin_files()
+        self._number, self._rows = -1, 0
+        self._videos: dict[str, tuple[Path, Mp4Writer]] = {}
+        self._at, self._table = self._begin_files()
 
     def close(self) -> None:
         self._files.close()
 
-    def _begin_files(self) -> None:
+    def _begin_files(self) -> tuple[dict[str, int], Table]:
+        """Returns the new files' numbers, and the data file."""
         self.close()
         self._number, self._rows = self._number + 1, 0
         chunk, file = divmod(self._number, FILES_IN_A_CHUNK)
-        self._at = {"chunk_index": chunk, "file_index": file}
-        self._table = Table(self._root / DATA.format(**self._at), self._features)
-        self._files.callback(self._table.close)
-        self._videos: dict[str, tuple[Path, video.Encoder]] = {}
+        at = {"chunk_index": chunk, "file_index": file}
+        table = Table(self._root / DATA.format(**at), self._features)
+        self._files.callback(table.close)
+        self._videos = {}
         for name, feature in self._features.items():
             if feature["dtype"] == "video":
-                path = self._root / VIDEO.format(video_key=name, **self._at)
-                self._videos[name] = (path, video.Encoder(path, feature["shape"], self._fps))
-                self._files.callback(self._videos[name][1].close)
+                path = self._root / VIDEO.format(video_key=name, **at)
+                path.parent.mkdir(parents=True, exist_ok=True)
+                # Every second frame is a key frame, as training reads them at random.
+                writer = Mp4Writer(path, feature["shape"], self._fps, crf="18", g="2")
+                self._videos[name] = (path, writer)
+                self._files.callback(writer.close)
+        return at, table
 
     def begin_episode(self, steps: int) -> dict[str, Any]:
         """Returns where it will be, as the table of episodes says it."""
@@ -90,7 +96,7 @@ class Frames:
         # LeRobot compares times in float32, to 0.1 ms, which later times would not meet.
         is_late = self._videos and self._rows and (self._rows + steps) / self._fps > 500
         if max([self._table.size, *sizes]) >= FILE_BYTES or is_late:
-            self._begin_files()
+            self._at, self._table = self._begin_files()
         times = {
             "from_timestamp": self._rows / self._fps,
             "to_timestamp": (self._rows + steps) / self._fps,
@@ -101,5 +107,6 @@ class Frames:
 
     def add(self, columns: Mapping[str, Array]) -> None:
         self._table.add({name: x for name, x in columns.items() if name not in self._videos})
-        for name, (_, encoder) in self._videos.items():
-            encoder.add(np.asarray(columns[name]))
+        for name, (_, writer) in self._videos.items():
+            for frame in columns[name]:
+                writer.add(frame)

@@ -14,12 +14,12 @@ from PIL import Image
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.format.record import STATES
 from gym_recorders.interop import manifest
-from gym_recorders.interop.containers import video
 from gym_recorders.interop.exporting import Export, Leaf
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.lerobot import files
 from gym_recorders.interop.lerobot.layout import DATA, FINALS, INDICES, VIDEO
 from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.viewing.mp4 import pixel_format
 
 _DEFAULT_FPS = 30
 _MAX_AXES = 5
@@ -66,10 +66,8 @@ def write(export: Export, path: Path) -> None:
                         histogram += np.reshape(Image.fromarray(frame).histogram(), (3, 256))
             last = {name: found[name,][-1:] for name, x in leaves.items() if x.kind in STATES}
             finals.add(last | {"episode_index": np.array([index])})
-            row |= {
-                "dataset_from_index": count,
-                "dataset_to_index": (count := count + len(episode)),
-            }
+            row |= {"dataset_from_index": count, "dataset_to_index": count + len(episode)}
+            count += len(episode)
             row |= {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0}
             table.append({"episode_index": index, "tasks": [*used], "length": len(episode), **row})
     (path / "meta/episodes/chunk-000").mkdir(parents=True)
@@ -111,7 +109,7 @@ def _feature(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any
     if export.video:
         export.notes.append(f"{name_of(leaf.keys)} is H.264 video, which is lossy")
         about: dict[str, Any] = dict(zip(("height", "width", "channels"), leaf.shape, strict=True))
-        about |= {"codec": "h264", "pix_fmt": video.pixel_format(leaf.shape), "fps": fps}
+        about |= {"codec": "h264", "pix_fmt": pixel_format(leaf.shape), "fps": fps}
         about = {f"video.{key}": value for key, value in (about | {"is_depth_map": False}).items()}
         feature |= {"dtype": "video", "info": about | {"has_audio": False}}
     return feature

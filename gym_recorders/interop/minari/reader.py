@@ -16,6 +16,7 @@ from gym_recorders.interop.containers import arrow, hdf5, pictures
 from gym_recorders.interop.foreign import ForeignEpisode, Names, mapped, reading
 from gym_recorders.interop.minari import space_json
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of
+from gym_recorders.spaces.trees import flatten_tree
 
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
 # What follows from the episodes themselves.
@@ -73,7 +74,7 @@ class Reader(foreign.Reader):
             about = self._read_arrow(index, episode)
         seed = about.pop("seed", None)
         episode.seed = None if seed == "None" else seed
-        for names, value in foreign.flattened(about).items():
+        for names, value in flatten_tree(about).items():
             if names[0] not in _COUNTS and value is not None:
                 episode.constants[tuple(name_of(names).split("/"))] = value
         for names, column in episode.columns.items():

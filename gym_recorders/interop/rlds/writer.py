@@ -15,10 +15,10 @@ from gym_recorders.interop import manifest
 from gym_recorders.interop.containers import tfrecord
 from gym_recorders.interop.exporting import Export, Leaf
 from gym_recorders.interop.foreign import Names
-from gym_recorders.interop.inference import nested
 from gym_recorders.interop.rlds import tfds_features
 from gym_recorders.interop.rlds.tfds_features import Feature
 from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.spaces.trees import nest_tree
 
 SHARD_BYTES = 2**28
 _FLAG = Feature("none", np.dtype(bool))
@@ -54,7 +54,7 @@ def write(export: Export, path: Path) -> None:
     split = {"name": "train", "numBytes": str(size), "shardLengths": list(map(str, lengths))}
     info = {"name": name, "version": "1.0.0", "fileFormat": "tfrecord", "splits": [split]}
     (path / manifest.FILE).write_text(export.manifest(derived))
-    (path / "features.json").write_text(json.dumps(tfds_features.to_json(nested(features))))  # type: ignore[arg-type]
+    (path / "features.json").write_text(json.dumps(tfds_features.to_json(nest_tree(features))))
     (path / "dataset_info.json").write_text(json.dumps(info))
 
 

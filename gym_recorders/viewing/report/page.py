@@ -57,14 +57,14 @@ def save_report(
     """
     with needs_extra("report"):
         import matplotlib  # noqa: F401
-    catalog = dataset._catalog
+    catalog = dataset.reader.catalog
     image = image_column(catalog, column)
     with new_file(path, (".html", ".htm"), overwrite) as temporary:
         plot.draw(dataset, (12, 4.4)).savefig(figure := io.BytesIO(), format="png", dpi=150)
         picks, scrubbers = _picks(dataset), []
         with progress_bar("Drawing", len(picks), "episode", progress) as bar:
             for index, title in picks.items():
-                scrubbers.append({"title": title, **scrubber_data(dataset[index], image)})
+                scrubbers.append({"title": title, **scrubber_data(dataset[index].reader, image)})
                 bar.update()
         listed = _listed(dataset)
         data = {"scrubbers": scrubbers, "episodes": _rows(dataset[listed])}

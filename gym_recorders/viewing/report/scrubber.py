@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.text import ending, printable
 from gym_recorders.optional import needs_extra
 from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.viewing.frames import Frames
 
@@ -21,10 +21,9 @@ _MAX_STOPS = 500
 _MAX_SIDE = 400
 _MAX_PNG_BYTES = 10_000
 _MAX_LINES = 8
-_STRETCH_STEPS = 2**20
 
 
-def scrubber_data(episode: Episode, image: ColumnReader | None) -> dict[str, Any]:
+def scrubber_data(episode: EpisodeReader, image: ColumnReader | None) -> dict[str, Any]:
     """Returns JSON. The last stop is the final state, which has no action and no reward."""
     stride = -(-len(episode) // _MAX_STOPS)
     stops = np.append(np.arange(0, len(episode), stride), len(episode))
@@ -40,12 +39,11 @@ def scrubber_data(episode: Episode, image: ColumnReader | None) -> dict[str, Any
         },
         {"title": "return so far", "lines": [_line(so_far)]},
     ]
-    catalog = episode._catalog
-    fps = episode._render_fps
+    fps = episode.part.record.render_fps
     return {
-        "id": episode.id,
-        "ending": ending(catalog.table, episode.id),
-        "return": as_json_number(catalog.table["return"].item(episode.id)),
+        "id": episode.index,
+        "ending": ending(episode.catalog.table, episode.index),
+        "return": as_json_number(episode.field("return")),
         "stride": stride,
         "fps": fps if fps and 0 < fps < math.inf else 30,
         "steps": stops.tolist(),
@@ -65,27 +63,26 @@ def data_url(kind: str, data: bytes) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
-def _sums(episode: Episode, stride: int) -> Array:
+def _sums(episode: EpisodeReader, stride: int) -> Array:
     """Adds up the rewards from each stop to the next, so that a rare one is not skipped."""
-    size = max(_STRETCH_STEPS // stride, 1) * stride
-    stretches = (episode[start : start + size].rewards for start in range(0, len(episode), size))
-    with np.errstate(all="ignore"):
-        return np.concatenate([np.add.reduceat(r, range(0, len(r), stride)) for r in stretches])
+    sums = np.zeros(-(-len(episode) // stride))
+    for piece in episode.pieces([("rewards",)]):
+        stops = np.arange(piece.steps.start, piece.steps.stop) // stride
+        with np.errstate(all="ignore"):
+            sums += np.bincount(stops, piece.read(("rewards",)).values, len(sums))
+    return sums
 
 
-def _chart(episode: Episode, kind: str, stops: Array) -> dict[str, Any]:
-    catalog = episode._catalog
+def _chart(episode: EpisodeReader, kind: str, stops: Array) -> dict[str, Any]:
     lines: list[dict[str, Any]] = []
     total = 0
-    for column in catalog.under((kind,)):
+    for column in episode.catalog.under((kind,)):
         info = column.info
         total += math.prod(info.shape)
         if info.dtype.kind not in "biuf" or info.is_image or len(lines) == _MAX_LINES:
             continue
-        steps = stops if column.is_state else stops[:-1]
-        if column.is_state and episode._missing_finals([column.keys]):
-            steps = stops[:-1]
-        values = column.read(catalog.locate(np.full(len(steps), episode.id), steps)).values
+        steps = episode.existing_steps(column.keys, stops)
+        values = episode.read_at(column.keys, steps).values
         flat = values.reshape(len(steps), math.prod(info.shape))
         for index in range(min(flat.shape[1], _MAX_LINES - len(lines))):
             name = printable(column.name) + (f"[{index}]" if info.shape else "")

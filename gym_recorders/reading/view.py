@@ -1,0 +1,83 @@
+"""Some episodes of an opened dataset, in some order."""
+
+from __future__ import annotations
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.format.record import TABLE
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.spaces.leaves import Array
+
+
+class ViewReader:
+    """Chosen episodes of a catalog. A `Dataset` has one, which windows and tools read through."""
+
+    def __init__(self, catalog: Catalog, ids: range | Array | None = None) -> None:
+        self.catalog = catalog
+        self._ids = range(len(catalog.table["env"])) if ids is None else ids
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        ids = self._ids
+        if not isinstance(ids, range):
+            ids = ids.astype(np.min_scalar_type(len(self.catalog.table["env"])))
+        return ViewReader, (self.catalog, ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    @cached_property
+    def ids(self) -> Array:
+        """Each episode's position in the catalog's table."""
+        ids = self._ids
+        if isinstance(ids, range):
+            return np.arange(ids.start, ids.stop, ids.step)
+        return ids.astype(int)
+
+    def episode(self, position: int) -> EpisodeReader:
+        return EpisodeReader(self.catalog, int(self._ids[position]))
+
+    def select(self, positions: slice | Array) -> ViewReader:
+        ids = self._ids[positions] if isinstance(positions, slice) else self.ids[positions]
+        return ViewReader(self.catalog, ids)
+
+    def field(self, name: str) -> Array:
+        """Returns the episodes' values in a field of the catalog's table."""
+        return self.catalog.table[name].take(self.ids)
+
+    @cached_property
+    def table(self) -> dict[str, Array]:
+        """The table as `Dataset.episodes` shows it."""
+        catalog, owners = self.catalog, self.field("part")
+        table = {"id": self.ids.copy(), "part": np.array(catalog.part_names, object)[owners]}
+        table |= {name: self.field(name) for name in TABLE}
+        table["unfinished"] = self.field("final") < 0
+        indices = [part.record.env_indices for part in catalog.parts]
+        offsets = np.cumsum([0, *map(len, indices)])
+        all_indices = np.array([env for of_part in indices for env in of_part], np.int32)
+        table["env"] = all_indices[offsets[owners] + table["env"]]
+        for values in table.values():
+            values.flags.writeable = False
+        return table
+
+    def of_parts(self, field: str) -> list[Any]:
+        """Returns a field of the commit record of each part that the episodes lie in."""
+        parts = [self.catalog.parts[index] for index in np.unique(self.field("part"))]
+        if not parts and self.catalog.template:
+            parts = [self.catalog.template]
+        return [getattr(part.record, field) for part in parts]
+
+    def common(self, field: str) -> Any:
+        """Returns a field of the commit records if all of these parts agree on it, or None."""
+        values = self.of_parts(field)
+        return values[0] if values and all(value == values[0] for value in values) else None
+
+    def merged_metadata(self) -> dict[str, Any]:
+        """Returns the metadata of the episodes' parts if they agree, and else that of each."""
+        names = [self.catalog.part_names[index] for index in np.unique(self.field("part"))]
+        by_part = dict(zip(names, self.of_parts("metadata"), strict=False))
+        first: dict[str, Any] = next(iter(by_part.values()), {})
+        return first if all(other == first for other in by_part.values()) else {"parts": by_part}
