@@ -1,7 +1,5 @@
 """Record Gymnasium vector envs into Zarr, exactly and fast, and feed training from them."""
 
-from __future__ import annotations
-
 import sys
 
 from gym_recorders import interop as interop
@@ -11,6 +9,7 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
+from gym_recorders.public import name_classes_publicly
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.tools.copying import save_dataset
 from gym_recorders.tools.rollouts import record_rollouts
@@ -54,5 +53,6 @@ __all__ = [
 ]
 
 
+name_classes_publicly(globals())
 # Checkpoints of 0.1.0 hold a `Normalization` under the name of the module that it had then.
 sys.modules[f"{__name__}.reading.normalization"] = sys.modules[__name__]

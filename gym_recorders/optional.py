@@ -1,7 +1,5 @@
 """Importing what only an extra installs."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """One stored episode beside what an env does with its actions."""
 
-from __future__ import annotations
-
 import reprlib
 from collections.abc import Callable, Iterator
 from typing import Any

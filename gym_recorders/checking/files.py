@@ -1,7 +1,5 @@
 """Reading every chunk of some shards, to find those that are damaged."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple

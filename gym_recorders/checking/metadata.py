@@ -1,7 +1,5 @@
 """Checking the `zarr.json` files that only other Zarr libraries read."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 from typing import Any

@@ -1,7 +1,5 @@
 """Running stored actions in the env again, from each known seed and on through its autoresets."""
 
-from __future__ import annotations
-
 import collections
 import contextlib
 import dataclasses

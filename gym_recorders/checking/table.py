@@ -1,7 +1,5 @@
 """A part's episode table against itself, its rewards and its damaged files."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import TypeAlias
 

@@ -1,7 +1,5 @@
 """Checking every file of a dataset, and naming the episodes that damage has reached."""
 
-from __future__ import annotations
-
 import dataclasses
 import functools
 import math

@@ -1,7 +1,5 @@
 """The `gym-recorders` command."""
 
-from __future__ import annotations
-
 import click
 
 from gym_recorders.cli import checking_commands, viewing_commands, writing_commands

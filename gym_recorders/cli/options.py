@@ -1,7 +1,5 @@
 """The options that several commands share, and what their values stand for."""
 
-from __future__ import annotations
-
 import contextlib
 import importlib
 import multiprocessing

@@ -1,7 +1,5 @@
 """How commands speak: a dataset's text as plain text, and each mistake or warning as one line."""
 
-from __future__ import annotations
-
 import sys
 import warnings
 from concurrent.futures import BrokenExecutor
@@ -93,9 +91,10 @@ class Group(click.Group):
             advice = "`verify` lists the damage, and `copy --skip-damaged` saves the rest"
             raise click.ClickException(_sentences(str(error), advice)) from error
         except _MISTAKES as error:
-            is_path = isinstance(error, FileNotFoundError) and ". " not in str(error)
-            message = _sentences(str(error) or repr(error), *["Check the path"] * is_path)
-            raise click.ClickException(message) from error
+            texts = [str(error) or repr(error)]
+            if isinstance(error, FileNotFoundError) and ". " not in str(error):
+                texts.append("Check the path")
+            raise click.ClickException(_sentences(*texts)) from error
 
 
 def _sentences(*texts: str) -> str:

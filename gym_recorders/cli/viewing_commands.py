@@ -2,8 +2,6 @@
 
 # ruff: noqa: D301 (click needs the \b itself)
 
-from __future__ import annotations
-
 import json
 import os
 from typing import Any

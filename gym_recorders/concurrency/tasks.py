@@ -1,7 +1,5 @@
 """Running tasks here or on a user's executor, with the same results in the same order."""
 
-from __future__ import annotations
-
 import collections
 from collections.abc import Callable, Iterable, Iterator
 from concurrent import futures

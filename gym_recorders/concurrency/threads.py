@@ -1,7 +1,5 @@
 """Running calls that release the GIL side by side."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections.abc import Callable, Sequence

@@ -1,7 +1,5 @@
 """A dataset as people see it, in a terminal or a notebook."""
 
-from __future__ import annotations
-
 import html
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One episode, read on first use."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 

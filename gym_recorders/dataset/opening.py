@@ -1,7 +1,5 @@
 """Opening datasets: as they are now, or as a snapshot says they were."""
 
-from __future__ import annotations
-
 import json
 import os
 import warnings

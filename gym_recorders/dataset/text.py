@@ -1,7 +1,5 @@
 """A dataset's names and counts as text that is safe on a terminal and in a page."""
 
-from __future__ import annotations
-
 import html
 
 from gym_recorders.spaces.leaves import Array

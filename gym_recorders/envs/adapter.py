@@ -1,31 +1,17 @@
 """Any env seen as a batch of envs, so that the wrappers' logic is written once."""
 
-from __future__ import annotations
-
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import gymnasium as gym
 import numpy as np
-from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from gym_recorders.envs.quirks import Quirks
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.spaces.casting import Caster, to_numpy
-from gym_recorders.spaces.leaves import (
-    Array,
-    Keys,
-    Space,
-    array_type,
-    children,
-    leaves,
-    nest,
-    pick,
-    with_children,
-)
+from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, pick
 
 FINAL_KEYS = ("final_obs", "final_observation", "final_info")
 
@@ -170,91 +156,6 @@ class VectorAdapter:
         return frames if envs is None else [frames[env] for env in envs]
 
 
-class SimulatorAdapter(VectorAdapter):
-    """A `gymnasium.Env` that steps a whole batch, in the style of Isaac Lab and ManiSkill."""
-
-    def _describe(self) -> tuple[int, Space, Space]:
-        count = int(self.env.unwrapped.num_envs)
-        single = [
-            self.env.get_wrapper_attr(f"single_{name}")
-            if self.env.has_wrapper_attr(f"single_{name}")
-            else _unbatched(getattr(self.env, name), count)
-            for name in ("observation_space", "action_space")
-        ]
-        return count, single[0], single[1]
-
-    def _stated_mode(self) -> AutoresetMode:
-        return super()._stated_mode() or AutoresetMode.SAME_STEP
-
-    def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
-        if not options or options.get("env_idx") is None:
-            return super().reset_mask(options)
-        mask = np.zeros(self.num_envs, bool)
-        mask[to_numpy(options["env_idx"])] = True  # ManiSkill's partial reset
-        return mask
-
-    def render(self, envs: Array | None) -> Any:
-        return self._of_envs(self.env.render(), envs)
-
-
-class SingleAdapter(VectorAdapter):
-    """A plain `gymnasium.Env`, as a batch of one."""
-
-    is_single = True
-
-    def _describe(self) -> tuple[int, Space, Space]:
-        return 1, self.env.observation_space, self.env.action_space
-
-    def _stated_mode(self) -> AutoresetMode:
-        resets_itself = any(isinstance(layer, gym.wrappers.Autoreset) for layer in self.layers)
-        return AutoresetMode.NEXT_STEP if resets_itself else AutoresetMode.DISABLED
-
-    def leaf(self, value: Any, keys: Keys, owner: str) -> Any:
-        value = pick(value, keys, owner)
-        return value[None] if type(value) is np.ndarray else [value]
-
-    def batch(self, value: Any, space: Space, owner: str) -> Any:
-        inner = leaves(space)
-        return nest(space, lambda keys: batch_leaf([pick(value, keys, owner)], inner[keys], owner))
-
-    def infos(self, infos: Any) -> Any:
-        return [infos]
-
-    def batched_infos(self, infos: Any) -> Any:
-        return _BatchOfOne().batch(infos or {})
-
-    def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
-        return np.ones(1, bool)
-
-    def seeds(self, seed: Any) -> list[int | None] | None:
-        return [int(seed)] if isinstance(seed, numbers.Integral) else None
-
-    def render(self, envs: Array | None) -> Any:
-        return [self.env.render()]
-
-
-class _BatchOfOne(VectorEnv):
-    """Lends `SingleAdapter` the way in which Gymnasium batches infos."""
-
-    num_envs = 1
-
-    def batch(self, info: dict[str, Any]) -> dict[str, Any]:
-        return self._add_info({}, info, 0)
-
-
-def adapter_for(env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
-    if isinstance(env, VectorEnv):
-        return VectorAdapter(env, autoreset_mode)
-    count = getattr(env.unwrapped, "num_envs", None)
-    # A wrapper may present a simulator's only env without the batch axis.
-    single_space = getattr(env.unwrapped, "single_action_space", env.action_space)
-    if not isinstance(count, numbers.Integral) or (
-        count == 1 and env is not env.unwrapped and env.action_space == single_space
-    ):
-        return SingleAdapter(env, autoreset_mode)
-    return SimulatorAdapter(env, autoreset_mode)
-
-
 def batch_leaf(values: Sequence[Any], space: Space, name: str) -> Any:
     """Batches raw values of a leaf, in its dtype, as a vector env does."""
     value_type = array_type(space)
@@ -275,9 +176,12 @@ def _parse_mode(mode: Any) -> AutoresetMode:
     raise ValueError(f"autoreset_mode must be one of {list(AutoresetMode)}, got {mode!r}")
 
 
-def _unbatched(space: Space, count: int) -> Space:
-    if (inner := children(space)) is not None:
-        return with_children(space, {key: _unbatched(s, count) for key, s in inner.items()})
-    if isinstance(space, spaces.Box) and len(space.shape) > 1 and space.shape[0] == count:
-        return spaces.Box(space.low[0], space.high[0], dtype=space.low.dtype.type)
-    return space
+def take(batch: Any, envs: Array | None, count: int, name: str) -> Any:
+    """Returns the entries of some envs, or of all, from a leaf that has `count` entries."""
+    if envs is None:
+        return batch
+    if not hasattr(batch, "__len__") or len(batch) != count:
+        raise ValueError(f"{name} must have an entry for each of {count} envs")
+    if isinstance(batch, list | tuple):
+        return [batch[env] for env in envs]
+    return batch[envs]  # a tensor is cut on its device, so less is copied to the host

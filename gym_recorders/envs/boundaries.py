@@ -1,7 +1,5 @@
 """From autoreset mode, flags and resets to which episodes ended and which began."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -28,6 +26,7 @@ class Boundaries:
 
     def __init__(self, adapter: VectorAdapter) -> None:
         self.ended = self.idle = NOBODY
+        self.done = np.zeros(adapter.num_envs, bool)
         self.gap = int(adapter.mode is AutoresetMode.NEXT_STEP)
         self.resets_in_step = adapter.mode is AutoresetMode.SAME_STEP
         self._adapter = adapter

@@ -1,28 +1,15 @@
 """The last observations and infos of episodes whose env was reset within the same step."""
 
-from __future__ import annotations
-
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import VectorAdapter, batch_leaf
+from gym_recorders.envs.adapter import VectorAdapter, batch_leaf, take
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of, nest, pick
 
 _OWNER = "final_obs"
-
-
-def take(batch: Any, envs: Array | None, count: int, name: str) -> Any:
-    """Returns the entries of some envs, or of all, from a leaf that has `count` entries."""
-    if envs is None:
-        return batch
-    if not hasattr(batch, "__len__") or len(batch) != count:
-        raise ValueError(f"{name} must have an entry for each of {count} envs")
-    if isinstance(batch, list | tuple):
-        return [batch[env] for env in envs]
-    return batch[envs]  # a tensor is cut on its device, so less is copied to the host
 
 
 class Finals:

@@ -1,7 +1,5 @@
 """Where particular vector envs depart from Gymnasium's API. docs/environments.md lists them."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

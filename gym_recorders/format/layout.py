@@ -1,11 +1,9 @@
 """How one array is cut into chunks and shards."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -75,7 +73,7 @@ class Layout:
         }
 
     @classmethod
-    def from_json(cls, document: Any, has_envs: bool) -> Layout:
+    def from_json(cls, document: Any, has_envs: bool) -> Self:
         shape, chunks, shards = (parse_shape(document[f]) for f in ("shape", "chunks", "shards"))
         layout = cls(
             dtype=parse_dtype(document["dtype"]),

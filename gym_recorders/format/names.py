@@ -1,7 +1,5 @@
 """Users' keys as names that are safe on every file system and in every Zarr library."""
 
-from __future__ import annotations
-
 import re
 
 from gym_recorders.spaces.leaves import Keys

@@ -1,7 +1,5 @@
 """Where each file of a dataset lies. No other module spells out a path of the format."""
 
-from __future__ import annotations
-
 import enum
 from collections.abc import Iterable
 

@@ -1,10 +1,8 @@
 """A part's commit record: the one file that readers trust."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
-from typing import Any
+from typing import Any, Self
 
 import google_crc32c
 import numpy as np
@@ -105,7 +103,7 @@ class CommitRecord:
         return data
 
     @classmethod
-    def from_bytes(cls, data: bytes) -> CommitRecord:
+    def from_bytes(cls, data: bytes) -> Self:
         """Parses an untrusted record. Whatever is wrong with it is a ValueError."""
         try:
             attributes = json.loads(data)["attributes"]

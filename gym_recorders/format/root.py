@@ -1,7 +1,5 @@
 """A dataset's root: marking it as a dataset, and listing its parts."""
 
-from __future__ import annotations
-
 import json
 import os
 
@@ -75,7 +73,7 @@ def part_folders(store: Store) -> list[str]:
 def read_record(store: Store, folder: str) -> CommitRecord | None:
     """Returns a part's record, or None if its writer has not got as far as writing one."""
     key = paths.metadata_of(folder)
-    try:
+    with store.blaming(key):
         try:
             data = _read_metadata(store, key)
         except FileNotFoundError:
@@ -83,10 +81,6 @@ def read_record(store: Store, folder: str) -> CommitRecord | None:
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
         return CommitRecord.from_bytes(data)
-    except DatasetError:
-        raise
-    except (FileNotFoundError, ValueError) as error:
-        raise store.damaged(key, error) from error
 
 
 def _read_metadata(store: Store, key: str) -> bytes:

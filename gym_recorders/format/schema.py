@@ -1,7 +1,5 @@
 """What all parts of a dataset have in common: their spaces and their images."""
 
-from __future__ import annotations
-
 import reprlib
 from typing import Any
 

@@ -1,10 +1,9 @@
 """Packing and unpacking a Zarr shard, which is several times faster than through zarr."""
 
-from __future__ import annotations
-
 import dataclasses
 import struct
 from collections.abc import Sequence
+from typing import Self
 
 import numpy as np
 
@@ -40,7 +39,7 @@ class ShardIndex:
     rows: int | None
 
     @classmethod
-    def parse(cls, tail: bytes, file_size: int, slot_count: int) -> ShardIndex:
+    def parse(cls, tail: bytes, file_size: int, slot_count: int) -> Self:
         """Reads the last `tail_size` bytes of a shard. Whatever is wrong is a ValueError."""
         size = tail_size(slot_count) - _STAMP.size
         if len(tail) < size or file_size < size:

@@ -1,7 +1,5 @@
 """Bringing datasets in from other formats, and sending them out again."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import math

@@ -1,7 +1,5 @@
 """A dataset as plain columns under another format's names, read a stretch at a time."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

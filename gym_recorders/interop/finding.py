@@ -1,7 +1,5 @@
 """Finding which format a path holds, and where its dataset begins, without any extra."""
 
-from __future__ import annotations
-
 import importlib
 import zipfile
 from collections.abc import Callable

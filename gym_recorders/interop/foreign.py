@@ -1,13 +1,12 @@
 """What the reader of another format provides."""
 
-from __future__ import annotations
-
 import abc
 import contextlib
 import dataclasses
 import json
 import re
 from collections.abc import Callable, Iterator
+from contextlib import ExitStack
 from pathlib import Path, PureWindowsPath
 from typing import Any, Protocol, TypeAlias
 
@@ -99,27 +98,27 @@ class ForeignEpisode:
 
 
 class Reader(abc.ABC):
-    """An open dataset of another format. Each thread has its own.
+    """An open dataset of another format, whose `__init__` reads the metadata. An import uses it.
+
+    Each thread has its own.
 
     Attributes:
-        files: What to close.
+        files: Takes what must be closed at the end, also if `__init__` fails.
+        count: The number of episodes.
         spaces: Those of "observations" and "actions" that the format states.
         arguments: Any of `DatasetWriter`'s `env_spec`, `render_fps` and `metadata`.
         manifest: The JSON that an export by this package left beside the data, if any.
         notes: What was dropped or assumed for the whole dataset.
     """
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, files: ExitStack) -> None:
         self.path = path
-        self.files = contextlib.ExitStack()
+        self.files = files
+        self.count = 0
         self.spaces: dict[str, Space] = {}
         self.arguments: dict[str, Any] = {}
         self.manifest: Any = None
         self.notes: list[str] = []
-
-    @abc.abstractmethod
-    def open(self) -> int:
-        """Reads the metadata, and returns the number of episodes."""
 
     @abc.abstractmethod
     def episode(self, index: int) -> ForeignEpisode: ...

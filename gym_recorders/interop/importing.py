@@ -43,9 +43,11 @@ def merge_notes(notes: Iterable[str]) -> list[str]:
     """Returns each note once, and one note for all empty episodes."""
     distinct = list(dict.fromkeys(notes))
     empty = [note.removeprefix(_EMPTY) for note in distinct if note.startswith(_EMPTY)]
-    more = f" and {len(empty) - 10} more" if len(empty) > 10 else ""
     merged = [note for note in distinct if not note.startswith(_EMPTY)]
-    return merged + [_EMPTY + ", ".join(empty[:10]) + more] * bool(empty)
+    if empty:
+        more = f" and {len(empty) - 10} more" if len(empty) > 10 else ""
+        merged.append(_EMPTY + ", ".join(empty[:10]) + more)
+    return merged
 
 
 class Import:
@@ -66,10 +68,9 @@ class Import:
     @property
     def _opened(self) -> _Opened:
         if not hasattr(self._local, "opened"):
-            reader = finding.module_of(self._format, "reader").Reader(self._path)
-            self._files.enter_context(reader.files)
+            module = finding.module_of(self._format, "reader")
             with reading(self._path):
-                self._local.opened = _Opened(reader)
+                self._local.opened = _Opened(module.Reader(self._path, self._files))
         opened: _Opened = self._local.opened
         return opened
 
@@ -101,7 +102,7 @@ class _Opened:
 
     def __init__(self, reader: Reader) -> None:
         self._reader = reader
-        self.count = reader.open()
+        self.count = reader.count
         self.notes = reader.notes
         first = next((e for e in map(reader.episode, range(self.count)) if e.steps), None)
         if first is None:
@@ -130,7 +131,7 @@ class _Opened:
                 return
             restored = self._manifest.restore(index, episode) if self._manifest else None
             if not restored:
-                notes += episode.guesses + [_CHANGED] * bool(self._manifest)
+                notes += [*episode.guesses, _CHANGED] if self._manifest else episode.guesses
             columns, steps = self._columns(episode), episode.steps
             self._check_keys(episode, columns)
             missing = _missing_finals(columns, steps, restored)
@@ -215,13 +216,12 @@ def _as_it_was(column: ForeignColumn, info: ColumnInfo) -> ForeignColumn:
 
 def _problem(keys: Keys, column: ForeignColumn, steps: int, padded: bool) -> str | None:
     if len(column) != steps and not (len(column) == steps + 1 and (padded or keys[0] in STATES)):
-        return f"has {len(column)} entries for {steps} steps" if keys[0] not in MASKED else _UNEVEN
+        if keys[0] in MASKED:  # one note for all episodes
+            return "does not have an entry for each step"
+        return f"has {len(column)} entries for {steps} steps"
     if keys[0] in MASKED and not inference.is_storable(column[:1]):
         return "is no number, array or text"
     return None
-
-
-_UNEVEN = "does not have an entry for each step"
 
 
 def _missing_finals(

@@ -1,7 +1,5 @@
 """Spaces and nesting for columns that come without them."""
 
-from __future__ import annotations
-
 import string
 from collections.abc import Mapping
 from typing import Any

@@ -1,7 +1,5 @@
 """The JSON that an export leaves beside its data, with what the format has no place for."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The three wrappers for a Stable-Baselines3 `VecEnv`. They take the same arguments."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -10,11 +8,9 @@ from gymnasium.vector import AutoresetMode
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
-from gym_recorders.wrappers.base import Listener
-from gym_recorders.wrappers.dataset import DatasetLogic
-from gym_recorders.wrappers.images import ImagesLogic
+from gym_recorders.wrappers import dataset, images, statistics
+from gym_recorders.wrappers.base import EnvWrapper
 from gym_recorders.wrappers.recorder import Recorder
-from gym_recorders.wrappers.statistics import StatisticsLogic
 
 with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
@@ -51,8 +47,12 @@ class _VecEnvAdapter(VectorAdapter):
         return self._of_envs(self.env.get_images(), envs)
 
 
-class _VecShell(Listener, VecEnvWrapper):
-    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
+class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
+    """Calls a wrapper's hooks around the methods of a `VecEnv`."""
+
+    step = VecEnvWrapper.step
+
+    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
         if not isinstance(env, VecEnv):
             raise TypeError(
                 f"This wraps a Stable-Baselines3 VecEnv, got {type(env)}. For a Gymnasium env, "
@@ -60,24 +60,25 @@ class _VecShell(Listener, VecEnvWrapper):
             )
         VecEnvWrapper.__init__(self, env)
         self.metadata = env.metadata
-        self._adapter = _VecEnvAdapter(env, autoreset_mode)
-        for layer in self._adapter.layers if isinstance(self, Recorder) else ():
+        adapter = _VecEnvAdapter(env, autoreset_mode)
+        for layer in adapter.layers if isinstance(self, Recorder) else ():
             if isinstance(layer, VecNormalize | VecFrameStack):
-                self._adapter.warn_once(
+                adapter.warn_once(
                     f"A recorder outside {type(layer).__name__} stores its output, not the env's. "
                     "For the env's own values, put the recorder inside it"
                 )
+        return adapter
 
-    def reset(self) -> Any:
+    def reset(self) -> Any:  # type: ignore[override]
         """Resets all envs, and returns what they returned."""
-        self._before_reset(None, None)
+        self._hooks.before_reset(None, None)
         observations = self.venv.reset()
-        self._after_reset(observations, self.unwrapped.reset_infos)
+        self._hooks.after_reset(observations, self.unwrapped.reset_infos)
         return observations
 
     def step_async(self, actions: Any) -> None:
         """Starts a step."""
-        self._before_step(actions)
+        self._hooks.before_step(actions)
         self.venv.step_async(actions)
 
     def step_wait(self) -> Any:
@@ -86,15 +87,13 @@ class _VecShell(Listener, VecEnvWrapper):
         truncated = np.zeros(self.num_envs, bool)
         for env in np.flatnonzero(dones):
             truncated[env] = infos[env].get("TimeLimit.truncated", False)
-        self._after_step(observations, rewards, np.logical_xor(dones, truncated), truncated, infos)
+        self._hooks.after_step(
+            observations, rewards, np.logical_xor(dones, truncated), truncated, infos
+        )
         return result
 
-    def close(self) -> None:
-        """Finishes the wrapper's work and closes the envs. A second call does nothing."""
-        self._close_once(self.venv.close)
 
-
-class RecordEpisodeStatistics(StatisticsLogic, _VecShell):
+class RecordEpisodeStatistics(statistics.RecordEpisodeStatistics, _VecEnvWrapper):
     """`gym_recorders.RecordEpisodeStatistics` for a `VecEnv`. It takes the place of `Monitor`.
 
     An env that ends gets `infos[env]["episode"] = {"r", "l", "t"}`, as Python numbers.
@@ -110,7 +109,7 @@ class RecordEpisodeStatistics(StatisticsLogic, _VecShell):
     """
 
 
-class RecordDataset(DatasetLogic, _VecShell):
+class RecordDataset(dataset.RecordDataset, _VecEnvWrapper):
     """`gym_recorders.RecordDataset` for a `VecEnv`.
 
     A step that both terminates and truncates is stored as terminated, as a `VecEnv` reports it.
@@ -125,7 +124,7 @@ class RecordDataset(DatasetLogic, _VecShell):
     """
 
 
-class RecordImages(ImagesLogic, _VecShell):
+class RecordImages(images.RecordImages, _VecEnvWrapper):
     """`gym_recorders.RecordImages` for a `VecEnv`. A source function gets a list of infos.
 
     Example:

@@ -1,7 +1,5 @@
 """Entries of one stored array, through the cache."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

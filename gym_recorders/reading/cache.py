@@ -1,7 +1,5 @@
 """The reader's one cache, of a stated size, for shard indexes and decoded chunks."""
 
-from __future__ import annotations
-
 import os
 import threading
 from collections import OrderedDict

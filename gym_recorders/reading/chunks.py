@@ -1,14 +1,12 @@
 """Fetching an array's chunks from its shards, checked but still compressed."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple, TypeAlias
 
 from gym_recorders import limits
 from gym_recorders.concurrency.threads import run_all
-from gym_recorders.errors import DamagedDataError, DatasetError
+from gym_recorders.errors import DamagedDataError
 from gym_recorders.format import shards
 from gym_recorders.format.codecs.checksums import without_checksum
 from gym_recorders.format.codecs.compression import Codec
@@ -59,9 +57,8 @@ class ChunkReader:
         by_shard: dict[Cell, dict[Cell, int]] = {}
         for chunk in chunks:
             row, env = chunk
-            by_shard.setdefault((row // rows, env // envs), {})[chunk] = (
-                row % rows * envs + env % envs
-            )
+            slot = row % rows * envs + env % envs
+            by_shard.setdefault((row // rows, env // envs), {})[chunk] = slot
         fetched: dict[Cell, bytes] = {}
         for of_shard in run_all(self._fetch, list(by_shard.items()), self.store.read_threads):
             fetched |= of_shard
@@ -82,23 +79,15 @@ class ChunkReader:
             shard = (shard_row, env // layout.shard_envs)
             rows = min(stop, (shard_row + 1) * layout.shard_rows)
             rows -= max(start, shard_row * layout.shard_rows)
-            try:
+            with self.store.blaming(self._key(shard)):
                 size = (self._cache.get((self, shard)) or self._open(shard, 0)[0]).size
                 if rows * layout.item_bytes > size * _MAX_RATIO:
                     raise ValueError("it is too small for what the commit record claims")
-            except DatasetError:
-                raise
-            except (FileNotFoundError, ValueError) as error:
-                raise self.store.damaged(self._key(shard), error) from error
 
     def _fetch(self, job: tuple[Cell, dict[Cell, int]]) -> dict[Cell, bytes]:
         shard, slots = job
-        try:
+        with self.store.blaming(self._key(shard)):
             return dict(zip(slots, map(without_checksum, self._read(shard, slots)), strict=True))
-        except DatasetError:
-            raise
-        except (FileNotFoundError, ValueError) as error:
-            raise self.store.damaged(self._key(shard), error) from error
 
     def _read(self, shard: Cell, slots: dict[Cell, int]) -> list[bytes]:
         opened, tail = self._cache.get((self, shard)), b""

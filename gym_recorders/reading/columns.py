@@ -1,7 +1,5 @@
 """A column across all parts of a dataset."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from typing import Any, NamedTuple
@@ -9,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.errors import DatasetError
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
@@ -149,7 +146,7 @@ class ColumnReader:
         heap = part.array(Tree.BYTES.of(path))
         space = self._space if self._space is not None else _TEXT
         known: dict[tuple[int, int], Any] = {}
-        try:
+        with part.store.blaming(f"{part.folder}/{Tree.BYTES.of(path)}"):
             for position, (start, stop) in zip(at.tolist(), spans.tolist(), strict=True):
                 value = known.get((start, stop))
                 if value is None:
@@ -159,10 +156,6 @@ class ColumnReader:
                     if isinstance(value, str):  # other values can be changed, so are not shared
                         known[start, stop] = value
                 out[position] = value
-        except DatasetError:
-            raise
-        except ValueError as error:
-            raise part.store.damaged(f"{part.folder}/{Tree.BYTES.of(path)}", error) from error
 
     def _merge(self, found: list[Values], count: int) -> Values:
         """Joins what came in different dtypes, in one that holds all of it."""
@@ -174,9 +167,8 @@ class ColumnReader:
             return found[0]
         if not all(_fits(values, dtype) for values, _ in found):
             dtype = np.dtype(object)  # integers past 2**53 beside floats
-        out = np.full(
-            (count, *shape), "" if dtype.kind == "O" and _OBJECT in self.stored else 0, dtype
-        )
+        is_text = dtype.kind == "O" and _OBJECT in self.stored
+        out = np.full((count, *shape), "" if is_text else 0, dtype)
         anywhere = np.zeros(count, bool)
         for values, present in found:
             assert present is not None

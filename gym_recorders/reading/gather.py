@@ -1,7 +1,5 @@
 """Filling one output from several arrays: the steps and finals of any number of parts."""
 
-from __future__ import annotations
-
 import itertools
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """From episodes and steps to rows of parts."""
 
-from __future__ import annotations
-
 from typing import NamedTuple
 
 import numpy as np

@@ -1,7 +1,5 @@
 """One part, as it was committed at some moment."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Going through more steps than should be in memory at once."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 PIECE_BYTES = 2**25

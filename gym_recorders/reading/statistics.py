@@ -53,11 +53,8 @@ class _Summary:
             highs.append(other.high)
             held += other.low.shape[1]
             if held > 2 * other.keep:
-                lows, highs, held = (
-                    [_tail(lows, other.keep)],
-                    [_tail(highs, -other.keep)],
-                    other.keep,
-                )
+                lows, highs = [_tail(lows, other.keep)], [_tail(highs, -other.keep)]
+                held = other.keep
             if total is None:
                 total = other
                 continue
@@ -141,18 +138,13 @@ def statistics_of(
     width = max(_TAIL_BYTES // (2 * keep * dtype.itemsize), 1)
     results = []
     for dimension in range(0, max(math.prod(shape), 1), width):
-        tasks = []
+        tasks, dimensions = [], slice(dimension, dimension + width)
         for start in range(0, total, task_size):
             stop = min(start + task_size, total)
             first, last = ends.searchsorted([start, stop - 1], "right")
             skipped = int(ends[first] - lengths[first])
-            entries, dimensions = (
-                range(start - skipped, stop - skipped),
-                slice(dimension, dimension + width),
-            )
-            tasks.append(
-                _Task(catalog, keys, episodes[first : last + 1], entries, dimensions, keep)
-            )
+            some, entries = episodes[first : last + 1], range(start - skipped, stop - skipped)
+            tasks.append(_Task(catalog, keys, some, entries, dimensions, keep))
         with np.errstate(all="ignore"):
             summary = _Summary.merge(run_in_order(_Task.__call__, tasks, executor))
             if summary is None:

@@ -1,7 +1,5 @@
 """Numbering the steps of some episodes one after another."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gym_recorders.spaces.leaves import Array

@@ -1,7 +1,5 @@
 """What each recorder adds to the recording that it is part of."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Collection
 from typing import Any, NamedTuple
@@ -34,13 +32,12 @@ class Capture(abc.ABC):
         transforms: Which of "observations" and "actions" are not stored as the env has them.
     """
 
-    names: list[Keys]
-    schema: dict[str, Any]
-    infos: Collection[str] | bool = ()
-    transforms: tuple[str, ...] = ()
-
     def __init__(self, adapter: VectorAdapter) -> None:
         self.adapter = adapter
+        self.names: list[Keys] = []
+        self.schema: dict[str, Any] = {}
+        self.infos: Collection[str] | bool = ()
+        self.transforms: tuple[str, ...] = ()
 
     @abc.abstractmethod
     def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:

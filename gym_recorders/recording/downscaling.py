@@ -1,7 +1,5 @@
 """Averaging k by k pixels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from gym_recorders.spaces.leaves import Array, Shape

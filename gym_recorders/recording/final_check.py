@@ -1,7 +1,5 @@
 """Catching final observations that are really the next episode's first."""
 
-from __future__ import annotations
-
 import collections
 
 import numpy as np

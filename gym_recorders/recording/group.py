@@ -1,22 +1,21 @@
 """The recorders of one stack that share a path, taking turns at one recording."""
 
-from __future__ import annotations
-
 import copy
 import math
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium.error import ResetNeeded
 
+from gym_recorders.envs.boundaries import NOBODY
 from gym_recorders.envs.specs.describing import describe_env, render_fps
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.info_capture import InfoCapture
 from gym_recorders.recording.step_writer import StepWriter
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.leaves import Keys, name_of
+from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.stores.store import Store
 from gym_recorders.writing.entries import Entry, Flattener
 from gym_recorders.writing.fork_guard import ForkGuard
@@ -28,10 +27,20 @@ from gym_recorders.writing.planning import ValueType
 _SLOW_SECONDS = 0.5
 
 
-class RecorderGroup(ForkGuard):
-    """Each call passes through the recorders inwards, reaches the env, and comes back out.
+class _Reset(NamedTuple):
+    """A reset that is under way, with what the recorders have taken from it so far."""
 
-    A recorder is known by its depth: 0 is the innermost.
+    mask: Array
+    seeds: list[int | None] | None
+    states: list[dict[Keys, Any]]
+    infos: list[Entry]
+
+
+class RecorderGroup(ForkGuard):
+    """The recorders of one stack that share a path. Their hooks are this group's methods.
+
+    Each call passes inwards through the `before_` hooks, reaches the env, and comes back out
+    through the `after_` hooks. A recorder is known by its depth: 0 is the innermost.
     """
 
     def __init__(self, store: Store) -> None:
@@ -40,12 +49,17 @@ class RecorderGroup(ForkGuard):
         self._part_folder = PartFolder(store, None)
         self._captures: list[Capture] = []
         self._given: dict[str, Any] = {}
+        self._options = Options.check({})
+        self._record = CommitRecord(self._options.codec)
+        # The recorded envs, or None for all.
+        self._envs: Array | None = None
         self._recording: StepWriter | None = None
         self._infos: InfoCapture | None = None
         # None until the first call of `annotate`.
         self._annotations: dict[str, list[Entry]] | None = None
-        # The call under way, and the depth it has reached: d on the way in, -d - 1 on the way out.
-        self._turn: tuple[str, int] | None = None
+        self._reset = _Reset(NOBODY, None, [], [])
+        # The hook that ran last and its recorder's depth, or None between calls.
+        self._last_hook: tuple[str, int] | None = None
         # Whether the env may have moved on from what is published.
         self._env_is_ahead = False
         self._patience = _SLOW_SECONDS
@@ -74,17 +88,14 @@ class RecorderGroup(ForkGuard):
             metadata=options.metadata,
             env_indices=list(range(inner.num_envs)) if envs is None else envs,
         )
-        part_folder = self._part_folder
-        if options.part not in (None, part_folder.name):
-            part_folder = PartFolder(part_folder.store, options.part)
-        # Otherwise the part waits for the first reset, so that a refused stack leaves no trace.
-        if not part_folder.check(schema, own=self._part_folder) or options.part or part_folder.held:
-            part_folder.write(record)
-        if part_folder is not self._part_folder:
-            self._part_folder.release()
-        self._part_folder, self._captures, self._given = part_folder, captures, given
+        folder = self._part_folder
+        if options.part not in (None, folder.name):
+            folder = PartFolder(folder.store, options.part)
+        folder.join(record, schema, self._part_folder)
+        self._part_folder, self._captures, self._given = folder, captures, given
         self._options, self._record = options, record
-        self._envs = None if envs is None or len(envs) == inner.num_envs else np.array(envs)
+        records_all_envs = envs is None or len(envs) == inner.num_envs
+        self._envs = None if records_all_envs else np.array(envs)
         return len(captures) - 1
 
     def _merge(self, capture: Capture, given: dict[str, Any]) -> dict[str, Any]:
@@ -93,7 +104,8 @@ class RecorderGroup(ForkGuard):
                 raise ValueError(
                     f"Two recorders would both write {name_of(max(twice))} to {self.location}"
                 )
-            theirs, ours = ((t.adapter.num_envs, t.adapter.mode) for t in (other, capture))
+            theirs = (other.adapter.num_envs, other.adapter.mode)
+            ours = (capture.adapter.num_envs, capture.adapter.mode)
             if theirs != ours:
                 raise ValueError(
                     f"The recorders of {self.location} disagree on num_envs or autoreset_mode: "
@@ -106,10 +118,10 @@ class RecorderGroup(ForkGuard):
                 raise ValueError(f"The recorders of {self.location} conflict in {name}{values}")
         return self._given | given
 
-    def _enter(self, call: str, depth: int) -> None:
+    def _enter(self, hook: str, depth: int) -> None:
         self._check_open()
         if depth < len(self._captures) - 1:
-            self._pass(call, depth + 1, depth)
+            self._follow((hook, depth + 1), (hook, depth))
             return
         if recording := self._recording:
             recording.part.raise_error()
@@ -117,53 +129,54 @@ class RecorderGroup(ForkGuard):
                 recording.interrupt()
                 recording.boundaries.lose_track()
                 self._env_is_ahead = False
-        self._turn = (call, depth)
+        self._last_hook = (hook, depth)
 
-    def _pass(self, call: str, last: int, now: int) -> None:
-        if self._turn != (call, last):
-            self._turn = None
+    def _leave(self, before: str, hook: str, depth: int) -> None:
+        self._follow((hook, depth - 1) if depth else (before, 0), (hook, depth))
+
+    def _follow(self, expected: tuple[str, int], now: tuple[str, int]) -> None:
+        if self._last_hook != expected:
+            self._last_hook = None
             raise RuntimeError(
                 f"The step counts of the recorders of {self.location} disagree: a wrapper between "
                 "them skips, repeats or resets steps, or an inner one was called directly. "
                 "Put them next to each other, or give them different paths"
             )
-        self._turn = (call, now)
+        self._last_hook = now
 
     def before_reset(self, depth: int, seed: Any, options: dict[str, Any] | None) -> None:
-        self._enter("reset", depth)
+        self._enter("before_reset", depth)
         if depth == 0:
             adapter = self._captures[0].adapter
-            self._mask, self._seeds = adapter.reset_mask(options), adapter.seeds(seed)
-            self._states: list[dict[Keys, Any]] = []
-            self._entries: list[Entry] = []
+            self._reset = _Reset(adapter.reset_mask(options), adapter.seeds(seed), [], [])
             if self._recording:
-                self._recording.interrupt(self._mask)
+                self._recording.interrupt(self._reset.mask)
             elif capturing := [capture for capture in self._captures if capture.infos]:
                 self._infos = InfoCapture(capturing[0], self._envs)
             self._env_is_ahead = True
 
     def after_reset(self, depth: int, observations: Any, infos: Any) -> None:
-        self._pass("reset", -depth, -depth - 1)
+        self._leave("before_reset", "after_reset", depth)
         capture, is_outermost = self._captures[depth], depth == len(self._captures) - 1
         # The part is laid out from all recorders' values, so the inner ones' have to wait.
         keep: Callable[[Any], Any] = (lambda value: value) if is_outermost else _snapshot
-        capture.adapter.resetting = self._mask
+        capture.adapter.resetting = self._reset.mask
         try:
-            self._states.append(keep(capture.states(observations, infos, self._envs)))
+            self._reset.states.append(keep(capture.states(observations, infos, self._envs)))
         finally:
             capture.adapter.resetting = None
         if self._infos and self._infos.capture is capture:
-            self._entries = keep(self._infos.row(infos))
+            self._reset.infos.extend(keep(self._infos.row(infos)))
         if not is_outermost:
             return
-        states, self._states = self._states, []
+        states, self._reset = self._reset.states, self._reset._replace(states=[])
         recording = self._recording or self._new_recording(states)
         merged = {keys: batch for of_capture in states for keys, batch in of_capture.items()}
-        recording.write_reset(merged, self._entries, self._mask)
+        recording.write_reset(merged, self._reset.infos, self._reset.mask)
         recording.part.start()
         self._recording = recording
-        recording.finish_reset(self._mask, self._seeds, infos)
-        self._env_is_ahead, self._turn = False, None
+        recording.finish_reset(self._reset.mask, self._reset.seeds, infos)
+        self._env_is_ahead, self._last_hook = False, None
 
     def _new_recording(self, states: list[dict[Keys, Any]]) -> StepWriter:
         declared: dict[Keys, ValueType] = {}
@@ -173,7 +186,7 @@ class RecorderGroup(ForkGuard):
         return StepWriter(part, self._captures[0].adapter, self._envs, self._infos)
 
     def before_step(self, depth: int, actions: Any) -> None:
-        self._enter("step", depth)
+        self._enter("before_step", depth)
         recording = self._recording
         if recording is None:
             raise ResetNeeded("Cannot call step() before reset()")
@@ -198,7 +211,7 @@ class RecorderGroup(ForkGuard):
         truncated: Any,
         infos: Any,
     ) -> None:
-        self._pass("step", -depth, -depth - 1)
+        self._leave("before_step", "after_step", depth)
         recording = self._recording
         assert recording
         if depth == 0:
@@ -206,7 +219,7 @@ class RecorderGroup(ForkGuard):
         recording.write_states(self._captures[depth], observations, infos)
         if depth == len(self._captures) - 1:
             recording.finish_step()
-            self._env_is_ahead, self._turn = False, None
+            self._env_is_ahead, self._last_hook = False, None
             if recording.part.seconds_waited > self._patience:
                 self._patience = math.inf
                 self._captures[0].adapter.warn_once(
@@ -232,19 +245,14 @@ class RecorderGroup(ForkGuard):
             self._recording.part.flush()
 
     def close(self) -> None:
-        if self._is_forked:
+        was_closed = self._closed
+        if not self._mark_closed():
             return
-        was_closed, self._closed = self._closed, True
         if self._recording is None:
             self._part_folder.release()
             return
-        part = self._recording.part
-        try:
-            if not was_closed and part.is_sound:
-                self._recording.interrupt()
-        finally:
-            part.close()
-        if self._infos and part.cursor.rows and not was_closed:
+        self._recording.part.close(self._recording.interrupt)
+        if self._infos and self._recording.part.cursor.rows and not was_closed:
             self._infos.warn_of_unseen_keys()
 
 

@@ -1,7 +1,5 @@
 """Taking frames from their sources at each call, for `RecordImages`."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

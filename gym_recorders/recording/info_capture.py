@@ -1,7 +1,5 @@
 """Taking the wanted keys out of an env's infos."""
 
-from __future__ import annotations
-
 import warnings
 from typing import Any
 

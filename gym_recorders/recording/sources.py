@@ -1,20 +1,18 @@
 """The places that `RecordImages` takes frames from."""
 
-from __future__ import annotations
-
 import abc
 from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter
-from gym_recorders.envs.finals import Finals, take
+from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter, take
+from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Final
-from gym_recorders.recording.selection import read_only
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, is_image, leaves, name_of
 from gym_recorders.spaces.subsets import find_in_space
+from gym_recorders.spaces.trees import read_only
 from gym_recorders.writing.entries import Flattener
 
 _CHOICES = (

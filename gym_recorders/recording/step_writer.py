@@ -4,8 +4,6 @@ Row t holds what the agent saw before action t, that action, and its reward. A s
 its values beyond what is published, where a failure harms nothing, and then publishes them.
 """
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np
@@ -52,9 +50,12 @@ class StepWriter:
         self._check = FinalCheck(adapter)
         self._rewards = part.columns[("rewards",), None]
         self._finals: dict[ColumnWriter, tuple[Array, Array]] = {}
+        # What the step under way will publish: its cursor, and the episodes that it ends.
+        self._next = part.cursor
         self._ended = NOBODY
+        self._ending = part.cursor.ending(NOBODY, NOBODY, NOBODY, False)
+        self._positions = np.full(adapter.num_envs, -1)
         if envs is not None:
-            self._positions = np.full(adapter.num_envs, -1)
             self._positions[envs] = np.arange(len(envs))
 
     def _recorded(self, values: Array) -> Array:

@@ -1,7 +1,5 @@
 """Turning what envs and users hand over into arrays of a given dtype, exactly or not at all."""
 
-from __future__ import annotations
-
 import functools
 import warnings
 from typing import Any

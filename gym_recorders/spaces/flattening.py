@@ -1,7 +1,5 @@
 """`gymnasium.spaces.flatten` for whole batches."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Users' values, such as metadata and an env's arguments, as JSON."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

@@ -1,7 +1,5 @@
 """A nested space as a flat set of leaves, each found by a tuple of keys."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Iterable
 from typing import Any, TypeAlias
@@ -11,7 +9,7 @@ from gymnasium import spaces
 from numpy.typing import NDArray
 
 Array: TypeAlias = NDArray[Any]
-Space: TypeAlias = "spaces.Space[Any]"
+Space: TypeAlias = spaces.Space[Any]
 Key: TypeAlias = str | int
 Keys: TypeAlias = tuple[Key, ...]
 Shape: TypeAlias = tuple[int, ...]

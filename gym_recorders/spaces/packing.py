@@ -1,7 +1,5 @@
 """Values of varying length (Text, Sequence, Graph, OneOf) as bytes, laid out by their space."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Spaces as JSON."""
 
-from __future__ import annotations
-
 import copy
 import math
 import string

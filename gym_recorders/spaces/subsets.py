@@ -1,7 +1,5 @@
 """Finding keys such as "a/b" in a nested space, and the sub-space that they make."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from gymnasium import spaces

@@ -1,9 +1,10 @@
 """Nested dicts that no space describes, such as infos, as flat dicts by their keys, and back."""
 
-from __future__ import annotations
-
+import copy
 from collections.abc import Callable, Mapping
 from typing import Any
+
+import numpy as np
 
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -55,3 +56,16 @@ def map_leaves(function: Callable[[Any], Any], tree: Any) -> Any:
     if isinstance(tree, tuple):
         return tuple(map_leaves(function, inner) for inner in tree)
     return function(tree)
+
+
+def read_only(value: Any) -> Any:
+    """Returns a value in a form through which a user's function cannot change the agent's."""
+    if isinstance(value, np.ndarray):
+        value = value.view()
+        value.flags.writeable = False
+    elif isinstance(value, dict):
+        value = copy.copy(value)
+        value.update({key: read_only(inner) for key, inner in value.items()})
+    elif type(value) is tuple and value and not isinstance(value[0], str):
+        value = tuple(map(read_only, value))
+    return value

@@ -4,8 +4,6 @@ obstore's network threads do not survive a fork, and it cannot start new ones. S
 such as a worker of a PyTorch DataLoader, hands its requests to a helper that ends when it does.
 """
 
-from __future__ import annotations
-
 import contextlib
 import os
 import pickle
@@ -25,6 +23,7 @@ class HelperProcess:
         self._lock = threading.Lock()
         self._helper: subprocess.Popen[bytes] | None = None
         self._key = os.urandom(32)
+        self._address = ""
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Returns or raises what the function does in the helper. Threads may call at once."""

@@ -1,7 +1,5 @@
 """A dataset in a folder. Unlike zarr's local store, this one syncs what it writes."""
 
-from __future__ import annotations
-
 import contextlib
 import errno
 import os

@@ -1,7 +1,5 @@
 """From a path or URL to its store."""
 
-from __future__ import annotations
-
 import os
 import re
 import urllib.parse
@@ -12,7 +10,7 @@ from typing import Any, TypeAlias
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
-Location: TypeAlias = "str | os.PathLike[str]"
+Location: TypeAlias = str | os.PathLike[str]
 
 
 def is_url(path: Location) -> bool:

@@ -1,12 +1,11 @@
 """What a dataset needs of the place where its files are."""
 
-from __future__ import annotations
-
 import abc
-from collections.abc import Hashable, Sequence
+import contextlib
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
-from gym_recorders.errors import DamagedDataError
+from gym_recorders.errors import DamagedDataError, DatasetError
 
 
 class Tail(NamedTuple):
@@ -74,3 +73,13 @@ class Store(abc.ABC):
         if isinstance(cause, FileNotFoundError):
             cause = "it is missing"
         return DamagedDataError(f"{self.location}/{key} is damaged: {cause}")
+
+    @contextlib.contextmanager
+    def blaming(self, key: str) -> Iterator[None]:
+        """Reports a missing file, or a parser's ValueError, as damage to that file."""
+        try:
+            yield
+        except DatasetError:
+            raise
+        except (FileNotFoundError, ValueError) as error:
+            raise self.damaged(key, error) from error

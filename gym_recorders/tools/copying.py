@@ -1,7 +1,5 @@
 """Saving a view as a dataset of its own."""
 
-from __future__ import annotations
-
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor

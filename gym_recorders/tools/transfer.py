@@ -5,8 +5,6 @@ answered are then moved into place, and the root's `zarr.json` comes last. So a 
 twice doubles nothing, and what is interrupted does not open.
 """
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import secrets

@@ -1,7 +1,5 @@
 """Batches as a sequence: each is a pure function of its index."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import functools

@@ -1,7 +1,5 @@
 """Keyed hashing and shuffling that never change, whatever NumPy's generators do."""
 
-from __future__ import annotations
-
 import hashlib
 import math
 

@@ -1,7 +1,5 @@
 """Scaling a column by its statistics, and back."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Mapping
 from functools import cached_property

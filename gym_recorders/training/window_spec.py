@@ -1,7 +1,5 @@
 """Parsing what a window is made of."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 

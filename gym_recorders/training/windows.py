@@ -1,11 +1,9 @@
 """An item for each step, with columns at offsets from it."""
 
-from __future__ import annotations
-
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium import spaces
@@ -23,6 +21,9 @@ from gym_recorders.training.normalization import Normalization, resolve
 from gym_recorders.training.window_spec import Field, parse_spec
 
 _MAX_WORKERS = 8
+# The offsets of each of several fields, and columns with the fields that have them.
+_Offsets: TypeAlias = tuple[tuple[int, ...], ...]
+_Uses: TypeAlias = list[tuple[ColumnReader, list[Field]]]
 
 
 class _Read(NamedTuple):
@@ -84,9 +85,7 @@ class Windows:
         for field in self._fields:
             for column in field.columns:
                 uses.setdefault(column, []).append(field)
-        self._groups: dict[
-            tuple[bool, tuple[tuple[int, ...], ...]], list[tuple[ColumnReader, list[Field]]]
-        ] = {}
+        self._groups: dict[tuple[bool, _Offsets], _Uses] = {}
         for column, fields in uses.items():
             key = (column.is_state, tuple(field.offsets for field in fields))
             self._groups.setdefault(key, []).append((column, fields))
@@ -178,8 +177,8 @@ class Windows:
         episodes: Array,
         steps: Array,
         last: Array,
-        offsets: tuple[tuple[int, ...], ...],
-        uses: list[tuple[ColumnReader, list[Field]]],
+        offsets: _Offsets,
+        uses: _Uses,
         reads: dict[str, dict[Keys, _Read]],
     ) -> None:
         pieces = [_offset(episodes, steps, last, of_field) for of_field in offsets]

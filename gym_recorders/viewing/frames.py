@@ -1,7 +1,5 @@
 """Any image column of an episode as RGB pictures."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 

@@ -1,7 +1,5 @@
 """Writing frames as H.264 in an MP4 file. Import it only where PyAV is needed."""
 
-from __future__ import annotations
-
 from fractions import Fraction
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """Writing a file that appears whole or not at all."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import secrets

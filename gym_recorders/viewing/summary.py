@@ -1,7 +1,5 @@
 """What a dataset holds, from its table, its records and the sizes of its files."""
 
-from __future__ import annotations
-
 import collections
 import math
 from typing import Any

@@ -1,7 +1,5 @@
 """A dataset's summary as rows of text, for the terminal and for the report."""
 
-from __future__ import annotations
-
 import json
 from typing import Any
 

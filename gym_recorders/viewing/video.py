@@ -1,7 +1,5 @@
 """An episode as an MP4 or a GIF, encoded a frame at a time."""
 
-from __future__ import annotations
-
 import contextlib
 import warnings
 from collections.abc import Iterable

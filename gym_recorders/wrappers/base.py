@@ -1,117 +1,115 @@
-"""The thin shells that put a wrapper's logic around a vector env or a single one."""
+"""What lets one wrapper class go around a vector env or a single one."""
 
-from __future__ import annotations
-
+import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, NamedTuple
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
-from gym_recorders.envs.adapter import VectorAdapter, adapter_for
+from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.envs.choosing import adapter_for
+from gym_recorders.envs.simulator import SimulatorAdapter
+
+# The real base comes with the env, so type checkers must let a wrapper pass for any of them.
+_Base: Any = object
 
 
-class Listener:
-    """The logic of a wrapper. A shell calls it around the env's own calls."""
+class Hooks(NamedTuple):
+    """A wrapper's own work, which `EnvWrapper` calls around the env's methods."""
 
-    # The shell provides these two.
-    _adapter: VectorAdapter
-    close: Callable[..., None]
-    _env_is_closed = False
-
-    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
-        """Initialises the shell, and sets `_adapter`."""
-        raise NotImplementedError
-
-    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
-        raise NotImplementedError
-
-    def _after_reset(self, observations: Any, infos: Any) -> None:
-        raise NotImplementedError
-
-    def _before_step(self, actions: Any) -> None:
-        raise NotImplementedError
-
-    def _after_step(
-        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
-    ) -> None:
-        raise NotImplementedError
-
-    def _finish(self) -> None:
-        """Runs before the env is closed, on each call of `close`."""
-
-    def _close_once(self, close_env: Callable[[], None]) -> None:
-        try:
-            self._finish()
-        finally:
-            if not self._env_is_closed:
-                self._env_is_closed = True
-                close_env()
+    before_reset: Callable[[Any, Any], None]
+    after_reset: Callable[[Any, Any], None]
+    before_step: Callable[[Any], None]
+    after_step: Callable[[Any, Any, Any, Any, Any], None]
+    before_close: Callable[[], None] | None = None
 
 
-class _GymnasiumShell(Listener):
-    env: Any
+class EnvWrapper(_Base):  # type: ignore[misc]
+    """The base of the three wrappers. It returns what the env returns, and calls their `Hooks`.
+
+    Gymnasium has one base class for wrappers of vector envs and another for single envs, and
+    tells the two apart by `isinstance`. So `__init__` moves each wrapper to a subclass of the
+    class that was called, which has the same name and the right one of these bases.
+    """
+
+    _hooks: Hooks  # each wrapper's `__init__` sets them
+
+    def __init__(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
+        self._adapter = self._wrap(env, autoreset_mode)
+        self._env_is_closed = False
+
+    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
+        if not isinstance(env, VectorEnv | gym.Env):
+            raise TypeError(
+                f"{type(self).__name__} wraps a Gymnasium env or vector env, got {type(env)}. "
+                "For a Stable-Baselines3 VecEnv, see gym_recorders.interop.sb3"
+            )
+        base: Any = VectorWrapper if isinstance(env, VectorEnv) else gym.Wrapper
+        self.__class__ = _with_base(_called_class(self), base)
+        base.__init__(self, env)
+        adapter = adapter_for(env, autoreset_mode)
+        if isinstance(adapter, SimulatorAdapter):
+            self.num_envs = adapter.num_envs
+            self.single_observation_space = adapter.observation_space
+            self.single_action_space = adapter.action_space
+        return adapter
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the env, and returns what it returned."""
-        self._before_reset(seed, options)
+        self._hooks.before_reset(seed, options)
         if options and "reset_mask" in options:
             options = dict(options)  # the env pops the mask, and outer wrappers still need it
         result = self.env.reset(seed=seed, options=options)
-        self._after_reset(*result)
+        self._hooks.after_reset(*result)
         return result
 
     def step(self, actions: Any) -> Any:
         """Steps the env, and returns what it returned."""
-        self._before_step(actions)
+        self._hooks.before_step(actions)
         result = self.env.step(actions)
-        self._after_step(*result)
+        self._hooks.after_step(*result)
         return result
 
     def close(self, **kwargs: Any) -> None:
         """Finishes the wrapper's work and closes the env. A second call does nothing."""
-        self._close_once(lambda: self.env.close(**kwargs))
+        try:
+            if self._hooks.before_close:
+                self._hooks.before_close()
+        finally:
+            if not self._env_is_closed:
+                self._env_is_closed = True
+                self._adapter.env.close(**kwargs)
+
+    def __del__(self) -> None:
+        """Older Gymnasiums close here, so a refused wrapper would end the recording inside it."""
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        if _called_class(self) is type(self):
+            return super().__reduce_ex__(protocol)
+        base = gym.Wrapper if isinstance(self, gym.Wrapper) else VectorWrapper
+        return _blank, (_called_class(self), base), self.__getstate__()
 
 
-class SingleShell(_GymnasiumShell, gym.Wrapper[Any, Any, Any, Any]):
-    """For a `gymnasium.Env`, also one that steps a whole batch."""
-
-    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
-        gym.Wrapper.__init__(self, env)
-        self._adapter = adapter = adapter_for(env, autoreset_mode)
-        if not adapter.is_single:
-            self.num_envs = adapter.num_envs
-            self.single_observation_space = adapter.observation_space
-            self.single_action_space = adapter.action_space
+class _SingleStep(EnvWrapper):
+    """Gives `step` the name that its argument has in a `gymnasium.Env`."""
 
     def step(self, action: Any) -> Any:
         """Steps the env, and returns what it returned."""
         return super().step(action)
 
-    @property
-    def spec(self) -> Any:  # type: ignore[override]
-        """The env's own spec, so that an env made from it does not record."""
-        return self.env.spec
+
+def _called_class(wrapper: EnvWrapper) -> type:
+    called: type = vars(type(wrapper)).get("_called", type(wrapper))
+    return called
 
 
-class VectorShell(_GymnasiumShell, VectorWrapper):
-    """For a vector env. Given a `gymnasium.Env`, it makes a `_single` in its place."""
+@functools.cache
+def _with_base(called: type, base: type) -> Any:
+    bases = (called, _SingleStep, base) if base is gym.Wrapper else (called, base)
+    names = {name: getattr(called, name) for name in ("__module__", "__qualname__", "__doc__")}
+    return type(called.__name__, bases, {**names, "_called": called})
 
-    _single: ClassVar[type[Any]]
 
-    def __new__(cls, env: Any = None, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(env, gym.Env) and not isinstance(env, VectorEnv) and "_single" in vars(cls):
-            return cls._single(env, *args, **kwargs)
-        return super().__new__(cls)
-
-    def __del__(self) -> None:
-        """Older Gymnasiums close here, so a refused wrapper would end the recording inside it."""
-
-    def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
-        if not isinstance(env, VectorEnv):
-            raise TypeError(
-                f"{type(self).__name__} wraps a Gymnasium env or vector env, got {type(env)}. "
-                "For a Stable-Baselines3 VecEnv, see gym_recorders.interop.sb3"
-            )
-        VectorWrapper.__init__(self, env)
-        self._adapter = adapter_for(env, autoreset_mode)
+def _blank(called: type, base: type) -> Any:
+    return object.__new__(_with_base(called, base))

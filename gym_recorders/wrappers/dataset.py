@@ -1,56 +1,19 @@
 """Recording observations, actions, rewards and infos."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable
 from typing import Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.recording.dataset_capture import DatasetCapture
-from gym_recorders.recording.selection import SpaceSelection
+from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.recording.capture import Capture
+from gym_recorders.recording.dataset_capture import DatasetCapture, SpaceSelection
 from gym_recorders.spaces.leaves import Key, Keys, Space
 from gym_recorders.stores.locations import Location
-from gym_recorders.wrappers.base import SingleShell, VectorShell
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
 
 
-class DatasetLogic(Recorder):
-    def __init__(
-        self,
-        env: Any,
-        path: Location,
-        *,
-        keys: Iterable[Key | Keys] | None = None,
-        observation_space: Space | None = None,
-        observation_transform: Callable[[Any], Any] | None = None,
-        action_space: Space | None = None,
-        action_transform: Callable[[Any], Any] | None = None,
-        infos: Iterable[Key | Keys] | bool = (),
-        autoreset_mode: AutoresetMode | str | None = None,
-        **options: Unpack[RecorderOptions],
-    ) -> None:
-        self._wrap(env, autoreset_mode)
-        adapter = self._adapter
-        observations = SpaceSelection(
-            "observations",
-            adapter,
-            adapter.observation_space,
-            observation_space,
-            observation_transform,
-            keys,
-        )
-        actions = SpaceSelection(
-            "actions", adapter, adapter.action_space, action_space, action_transform
-        )
-        self._join(DatasetCapture(adapter, observations, actions, infos), path, options)
-
-
-class SingleRecordDataset(DatasetLogic, SingleShell):
-    """`RecordDataset` around a `gymnasium.Env`."""
-
-
-class RecordDataset(DatasetLogic, VectorShell):
+class RecordDataset(Recorder):
     """Records observations, actions and rewards. The agent gets what the env returned.
 
     Each leaf is stored unflattened, in its space's dtype, and is never clipped. A value that does
@@ -93,4 +56,25 @@ class RecordDataset(DatasetLogic, VectorShell):
         (4, (201, 3), (200, 1))
     """
 
-    _single = SingleRecordDataset
+    def __init__(
+        self,
+        env: Any,
+        path: Location,
+        *,
+        keys: Iterable[Key | Keys] | None = None,
+        observation_space: Space | None = None,
+        observation_transform: Callable[[Any], Any] | None = None,
+        action_space: Space | None = None,
+        action_transform: Callable[[Any], Any] | None = None,
+        infos: Iterable[Key | Keys] | bool = (),
+        autoreset_mode: AutoresetMode | str | None = None,
+        **options: Unpack[RecorderOptions],
+    ) -> None:
+        def capture(adapter: VectorAdapter) -> Capture:
+            observed = adapter.observation_space, observation_space, observation_transform, keys
+            acted = adapter.action_space, action_space, action_transform
+            observations = SpaceSelection("observations", adapter, *observed)
+            actions = SpaceSelection("actions", adapter, *acted)
+            return DatasetCapture(adapter, observations, actions, infos)
+
+        super().__init__(env, autoreset_mode, capture, path, options)

@@ -1,45 +1,20 @@
 """Recording frames, one Zarr chunk each."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
 from gymnasium.vector import AutoresetMode
 
+from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.image_capture import ImageCapture
 from gym_recorders.recording.sources import make_sources
 from gym_recorders.stores.locations import Location
-from gym_recorders.wrappers.base import SingleShell, VectorShell
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
 
 
-class ImagesLogic(Recorder):
-    def __init__(
-        self,
-        env: Any,
-        path: Location,
-        *,
-        sources: Mapping[str, str | Callable[[Any, Any], Any]] | None = None,
-        downscale: int = 1,
-        autoreset_mode: AutoresetMode | str | None = None,
-        **options: Unpack[RecorderOptions],
-    ) -> None:
-        self._wrap(env, autoreset_mode)
-        if not isinstance(downscale, numbers.Integral) or downscale < 1:
-            raise ValueError(f"downscale must be an integer of 1 or more, got {downscale!r}")
-        adapter = self._adapter
-        self._join(
-            ImageCapture(adapter, make_sources(adapter, sources), int(downscale)), path, options
-        )
-
-
-class SingleRecordImages(ImagesLogic, SingleShell):
-    """`RecordImages` around a `gymnasium.Env`."""
-
-
-class RecordImages(ImagesLogic, VectorShell):
+class RecordImages(Recorder):
     """Records frames without loss and in their own dtype, with one Zarr chunk for each.
 
     With the path of a `RecordDataset` in the same stack, it adds `images` to that recording.
@@ -66,4 +41,20 @@ class RecordImages(ImagesLogic, VectorShell):
         (2, 100, 150, 3)
     """
 
-    _single = SingleRecordImages
+    def __init__(
+        self,
+        env: Any,
+        path: Location,
+        *,
+        sources: Mapping[str, str | Callable[[Any, Any], Any]] | None = None,
+        downscale: int = 1,
+        autoreset_mode: AutoresetMode | str | None = None,
+        **options: Unpack[RecorderOptions],
+    ) -> None:
+        if not isinstance(downscale, numbers.Integral) or downscale < 1:
+            raise ValueError(f"downscale must be an integer of 1 or more, got {downscale!r}")
+
+        def capture(adapter: VectorAdapter) -> Capture:
+            return ImageCapture(adapter, make_sources(adapter, sources), int(downscale))
+
+        super().__init__(env, autoreset_mode, capture, path, options)

@@ -1,27 +1,40 @@
 """What `RecordDataset` and `RecordImages` have in common."""
 
-from __future__ import annotations
-
-from collections.abc import Mapping, Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
+from gymnasium.vector import AutoresetMode
+
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.group import RecorderGroup
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.wrappers.base import Listener
+from gym_recorders.wrappers.base import EnvWrapper, Hooks
 from gym_recorders.writing.options import WriterOptions
 
 
 class RecorderOptions(WriterOptions, total=False):
+    """The keyword arguments of both recorders."""
+
     env_indices: Sequence[int] | Array | None
 
 
-class Recorder(Listener):
-    def _join(self, capture: Capture, path: Location, options: Mapping[str, Any]) -> None:
-        """Joins the recorder further in that has the same path, or starts a group."""
-        adapter = self._adapter
+class Recorder(EnvWrapper):
+    """The base of both recorders. It joins the group of one further in that has the same path."""
+
+    def __init__(
+        self,
+        env: Any,
+        autoreset_mode: AutoresetMode | str | None,
+        make_capture: Callable[[VectorAdapter], Capture],
+        path: Location,
+        options: Mapping[str, Any],
+    ) -> None:
+        super().__init__(env, autoreset_mode)
+        adapter, capture = self._adapter, make_capture(self._adapter)
         if adapter.mode_is_assumed:
             raise ValueError(
                 "The env does not say how it resets, and a wrong guess would store wrong episodes. "
@@ -33,10 +46,19 @@ class Recorder(Listener):
         if "env_indices" in given:
             given["env_indices"] = _check_env_indices(given["env_indices"], adapter.num_envs)
         store = open_store(path, given.get("storage_options"))
-        groups = [layer._group for layer in adapter.layers if isinstance(layer, Recorder)]
+        groups = [vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, Recorder)]
         shared = [group for group in groups if group.location == store.location]
         self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store)
-        self._depth = self._group.join(capture, given)
+        group, depth = self._group, self._group.join(capture, given)
+        calls = group.before_reset, group.after_reset, group.before_step, group.after_step
+        self._hooks = Hooks._make(
+            [*(functools.partial(call, depth) for call in calls), group.close]
+        )
+
+    @property
+    def spec(self) -> Any:
+        """The env's own spec, so that an env made from it does not record."""
+        return self._adapter.env.spec
 
     def annotate(self, /, **values: Any) -> None:
         """Stores values of your own with the next step, as `extras/<name>`.
@@ -81,23 +103,6 @@ class Recorder(Listener):
 
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         self._group.__reduce_ex__(protocol)  # its refusal, ahead of any of the env's own
-
-    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
-        self._group.before_reset(self._depth, seed, options)
-
-    def _after_reset(self, observations: Any, infos: Any) -> None:
-        self._group.after_reset(self._depth, observations, infos)
-
-    def _before_step(self, actions: Any) -> None:
-        self._group.before_step(self._depth, actions)
-
-    def _after_step(
-        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
-    ) -> None:
-        self._group.after_step(self._depth, observations, rewards, terminated, truncated, infos)
-
-    def _finish(self) -> None:
-        self._group.close()
 
 
 def _check_env_indices(indices: Any, count: int) -> list[int]:

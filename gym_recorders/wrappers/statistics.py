@@ -1,7 +1,5 @@
 """Returns, lengths and durations of episodes, for any number of envs at once."""
 
-from __future__ import annotations
-
 import time
 from collections import deque
 from typing import Any
@@ -12,12 +10,13 @@ from gymnasium.vector import AutoresetMode
 from numpy.typing import DTypeLike
 
 from gym_recorders.envs.boundaries import Boundaries
+from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.wrappers.base import Listener, SingleShell, VectorShell
+from gym_recorders.wrappers.base import EnvWrapper, Hooks
 
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
-# NumPy takes twice as long over a Python number as over an array without axes, such as this.
-_ZERO = np.zeros(())
+# NumPy takes twice as long over a Python number as over an array without axes, such as these.
+_ZERO, _NO_STEPS, _ONE_STEP = np.zeros(()), np.zeros((), np.int64), np.ones((), np.int64)
 _NEEDS_MASKS = gym.__version__.startswith(("1.1.", "1.2.0", "1.2.1"))
 
 
@@ -31,146 +30,7 @@ class _SelfMasking(dict[str, Array]):
         return mask
 
 
-class StatisticsLogic(Listener):
-    def __init__(
-        self,
-        env: Any,
-        buffer_length: int | None = 100,
-        stats_key: str = "episode",
-        *,
-        dtype: DTypeLike = np.float32,
-        autoreset_mode: AutoresetMode | str | None = None,
-    ) -> None:
-        self._wrap(env, autoreset_mode)
-        self._dtype: np.dtype[Any] = np.dtype(dtype)
-        if self._dtype not in _LENGTH_DTYPES:
-            raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
-        if self._adapter.mode_is_assumed:
-            self._adapter.warn_once(
-                "The env does not say how it resets, so NEXT_STEP is assumed. Pass autoreset_mode="
-            )
-        self._length_dtype = _LENGTH_DTYPES[self._dtype]
-        self._stats_key = stats_key
-        self._mask_key = f"_{stats_key}"
-        self._boundaries = Boundaries(self._adapter)
-        self._count = count = self._adapter.num_envs
-        self._returns = np.zeros(count)
-        # Lengths are kept as the step that each episode began after, which saves an addition.
-        self._steps = np.zeros((), np.int64)
-        self._now = np.zeros(())
-        self._began = np.zeros(count, np.int64)
-        self._reported: Any = None
-        self._newest = slice(-buffer_length if buffer_length else 0, None)
-        self.episode_count = 0
-        self.episode_start_times = np.zeros(count)
-        self.return_queue: deque[Any] = deque(maxlen=buffer_length)
-        self.length_queue: deque[Any] = deque(maxlen=buffer_length)
-        self.time_queue: deque[Any] = deque(maxlen=buffer_length)
-
-    @property
-    def episode_returns(self) -> Any:
-        """The return so far of each env's episode, `(num_envs,)`; a float for a single env."""
-        return self._returns.item() if self._adapter.is_single else self._returns
-
-    @property
-    def episode_lengths(self) -> Any:
-        """The steps so far of each env's episode, `(num_envs,)`; an int for a single env."""
-        lengths = self._steps - self._began
-        return lengths.item() if self._adapter.is_single else lengths
-
-    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
-        self._resetting = self._adapter.reset_mask(options)
-
-    def _after_reset(self, observations: Any, infos: Any) -> None:
-        self._take_back(infos)
-        self._boundaries.reset(self._resetting, infos)
-        self._restart(self._resetting, time.perf_counter())
-
-    def _restart(self, envs: Array, now: float | Array) -> None:
-        self._returns[envs] = _ZERO
-        self._began[envs] = self._steps
-        self.episode_start_times[envs] = now
-
-    def _before_step(self, actions: Any) -> None:
-        self._boundaries.check_ready()
-
-    def _after_step(
-        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
-    ) -> None:
-        boundaries = self._boundaries
-        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
-        if infos is self._reported:
-            self._take_back(infos)
-        finished = boundaries.ended
-        if finished.size and not (boundaries.gap or boundaries.resets_in_step):
-            self._restart(finished, self._now)  # which is still the time that they ended at
-        ended = boundaries.step(terminated, truncated, infos)
-        self._steps[()] = self._steps.item() + 1
-        self._now[()] = time.perf_counter()
-        self._returns += rewards
-        if boundaries.idle.size:
-            self._restart(boundaries.idle, self._now)
-        if ended.size:
-            self._report(ended, infos)
-
-    def _take_back(self, infos: Any) -> None:
-        """Removes the last statistics from an env that reuses its info dict, as Isaac Lab does."""
-        if infos is self._reported and isinstance(infos, dict):
-            infos.pop(self._stats_key, None)
-            infos.pop(self._mask_key, None)
-        self._reported = None
-
-    def _report(self, ended: Array, infos: Any) -> None:
-        returns = self._returns[ended]
-        lengths = self._steps - self._began[ended]
-        times = self._now - self.episode_start_times[ended]
-        if self._boundaries.resets_in_step:
-            self._restart(ended, self._now)
-        self.episode_count += ended.size
-        if isinstance(infos, dict) and not self._adapter.is_single:
-            self._check_clash(infos)
-            count, dtype = self._count, self._dtype
-            r, t = np.zeros(count, dtype), np.zeros(count, dtype)
-            l = np.zeros(count, self._length_dtype)  # noqa: E741
-            # Casting first is twice as fast as leaving it to the assignment.
-            r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
-            l[ended] = lengths.astype(l.dtype)
-            statistics = {"r": r, "l": l, "t": t}
-            infos[self._stats_key] = _SelfMasking(statistics) if _NEEDS_MASKS else statistics
-            infos[self._mask_key] = self._boundaries.done
-        else:
-            # A dict for each env, which holds Python's numbers.
-            for env, *values in zip(
-                ended.data, returns.data, lengths.data, times.data, strict=True
-            ):
-                info = infos if self._adapter.is_single else infos[env]
-                self._check_clash(info)
-                info[self._stats_key] = dict(zip("rlt", values, strict=True))
-        self._reported = infos
-        # A memoryview yields Python's numbers, and faster than an array yields NumPy's.
-        newest = self._newest
-        self.return_queue.extend(returns.data[newest])
-        self.length_queue.extend(lengths.data[newest])
-        self.time_queue.extend(times.data[newest])
-
-    def _check_clash(self, info: dict[str, Any]) -> None:
-        if self._stats_key in info or self._mask_key in info:
-            raise ValueError(
-                f"The info already has the key {self._stats_key!r} or {self._mask_key!r}. "
-                "Remove the other statistics wrapper, or pass another stats_key"
-            )
-
-
-class SingleRecordEpisodeStatistics(StatisticsLogic, SingleShell):
-    """`RecordEpisodeStatistics` around a `gymnasium.Env`."""
-
-    @property
-    def episode_start_time(self) -> float:
-        """When the first env's episode began, under the name that Gymnasium has for it."""
-        return float(self.episode_start_times[0])
-
-
-class RecordEpisodeStatistics(StatisticsLogic, VectorShell):
+class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
     """Adds each finished episode's return, length and duration to the info.
 
     At a step that ends episodes, `info["episode"]` is `{"r", "l", "t"}`, each of shape
@@ -201,4 +61,170 @@ class RecordEpisodeStatistics(StatisticsLogic, VectorShell):
         (array([-200., -200.], dtype=float32), array([ True,  True]))
     """
 
-    _single = SingleRecordEpisodeStatistics
+    def __init__(
+        self,
+        env: Any,
+        buffer_length: int | None = 100,
+        stats_key: str = "episode",
+        *,
+        dtype: DTypeLike = np.float32,
+        autoreset_mode: AutoresetMode | str | None = None,
+    ) -> None:
+        super().__init__(env, autoreset_mode)
+        self._dtype: np.dtype[Any] = np.dtype(dtype)
+        if self._dtype not in _LENGTH_DTYPES:
+            raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
+        if self._adapter.mode_is_assumed:
+            self._adapter.warn_once(
+                "The env does not say how it resets, so NEXT_STEP is assumed. Pass autoreset_mode="
+            )
+        # For `env.spec`, as JSON can hold them. A subclass need take only Gymnasium's two.
+        arguments: dict[str, Any] = {"buffer_length": buffer_length, "stats_key": stats_key}
+        if self._dtype != np.float32:
+            arguments["dtype"] = self._dtype.name
+        if autoreset_mode is not None:
+            arguments["autoreset_mode"] = self._adapter.mode.value
+        gym.utils.RecordConstructorArgs.__init__(self, **arguments)
+        self._hooks = Hooks(
+            self._before_reset, self._after_reset, self._before_step, self._after_step
+        )
+        self._length_dtype = _LENGTH_DTYPES[self._dtype]
+        self._stats_key = stats_key
+        self._mask_key = f"_{stats_key}"
+        self._boundaries = Boundaries(self._adapter)
+        self._count = count = self._adapter.num_envs
+        self._returns: Array = np.zeros(count)
+        self._now = np.zeros(())
+        self._lengths = np.zeros(count, np.int64)
+        self._resetting = np.ones(count, bool)
+        self._reported: Any = None
+        self._newest = slice(-buffer_length if buffer_length else 0, None)
+        self.episode_count = 0
+        self.episode_start_times = np.zeros(count)
+        self.return_queue: deque[Any] = deque(maxlen=buffer_length)
+        self.length_queue: deque[Any] = deque(maxlen=buffer_length)
+        self.time_queue: deque[Any] = deque(maxlen=buffer_length)
+
+    @property
+    def episode_returns(self) -> Any:
+        """The return so far of each env's episode, `(num_envs,)`; a float for a single env."""
+        if not self._adapter.is_single:
+            return self._returns
+        return self._returns.item() if self._returns.ndim == 1 else self._returns[0]
+
+    @episode_returns.setter
+    def episode_returns(self, returns: Any) -> None:
+        values = self._single_reward(returns) if self._adapter.is_single else returns
+        self._returns[...] = values
+
+    @property
+    def episode_lengths(self) -> Any:
+        """The steps so far of each env's episode, `(num_envs,)`; an int for a single env."""
+        return self._lengths.item() if self._adapter.is_single else self._lengths
+
+    @episode_lengths.setter
+    def episode_lengths(self, lengths: Any) -> None:
+        self._lengths[...] = lengths
+
+    @property
+    def episode_start_time(self) -> float:
+        """When the first env's episode began, under Gymnasium's name for it in a single env."""
+        return float(self.episode_start_times[0])
+
+    @episode_start_time.setter
+    def episode_start_time(self, seconds: float) -> None:
+        self.episode_start_times[0] = seconds
+
+    def _before_reset(self, seed: Any, options: dict[str, Any] | None) -> None:
+        self._resetting = self._adapter.reset_mask(options)
+
+    def _after_reset(self, observations: Any, infos: Any) -> None:
+        self._take_back(infos)
+        self._boundaries.reset(self._resetting, infos)
+        self._restart(self._resetting, time.perf_counter())
+
+    def _restart(self, envs: Array, now: float | Array) -> None:
+        self._returns[envs] = _ZERO
+        self._lengths[envs] = _NO_STEPS
+        self.episode_start_times[envs] = now
+
+    def _before_step(self, actions: Any) -> None:
+        self._boundaries.check_ready()
+
+    def _after_step(
+        self, observations: Any, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> None:
+        boundaries = self._boundaries
+        if self._adapter.is_single:
+            rewards = self._single_reward(rewards)
+            _, terminated, truncated = self._adapter.outcome(0, terminated, truncated)
+        else:
+            rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
+        if infos is self._reported:
+            self._take_back(infos)
+        finished = boundaries.ended
+        if finished.size and not (boundaries.gap or boundaries.resets_in_step):
+            self._restart(finished, self._now)  # which is still the time that they ended at
+        ended = boundaries.step(terminated, truncated, infos)
+        self._lengths += _ONE_STEP
+        self._now[()] = time.perf_counter()
+        self._returns += rewards
+        if boundaries.idle.size:
+            self._restart(boundaries.idle, self._now)
+        if ended.size:
+            self._report(ended, infos)
+
+    def _single_reward(self, reward: Any) -> Array:
+        """Returns a reward as a batch of one. If it is a vector, so is the return from now on."""
+        rewards = to_numpy(reward)[None]
+        if rewards.size == 1:
+            return rewards.reshape(1)
+        if self._returns.ndim == 1:
+            self._returns = np.full(rewards.shape, self._returns.item())
+        return rewards
+
+    def _take_back(self, infos: Any) -> None:
+        """Removes the last statistics from an env that reuses its info dict, as Isaac Lab does."""
+        if infos is self._reported and isinstance(infos, dict):
+            infos.pop(self._stats_key, None)
+            infos.pop(self._mask_key, None)
+        self._reported = None
+
+    def _report(self, ended: Array, infos: Any) -> None:
+        returns = self._returns[ended]
+        lengths = self._lengths[ended]
+        times = self._now - self.episode_start_times[ended]
+        if self._boundaries.resets_in_step:
+            self._restart(ended, self._now)
+        self.episode_count += ended.size
+        # A memoryview yields Python's numbers, and faster than an array yields NumPy's.
+        each_return = returns.data if returns.ndim == 1 else returns
+        if isinstance(infos, dict) and not self._adapter.is_single:
+            self._check_clash(infos)
+            count, dtype = self._count, self._dtype
+            r, t = np.zeros(count, dtype), np.zeros(count, dtype)
+            l = np.zeros(count, self._length_dtype)  # noqa: E741
+            # Casting first is twice as fast as leaving it to the assignment.
+            r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
+            l[ended] = lengths.astype(l.dtype)
+            statistics = {"r": r, "l": l, "t": t}
+            infos[self._stats_key] = _SelfMasking(statistics) if _NEEDS_MASKS else statistics
+            infos[self._mask_key] = self._boundaries.done
+        else:
+            # A dict for each env, which holds Python's numbers.
+            for env, *values in zip(ended.data, each_return, lengths.data, times.data, strict=True):
+                info = infos if self._adapter.is_single else infos[env]
+                self._check_clash(info)
+                info[self._stats_key] = dict(zip("rlt", values, strict=True))
+        self._reported = infos
+        newest = self._newest
+        self.return_queue.extend(each_return[newest])
+        self.length_queue.extend(lengths.data[newest])
+        self.time_queue.extend(times.data[newest])
+
+    def _check_clash(self, info: dict[str, Any]) -> None:
+        if self._stats_key in info or self._mask_key in info:
+            raise ValueError(
+                f"The info already has the key {self._stats_key!r} or {self._mask_key!r}. "
+                "Remove the other statistics wrapper, or pass another stats_key"
+            )

@@ -1,7 +1,5 @@
 """Turning a buffer's rows into shards. Only the background thread comes here."""
 
-from __future__ import annotations
-
 import dataclasses
 import json
 import math

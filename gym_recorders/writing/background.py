@@ -1,18 +1,18 @@
 """The thread that compresses and commits, and how the stepping thread talks to it."""
 
-from __future__ import annotations
-
 import contextlib
 import queue
 import threading
 import time
 from typing import Protocol, TypeAlias
 
-_Reply: TypeAlias = "queue.SimpleQueue[None]"
+_Reply: TypeAlias = queue.SimpleQueue[None]
 _POLL_SECONDS = 0.05
 
 
 class Work(Protocol):
+    """What a `BackgroundThread` does: a `Committer`."""
+
     def drain(self) -> None: ...
 
     def commit(self, *, forced: bool, closing: bool) -> None: ...
@@ -33,6 +33,7 @@ class BackgroundThread:
         self._inbox: queue.SimpleQueue[_Reply | None] = queue.SimpleQueue()
         self._room: _Reply = queue.SimpleQueue()
         self._finished = False
+        self._thread = threading.Thread()
 
     def start(self, work: Work) -> None:
         # A daemon, since Python joins other threads before it runs the exit hook that closes us.

@@ -1,7 +1,5 @@
 """One column being written: its steps, its finals, and its masks and bytes if it has them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Any, NamedTuple
 

@@ -1,7 +1,5 @@
 """Commits, in the order that lets a killed writer go without repair."""
 
-from __future__ import annotations
-
 import dataclasses
 from collections.abc import Callable
 from typing import Protocol
@@ -21,6 +19,8 @@ _IO_THREADS = 8
 
 
 class BufferedPart(Protocol):
+    """What a `Committer` reads of its `PartWriter`."""
+
     cursor: Cursor
     table: EpisodeTable
 

@@ -1,7 +1,5 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-from __future__ import annotations
-
 import numbers
 from collections.abc import Collection, Mapping
 from typing import Any, NamedTuple, Self, Unpack
@@ -96,8 +94,7 @@ class DatasetWriter(ForkGuard):
             open_store(path, options.get("storage_options")), self._options.part
         )
         schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
-        if not self._part_folder.check(schema) or self._options.part:
-            self._part_folder.write(self._record)
+        self._part_folder.join(self._record, schema, None)
 
     def add_episode(
         self,
@@ -179,15 +176,9 @@ class DatasetWriter(ForkGuard):
 
     def close(self) -> None:
         """Commits and stops. An episode that was not ended is kept as interrupted."""
-        if self._is_forked:
-            return
-        was_closed, self._closed = self._closed, True
-        if part := self._part:
-            try:
-                if not was_closed and part.is_sound:
-                    self._write(part, _Stretch(0, {}, np.zeros(0)), (False, True, True, None))
-            finally:
-                part.close()
+        if self._mark_closed() and (part := self._part):
+            nothing_more = _Stretch(0, {}, np.zeros(0))
+            part.close(lambda: self._write(part, nothing_more, (False, True, True, None)))
 
     def __enter__(self) -> Self:
         return self

@@ -1,7 +1,5 @@
 """Keeping a writer in the process that made it."""
 
-from __future__ import annotations
-
 import os
 from typing import Any, NoReturn
 
@@ -13,9 +11,10 @@ class ForkGuard:
         self._process = os.getpid()
         self._closed = False
 
-    @property
-    def _is_forked(self) -> bool:
-        return os.getpid() != self._process
+    def _mark_closed(self) -> bool:
+        """Returns False in a forked process, which must leave the part alone."""
+        self._closed = True
+        return os.getpid() == self._process
 
     def _check_open(self) -> None:
         if os.getpid() != self._process:

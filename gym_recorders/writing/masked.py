@@ -1,7 +1,5 @@
 """The columns that come and go: infos and extras."""
 
-from __future__ import annotations
-
 import warnings
 from typing import TypeAlias
 

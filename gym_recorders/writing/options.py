@@ -1,11 +1,9 @@
 """The options that every writer takes."""
 
-from __future__ import annotations
-
 import dataclasses
 import numbers
 from collections.abc import Mapping
-from typing import Any, TypedDict
+from typing import Any, Self, TypedDict
 
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.names import MAX_NAME_LENGTH, escape
@@ -35,7 +33,7 @@ class Options:
     flush_interval: float
 
     @classmethod
-    def check(cls, given: Mapping[str, Any]) -> Options:
+    def check(cls, given: Mapping[str, Any]) -> Self:
         if unknown := given.keys() - WriterOptions.__annotations__.keys():
             known = ", ".join(WriterOptions.__annotations__)
             raise TypeError(f"Unknown option {min(unknown)!r}; writers take {known}")

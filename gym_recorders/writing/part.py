@@ -149,12 +149,16 @@ class PartWriter:
         self._thread.flush()
         self.raise_error()
 
-    def close(self) -> None:
+    def close(self, end_open_episodes: Callable[[], None]) -> None:
         """Commits and ends the thread. An error that the caller has not seen yet is raised."""
-        if self._finalizer:
-            self._thread.close()
-            self._finalizer.cancel()
-        for buffer in self.contents()[1]:
-            buffer.discard()
+        try:
+            if self.is_sound:
+                end_open_episodes()
+        finally:
+            if self._finalizer:
+                self._thread.close()
+                self._finalizer.cancel()
+            for buffer in self.contents()[1]:
+                buffer.discard()
         if not self._error_was_raised:
             self.raise_error()

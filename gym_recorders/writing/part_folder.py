@@ -25,8 +25,21 @@ class PartFolder:
     def __init__(self, store: Store, name: str | None) -> None:
         self.store = store
         self.name = name or default_part_name()
+        self._is_named = name is not None
         self.folder = paths.part_folder(self.name)
         self.held = False
+
+    def join(self, record: CommitRecord, schema: dict[str, Any], own: PartFolder | None) -> None:
+        """Checks a new writer against the dataset, and takes the folder if that cannot wait.
+
+        It can in a dataset that has parts, unless the user chose the name. There, a writer that is
+        refused at its first steps leaves no trace. `own` is a folder that this one replaces.
+        """
+        has_parts = self.check(schema, own)
+        if self._is_named or self.held or not has_parts:
+            self.write(record)
+        if own and own is not self:
+            own.release()
 
     def check(self, schema: dict[str, Any], own: PartFolder | None = None) -> bool:
         """Raises if the dataset differs in these sections. Returns whether it has other parts."""

@@ -1,11 +1,9 @@
 """Choosing blocks, chunks and shards so that all arrays together stay within `buffer_bytes`."""
 
-from __future__ import annotations
-
 import dataclasses
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -39,11 +37,11 @@ class ValueType:
     packed_as: Space | None = None
 
     @classmethod
-    def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> ValueType:
+    def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> Self:
         return cls(dtype, shape, is_image(dtype, shape))
 
     @classmethod
-    def of_space(cls, space: Space) -> ValueType:
+    def of_space(cls, space: Space) -> Self:
         fixed = array_type(space)
         return cls.of_array(*fixed) if fixed else cls(*SPAN, packed_as=space)
 

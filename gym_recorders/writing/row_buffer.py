@@ -4,8 +4,6 @@ The stepping thread adds blocks and fills them; the background thread reads sett
 blocks away. They need no lock, which a Ctrl-C could leave held.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np
@@ -30,9 +28,7 @@ class RowBuffer:
     def row(self, index: int) -> Array:
         """Returns a row of shape `(envs, ...)` to fill. Waits while the buffer is full."""
         number, offset = divmod(index, self.block_rows)
-        block = self._blocks.get(number)
-        if block is None:
-            block = self._add_block(number)
+        block = self._blocks[number] if number in self._blocks else self._add_block(number)
         return block[offset]  # type: ignore[no-any-return]
 
     def extend(self, start: int, values: Array, picks: Array | None = None) -> None:
@@ -40,9 +36,7 @@ class RowBuffer:
         stop = start + len(values if picks is None else picks)
         while (row := self.settled) < stop:
             number, offset = divmod(row, self.block_rows)
-            block = self._blocks.get(number)
-            if block is None:
-                block = self._add_block(number)
+            block = self._blocks[number] if number in self._blocks else self._add_block(number)
             count = min(stop - row, self.block_rows - offset)
             span = slice(row - start, row - start + count)
             piece = values[span] if picks is None else values.take(picks[span], 0)

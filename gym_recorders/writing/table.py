@@ -1,7 +1,5 @@
 """The episode table. A step only notes its endings; the background thread makes columns of many."""
 
-from __future__ import annotations
-
 import sys
 from collections.abc import Callable
 from typing import NamedTuple

@@ -15,13 +15,7 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
-from gym_recorders.interop import (
-    FORMATS,
-    export_dataset,
-    finding,
-    import_dataset,
-    importing,
-)
+from gym_recorders.interop import FORMATS, export_dataset, finding, import_dataset, importing
 from gym_recorders.reading import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play

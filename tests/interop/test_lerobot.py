@@ -8,7 +8,7 @@ import gym_recorders as gr
 from gym_recorders.interop import export_dataset
 from gym_recorders.interop.containers import video
 from gym_recorders.interop.lerobot import files as lerobot_files
-from gym_recorders.interop.lerobot import reader as lerobot_in
+from gym_recorders.interop.lerobot import reader
 from gym_recorders.viewing.mp4 import Mp4Writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
@@ -161,7 +161,7 @@ def test_episodes_span_files_row_groups_and_batches(path, tmp_path, monkeypatch,
     monkeypatch.setattr(lerobot_files, "FILE_BYTES", 150_000)
     monkeypatch.setattr(lerobot_files, "FILES_IN_A_CHUNK", 2)
     monkeypatch.setattr(lerobot_files, "_GROUP_BYTES", group_bytes)
-    monkeypatch.setattr(lerobot_in, "_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(reader, "_BATCH_BYTES", 50_000)
     dataset = write_varied(path, [5, 1, 4] * 3)
     export_dataset(dataset, tmp_path / "out", "lerobot")
     assert (tmp_path / "out/data/chunk-001").exists()

@@ -6,7 +6,7 @@ import pytest
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset
 from gym_recorders.interop.containers import tfrecord
-from gym_recorders.interop.rlds import writer as rlds_out
+from gym_recorders.interop.rlds import writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import SAMPLES, imported, needs_samples, write_varied
 
@@ -99,7 +99,7 @@ def test_an_info_that_does_not_fit(source, tmp_path, change, words):
 
 
 def test_shards_keep_the_order(path, tmp_path, monkeypatch):
-    monkeypatch.setattr(rlds_out, "SHARD_BYTES", 1)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 1)
     dataset = write_varied(path, [1, 2] * 6)
     export_dataset(dataset, tmp_path / "out", "rlds")
     assert len(list(tmp_path.glob("out/*-of-00012"))) == 12

@@ -5,6 +5,7 @@ import time
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.envs.registration import EnvSpec
 from gymnasium.wrappers.vector import DictInfoToList, TransformReward
 
 import gym_recorders as gr
@@ -152,3 +153,44 @@ def test_can_be_copied(clone):
     twin = clone(envs)
     twin.step(ACTIONS)
     assert (twin.episode_lengths.tolist(), envs.episode_lengths.tolist()) == ([1] * 3, [0] * 3)
+
+
+@pytest.mark.parametrize("vector", [True, False])
+def test_counters_can_be_assigned_and_changed_in_place(vector):
+    envs = gr.RecordEpisodeStatistics(counters(1, length=3) if vector else Counter(length=3))
+    action = [0] if vector else 0
+    envs.reset(), envs.step(action)
+    envs.episode_returns, envs.episode_lengths = 100, 10
+    envs.step(action)
+    if vector:
+        envs.episode_returns[:] *= 2
+        envs.episode_lengths[:] *= 2
+    else:
+        envs.episode_returns *= 2
+        envs.episode_lengths *= 2
+    envs.step(action)
+    assert (list(envs.return_queue), list(envs.length_queue)) == ([207], [23])
+
+
+def test_vector_rewards_of_a_single_env_are_summed_as_gymnasium_does():
+    def returns(wrapper):
+        env = wrapper(gym.wrappers.TransformReward(Counter(), lambda r: np.array([r, -r])))
+        for _ in range(2):
+            env.reset(), env.step(0)
+            so_far = env.episode_returns.tolist()
+            info = env.step(0)[-1]
+        return so_far, info["episode"]["r"].tolist(), np.array(env.return_queue).tolist()
+
+    expected = ([1, -1], [3, -3], [[3, -3]] * 2)
+    assert returns(gr.RecordEpisodeStatistics) == expected
+    assert returns(gym.wrappers.RecordEpisodeStatistics) == expected
+
+
+def test_an_env_made_from_the_spec_has_the_statistics_and_no_recorder(path):
+    env = gr.RecordEpisodeStatistics(gym.make("CartPole-v1"), 17, "stats", dtype=np.float64)
+    with gr.RecordDataset(env, path) as env:
+        twin = gym.make(EnvSpec.from_json(env.spec.to_json()))
+    assert isinstance(twin, gr.RecordEpisodeStatistics)
+    assert "RecordDataset" not in str(twin)
+    assert twin.spec.additional_wrappers == env.spec.additional_wrappers
+    assert (twin.time_queue.maxlen, twin._stats_key, twin._dtype) == (17, "stats", np.float64)

@@ -1,7 +1,5 @@
 """Describing an env as JSON, as well as can be done. It never fails a recording."""
 
-from __future__ import annotations
-
 import contextlib
 import math
 from typing import Any
@@ -57,6 +55,8 @@ def _describe(spec: EnvSpec, adapter: VectorAdapter) -> dict[str, Any]:
                 omitted.append(f"the argument {name}")
     wrappers = []
     for wrapper in spec.additional_wrappers:
+        if wrapper.entry_point.startswith("gym_recorders"):
+            continue  # it changes no episode
         try:
             arguments = plain_json(wrapper.kwargs)
         except (TypeError, ValueError):

@@ -1,7 +1,5 @@
 """Making a dataset's env again. The dataset chooses arguments, never code."""
 
-from __future__ import annotations
-
 import importlib.util
 import os
 import warnings

@@ -1,7 +1,5 @@
 """Zarr's `crc32c` codec."""
 
-from __future__ import annotations
-
 import google_crc32c
 
 # The CRC-32C of any bytes that end in their own CRC-32C.

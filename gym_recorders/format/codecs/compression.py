@@ -1,13 +1,11 @@
 """Compressing and checksumming many chunks a call, so that the GIL is seldom needed."""
 
-from __future__ import annotations
-
 import dataclasses
 import os
 import struct
 import zlib
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Self
 
 import numcodecs
 import numpy as np
@@ -30,7 +28,7 @@ class Codec:
     level: int | None
 
     @classmethod
-    def choose(cls, name: Any, level: Any) -> Codec:
+    def choose(cls, name: Any, level: Any) -> Self:
         if name is None:
             if level is not None:
                 raise ValueError(f"compression_level={level!r} needs a compression, got None")

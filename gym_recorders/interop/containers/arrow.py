@@ -1,7 +1,5 @@
 """Arrow columns as NumPy arrays and back, without a Python object for each number."""
 
-from __future__ import annotations
-
 import math
 from typing import Any
 

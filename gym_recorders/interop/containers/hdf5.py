@@ -1,7 +1,5 @@
 """Columns in HDF5 files."""
 
-from __future__ import annotations
-
 import re
 from typing import Any
 

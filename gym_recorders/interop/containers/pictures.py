@@ -1,7 +1,5 @@
 """Frames as PNG and JPEG files."""
 
-from __future__ import annotations
-
 import io
 from collections.abc import Iterable
 from typing import Any

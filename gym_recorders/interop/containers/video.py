@@ -1,7 +1,5 @@
 """Reading frames from MP4 files."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
@@ -25,6 +23,7 @@ class Decoder:
         self._files = contextlib.ExitStack()
         self._path: Path | None = None
         self._frames: Iterator[Any] = iter(())
+        self._container: Any = None
         self._frame: Any = None
 
     def close(self) -> None:
@@ -45,7 +44,6 @@ class Decoder:
     def _at(self, time: float) -> Any:
         if self._frame is None or not -self._tolerance < time - self._frame.time < _NEAR:
             stream = self._container.streams.video[0]
-            assert stream.time_base
             self._container.seek(int(time / stream.time_base), stream=stream)
             self._frames = self._container.decode(stream)
             self._frame = next(self._frames, None)

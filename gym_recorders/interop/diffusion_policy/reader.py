@@ -1,10 +1,10 @@
 """Reading Diffusion Policy's replay buffers: Zarr v2, in a folder or a zip."""
 
-from __future__ import annotations
-
 import math
 import zipfile
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numcodecs
@@ -39,20 +39,21 @@ class _WholeBlosc(WrapperStore[Any]):
 class Reader(foreign.Reader):
     """Gives an import the episodes of a replay buffer of Diffusion Policy."""
 
-    def open(self) -> int:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
         store: Any
         read: Callable[[str], bytes]
         if self.path.is_dir():
             store, root = LocalStore(self.path, read_only=True), ""
-            files = [file.relative_to(self.path).as_posix() for file in self.path.rglob("*")]
+            members = [file.relative_to(self.path).as_posix() for file in self.path.rglob("*")]
             read = lambda name: (self.path / name).read_bytes()  # noqa: E731
         else:
             archive = self.files.enter_context(zipfile.ZipFile(self.path))
-            files, read = archive.namelist(), archive.read
-            root = self._root_in(files)
+            members, read = archive.namelist(), archive.read
+            root = self._root_in(members)
             store = ZipStore(self.path, mode="r")
         self._arrays: dict[Names, Any] = {}
-        for file in sorted(files):
+        for file in sorted(members):
             *names, last = file.removeprefix(root).split("/")
             if file.startswith(root) and last == ".zarray" and names[:1] in (["data"], ["meta"]):
                 folder = file.removesuffix(last)
@@ -62,18 +63,21 @@ class Reader(foreign.Reader):
                     is_blosc = (metadata["compressor"] or {}).get("id") == "blosc"
                     checked = _WholeBlosc(store) if is_blosc else store
                     array = zarr.open_array(checked, path=folder, mode="r", zarr_format=2)
-                self._check_chunks(folder, array, files)
+                self._check_chunks(folder, array, members)
                 self._arrays[tuple(names)] = array
         if not self.path.is_dir():
             self.files.callback(store.close)
-        about = foreign.parse_json(read(f"{root}.zattrs")) if f"{root}.zattrs" in files else {}
+        about = foreign.parse_json(read(f"{root}.zattrs")) if f"{root}.zattrs" in members else {}
         self.manifest = about.pop(manifest.NAME, None)
         self.arguments["metadata"] = {"diffusion-policy": about}
-        return self._read_meta()
+        self._edges = self._read_edges()
+        self.count = len(self._edges) - 1
+        self._meta = self._take_meta()
+        self._columns = {names: self._column(array) for names, array in self._arrays.items()}
 
-    def _root_in(self, files: list[str]) -> str:
+    def _root_in(self, members: list[str]) -> str:
         marker = "meta/episode_ends/.zarray"
-        roots = [name.removesuffix(marker) for name in files if name.endswith(marker)]
+        roots = [name.removesuffix(marker) for name in members if name.endswith(marker)]
         if len(set(roots)) > 1:
             raise DatasetError(f"{self.path} holds {len(roots)} replay buffers. Unpack it first")
         return roots[0]
@@ -88,8 +92,8 @@ class Reader(foreign.Reader):
                     "imagecodecs, call imagecodecs.numcodecs.register_codecs() first"
                 )
 
-    def _check_chunks(self, folder: str, array: Any, files: list[str]) -> None:
-        inner = [name.removeprefix(folder) for name in files if name.startswith(folder)]
+    def _check_chunks(self, folder: str, array: Any, members: list[str]) -> None:
+        inner = [name.removeprefix(folder) for name in members if name.startswith(folder)]
         axes = max(array.ndim, 1)
         found = {x for x in inner if x[:1].isdigit() and x.count(".") + x.count("/") == axes - 1}
         if (absent := math.prod(array.cdata_shape) - len(found)) > 0 and array.size:
@@ -98,13 +102,16 @@ class Reader(foreign.Reader):
                 "Unless its writer skipped empty ones, the copy is incomplete"
             )
 
-    def _read_meta(self) -> int:
+    def _read_edges(self) -> Array:
         with reading(f"{self.path}/meta/episode_ends"):
             ends = self._arrays.pop(_ENDS)[:]
-            self._edges = np.concatenate([[0], ends]).astype(np.int64)
-            if (np.diff(self._edges) < 0).any():
+            edges = np.concatenate([[0], ends]).astype(np.int64)
+            if (np.diff(edges) < 0).any():
                 raise ValueError("its values do not rise")
-        self._meta = {}
+        return edges
+
+    def _take_meta(self) -> dict[Names, Array]:
+        meta = {}
         for names, array in list(self._arrays.items()):
             if names[0] == "data" and array.shape[:1] != (self._edges[-1],):
                 raise ValueError(
@@ -113,12 +120,11 @@ class Reader(foreign.Reader):
                 )
             if names[0] == "meta":
                 del self._arrays[names]
-                if array.shape[:1] == ends.shape:
-                    self._meta[names] = foreign.as_text(array[:])
+                if array.shape[:1] == (self.count,):
+                    meta[names] = foreign.as_text(array[:])
                 else:
                     self.notes.append(f"{'/'.join(names)} is left out: it is not by episode")
-        self._columns = {names: self._column(array) for names, array in self._arrays.items()}
-        return len(ends)
+        return meta
 
     def keys_of(self, names: Names) -> Keys:
         if names[0] == "meta" or names[1] in _EXTRAS:

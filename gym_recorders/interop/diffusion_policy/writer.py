@@ -1,7 +1,5 @@
 """Writing Diffusion Policy's replay buffers."""
 
-from __future__ import annotations
-
 import json
 import zipfile
 from pathlib import Path
@@ -56,9 +54,7 @@ def write(export: Export, path: Path) -> None:
     used: set[str] = set()
 
     def propose(leaf: Leaf) -> Names:
-        prefix = {"actions": ["action"], "rewards": ["reward"], "infos": ["info"]}.get(
-            leaf.kind, []
-        )
+        prefix = [leaf.kind[:-1]] if leaf.kind in ("actions", "rewards", "infos") else []
         name = "_".join([*prefix, *leaf.inner]) or ("img" if leaf.is_image else "state")
         while name.casefold() in used or name == "zarr.json":  # names are folders here
             name += "_"

@@ -1,7 +1,5 @@
 """A dataset as the demonstrations and the trajectories of the `imitation` library."""
 
-from __future__ import annotations
-
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any

@@ -1,11 +1,11 @@
 """Reading the trajectories that imitation saves: Arrow, or its older `.npz`."""
 
-from __future__ import annotations
-
 import json
 import math
 import zipfile
 from collections.abc import Mapping
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -24,8 +24,10 @@ _TIME_LIMIT = ("infos", "TimeLimit.truncated")
 class Reader(foreign.Reader):
     """Gives an import the episodes of trajectories that imitation saved."""
 
-    def open(self) -> int:
-        return self._open_arrow() if self.path.is_dir() else self._open_npz()
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
+        self._source = _Arrow(path, files) if path.is_dir() else _Npz(path, files, self.notes)
+        self.count = self._source.count
 
     def keys_of(self, names: Names) -> Keys:
         if names[0] in _KINDS:
@@ -34,7 +36,7 @@ class Reader(foreign.Reader):
 
     def episode(self, index: int) -> ForeignEpisode:
         episode = ForeignEpisode(f"trajectory {index}", 0)
-        (self._read_arrow if self.path.is_dir() else self._read_npz)(index, episode)
+        self._source.read(index, episode)
         is_over = bool(episode.constants.pop(("terminal",)))
         limit = episode.columns.get(_TIME_LIMIT)
         episode.truncated = is_over and limit is not None and bool(limit[-1:].any())
@@ -45,12 +47,16 @@ class Reader(foreign.Reader):
         )
         return episode
 
-    def _open_arrow(self) -> int:
+
+class _Arrow:
+    """The trajectories in a folder of Arrow files, a row for each."""
+
+    def __init__(self, path: Path, files: ExitStack) -> None:
         self._batches = []
-        for entry in foreign.read_json(self.path / "state.json")["_data_files"]:
-            file = foreign.inside(self.path, entry["filename"])
+        for entry in foreign.read_json(path / "state.json")["_data_files"]:
+            file = foreign.inside(path, entry["filename"])
             with reading(file):
-                mapped = self.files.enter_context(pa.memory_map(str(file)))
+                mapped = files.enter_context(pa.memory_map(str(file)))
                 batches = list(pa.ipc.open_stream(mapped))
                 # A stream that is cut between two batches would else pass for a shorter one.
                 if mapped.read_at(4, mapped.size() - 4) != bytes(4):
@@ -61,9 +67,9 @@ class Reader(foreign.Reader):
                 self._batches += [(file, batch) for batch in batches]
         self._starts = np.cumsum([0, *(len(batch) for _, batch in self._batches)])
         self._checked: set[int] = set()
-        return int(self._starts[-1])
+        self.count = int(self._starts[-1])
 
-    def _read_arrow(self, index: int, episode: ForeignEpisode) -> None:
+    def read(self, index: int, episode: ForeignEpisode) -> None:
         number = int(np.searchsorted(self._starts, index, "right")) - 1
         (file, batch), row = self._batches[number], index - int(self._starts[number])
         if number not in self._checked:
@@ -80,28 +86,31 @@ class Reader(foreign.Reader):
             else:
                 episode.constants[name,] = cell.as_py()
 
-    def _open_npz(self) -> int:
-        archive = self.files.enter_context(zipfile.ZipFile(self.path))
+
+class _Npz:
+    """The trajectories in an `.npz`, one after another in each array."""
+
+    def __init__(self, path: Path, files: ExitStack, notes: list[str]) -> None:
+        archive = files.enter_context(zipfile.ZipFile(path))
         names = [name.removesuffix(".npy") for name in archive.namelist()]
         self._members = {
-            name: _member(self.files.enter_context(archive.open(f"{name}.npy")), name)
+            name: _member(files.enter_context(archive.open(f"{name}.npy")), name)
             for name in (*_KINDS, "indices", "terminal")
             if name in names
         }
         if others := sorted(set(names) - self._members.keys()):
-            self.notes.append(f"Left out, as a pickle is never read: {', '.join(others)}")
+            notes.append(f"Left out, as a pickle is never read: {', '.join(others)}")
         self._terminal = self._members.pop("terminal")[:]
         cuts = self._members.pop("indices")[:].tolist()
         self._edges = [0, *map(int, cuts), len(self._members["acts"])]
-        count = len(self._edges) - 1
+        self.count = count = len(self._edges) - 1
         if (np.diff(self._edges) < 0).any() or len(self._terminal) != count:
             raise ValueError("its indices do not fit its actions")
         for name, member in self._members.items():
             if len(member) != (expected := self._edges[-1] + count * (name == "obs")):
                 raise ValueError(f"{name} has {len(member)} entries, not {expected}")
-        return count
 
-    def _read_npz(self, index: int, episode: ForeignEpisode) -> None:
+    def read(self, index: int, episode: ForeignEpisode) -> None:
         first, stop = self._edges[index : index + 2]
         episode.steps = steps = stop - first
         episode.constants["terminal",] = self._terminal[index]

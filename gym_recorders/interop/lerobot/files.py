@@ -1,7 +1,5 @@
 """Writing the Parquet and video files of a LeRobot dataset."""
 
-from __future__ import annotations
-
 import contextlib
 from collections.abc import Mapping
 from pathlib import Path

@@ -1,8 +1,7 @@
 """Reading LeRobot's datasets, of versions 2 and 3."""
 
-from __future__ import annotations
-
 import functools
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -58,7 +57,8 @@ class _Rows:
 class Reader(foreign.Reader):
     """Gives an import the episodes of a LeRobot dataset."""
 
-    def open(self) -> int:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
         info = self._info = foreign.read_json(self.path / "meta" / "info.json")
         version = str(info["codebase_version"])
         if not version.startswith(("v2.", "v3.")):
@@ -85,7 +85,7 @@ class Reader(foreign.Reader):
         self._rows: _Rows | None = None
         has_finals = self.manifest and (self.path / FINALS).exists()
         self._finals = _Rows(self.path / FINALS) if has_finals else None
-        return len(self._episodes)
+        self.count = len(self._episodes)
 
     def _read_v2(self) -> tuple[list[Any], dict[int, str]]:
         def lines(name: str) -> list[Any]:
@@ -189,7 +189,7 @@ class Reader(foreign.Reader):
             # LeRobot has one shape for a number and for a vector of one.
             if values.dtype != object and values.shape[1:] in ((), (1,)):
                 is_vector = self.keys_of((name,))[0] in _KINDS.values()
-                return values.reshape(-1, *[1] * is_vector)
+                return values.reshape((-1, 1) if is_vector else -1)
             return values
 
         names = set(rows.file.schema_arrow.names)

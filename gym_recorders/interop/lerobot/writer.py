@@ -1,7 +1,5 @@
 """Writing LeRobot's datasets, of version 3."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 from pathlib import Path
@@ -90,7 +88,7 @@ def _propose(leaf: Leaf) -> Names:
             return ("task",)
         case "extras":  # which a policy would take for its input or output, by their names
             is_taken = inner.startswith(("observation", "action")) or inner in (*_DERIVED, "task")
-            return ("extras." * is_taken + inner,)
+            return (f"extras.{inner}" if is_taken else inner,)
     head = {"actions": "action", "rewards": "next.reward"}.get(leaf.kind, leaf.kind)
     return (".".join([head, *leaf.inner]),)
 

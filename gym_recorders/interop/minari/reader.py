@@ -1,8 +1,8 @@
 """Reading Minari's datasets, in HDF5, Arrow or Parquet."""
 
-from __future__ import annotations
-
 import functools
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -26,7 +26,8 @@ _COUNTS = {"id", "total_steps"} | {f"rewards_{x}" for x in ("sum", "mean", "std"
 class Reader(foreign.Reader):
     """Gives an import the episodes of a Minari dataset."""
 
-    def open(self) -> int:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
         metadata = foreign.read_json(self.path / "metadata.json")
         self.manifest = manifest.find(self.path)
         self._format = metadata.get("data_format", "hdf5")
@@ -48,7 +49,7 @@ class Reader(foreign.Reader):
             found = sum(child.name.isdigit() for child in self.path.iterdir())
         if found != count:
             raise ValueError(f"it has {found} episodes, but its metadata.json says {count}")
-        return count
+        self.count = count
 
     def _index(self, space: Space, names: Names, keys: Keys) -> None:
         if (inner := children(space)) is None:

@@ -1,7 +1,5 @@
 """Spaces in Minari's JSON."""
 
-from __future__ import annotations
-
 from typing import Any
 
 import numpy as np

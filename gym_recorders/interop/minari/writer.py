@@ -1,7 +1,5 @@
 """Writing Minari's HDF5 datasets, without JPEG."""
 
-from __future__ import annotations
-
 import contextlib
 import dataclasses
 import json

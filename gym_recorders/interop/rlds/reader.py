@@ -1,7 +1,6 @@
 """Reading RLDS datasets, as TensorFlow Datasets writes them to TFRecord files."""
 
-from __future__ import annotations
-
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -21,11 +20,12 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 class Reader(foreign.Reader):
     """Gives an import the episodes of an RLDS dataset."""
 
-    def open(self) -> int:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
         info = foreign.read_json(self.path / "dataset_info.json")
         if info.get("fileFormat", "tfrecord") != "tfrecord":
             raise DatasetError(f"{self.path} is in {info['fileFormat']}; only tfrecord is read")
-        self._read_features()
+        self._features = self._read_features()
         self.manifest = manifest.find(self.path)
         splits = info.pop("splits")
         self.arguments["metadata"] = {"rlds": info}
@@ -43,9 +43,9 @@ class Reader(foreign.Reader):
             self.notes.append("The splits follow one another, and extras/split names them")
         self._starts = np.cumsum([0, *(length for *_, length in self._shards)])
         self._offsets: dict[Path, list[int]] = {}
-        return int(self._starts[-1])
+        self.count = int(self._starts[-1])
 
-    def _read_features(self) -> None:
+    def _read_features(self) -> dict[Names, tfds_features.Feature]:
         document = foreign.read_json(self.path / "features.json")
         with reading(self.path / "features.json"):
             found = dict(tfds_features.parse(document))
@@ -54,11 +54,12 @@ class Reader(foreign.Reader):
                 f"{self.path}/features.json has no steps, so it is not RLDS, or is in the legacy "
                 "form of TFDS. Build the dataset again with a current TFDS"
             )
-        self._features = {n: x for n, x in found.items() if x is not None and x.is_regular}
-        for names in found.keys() - self._features.keys():
+        regular = {n: x for n, x in found.items() if x is not None and x.is_regular}
+        for names in found.keys() - regular.keys():
             self.notes.append(
                 f"{name_of(names)} is left out: its shape varies, or its kind is rare"
             )
+        return regular
 
     def _shard(self, dataset: str, split: Any, number: int, count: int) -> Path:
         name = foreign.fill(

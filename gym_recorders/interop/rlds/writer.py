@@ -1,7 +1,5 @@
 """Writing RLDS datasets that `tfds.builder_from_directory` loads."""
 
-from __future__ import annotations
-
 import contextlib
 import json
 import re
@@ -66,16 +64,10 @@ def _propose(leaf: Leaf) -> Names:
         case "extras" if leaf.is_constant and leaf.inner[:-1][:1] == _MISSING[:1]:
             return leaf.inner
         case "extras":
-            return (
-                "steps",
-                *["extras"] * (leaf.inner[0] in ("observation", "action")),
-                *leaf.inner,
-            )
-    return (
-        "steps",
-        {"actions": "action", "rewards": "reward"}.get(leaf.kind, "infos"),
-        *leaf.inner,
-    )
+            is_taken = leaf.inner[0] in ("observation", "action")
+            return ("steps", "extras", *leaf.inner) if is_taken else ("steps", *leaf.inner)
+    head = {"actions": "action", "rewards": "reward"}.get(leaf.kind, "infos")
+    return ("steps", head, *leaf.inner)
 
 
 def _example(export: Export, index: int, episode: Episode, features: dict[Names, Feature]) -> Any:

@@ -1,8 +1,8 @@
 """Reading the HDF5 files of robomimic and Isaac Lab."""
 
-from __future__ import annotations
-
 import contextlib
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import h5py
@@ -19,7 +19,8 @@ _KINDS = {"obs": "observations", "actions": "actions", "rewards": "rewards", "in
 class Reader(foreign.Reader):
     """Gives an import the episodes of a file of robomimic or Isaac Lab."""
 
-    def open(self) -> int:
+    def __init__(self, path: Path, files: ExitStack) -> None:
+        super().__init__(path, files)
         file = self.files.enter_context(h5py.File(self.path, "r"))
         self._data = hdf5.child(file, "data")
         self._demos = hdf5.numbered(self._data)
@@ -35,7 +36,7 @@ class Reader(foreign.Reader):
         self._masks = {name: set(foreign.as_text(hdf5.child(masks, name)[()])) for name in masks}
         if others := sorted(set(file) - {"data", "mask"}):
             self.notes.append(f"Left out, as they belong to no demo: {', '.join(others)}")
-        return len(self._demos)
+        self.count = len(self._demos)
 
     def keys_of(self, names: Names) -> Keys:
         return (_KINDS[names[0]], *names[1:]) if names[0] in _KINDS else ("extras", *names)

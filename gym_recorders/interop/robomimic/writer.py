@@ -1,7 +1,5 @@
 """Writing robomimic's HDF5 files."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any
@@ -37,7 +35,8 @@ def write(export: Export, path: Path) -> None:
             constants = _write_demo(export, index, episode, data.create_group(f"demo_{index}"))
             for names, value in constants.items():
                 if names[0] == "mask":
-                    masks.setdefault(names[1], []).extend([b"demo_%d" % index] * bool(value))
+                    demos = masks.setdefault(names[1], [])
+                    demos += [b"demo_%d" % index] if value else []
         for name, demos in masks.items():
             file[f"mask/{name}"] = np.array(demos, "S")
         file.attrs[manifest.NAME] = export.manifest({_DONES} - export.columns.keys())
@@ -53,7 +52,7 @@ def _propose(leaf: Leaf) -> Names:
             is_taken = leaf.inner[0] in ("obs", "infos", "actions") or (
                 leaf.inner[0] in ("initial_state", "mask") and not _is_of_demo(leaf.inner, leaf)
             )
-            return ("extras",) * is_taken + leaf.inner
+            return ("extras", *leaf.inner) if is_taken else leaf.inner
     return (leaf.kind, *leaf.inner)
 
 

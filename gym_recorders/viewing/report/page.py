@@ -1,7 +1,5 @@
 """One page about a dataset, with everything that it shows inside it."""
 
-from __future__ import annotations
-
 import base64
 import hashlib
 import html

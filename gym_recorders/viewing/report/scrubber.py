@@ -1,7 +1,5 @@
 """What the report's scrubber shows of one episode: frames and traces at the same steps."""
 
-from __future__ import annotations
-
 import base64
 import io
 import math
