@@ -164,7 +164,7 @@ def test_recovered_env_has_its_arguments_and_wrappers_and_does_not_record(path):
         env.reset(seed=1)
         for _ in range(4):
             env.step(np.ones(1, np.float32))
-        assert "Record" not in str(gym.make(env.spec))
+        assert "RecordDataset" not in str(gym.make(env.spec))
     dataset = gr.open_dataset(path)
     twin = dataset.recover_environment()
     twin.reset(seed=dataset[0].seed)

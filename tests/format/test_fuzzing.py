@@ -140,9 +140,27 @@ def test_shard_index(entries, room, stamp):
         index = shards.ShardIndex.parse(tail, room + len(tail), len(entries))
         ranges = [index.locate(slot) for slot in range(len(entries))]
     except ValueError:
+        ends = [start + size for start, size in entries]
+        assert max(*ends, sum(size for _, size in entries)) > room + len(stamp)
         return
     assert ranges == [(start, start + size) for start, size in entries]
     assert all(stop <= room + len(stamp) for _, stop in ranges)
+
+
+@given(st.lists(st.none() | st.binary(max_size=9), min_size=1, max_size=6), st.integers(0, 2**40))
+def test_a_packed_shard_is_accepted(chunks, rows):
+    slots = [slot for slot, chunk in enumerate(chunks) if chunk is not None]
+    data = b"".join(
+        shards.pack([chunks[s] for s in slots], np.array(slots, int), len(chunks), rows)
+    )
+    index = shards.ShardIndex.parse(data[-shards.tail_size(len(chunks)) :], len(data), len(chunks))
+    assert index.rows == rows
+    for slot, chunk in enumerate(chunks):
+        if chunk is None:
+            with pytest.raises(ValueError, match="missing"):
+                index.locate(slot)
+        else:
+            assert data[slice(*index.locate(slot))] == chunk
 
 
 @pytest.mark.parametrize("name", ["zstd", "lz4", "gzip", None])
