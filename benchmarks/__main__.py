@@ -7,7 +7,7 @@ import platform
 import warnings
 
 NAMES = ["episode_statistics", "writing", "stepping", "reading", "footprint", "training"]
-NAMES += ["conversion", "commands", "at_size", "scaling"]
+NAMES += ["conversion", "commands", "commits", "at_size", "scaling"]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
@@ -18,7 +18,7 @@ if __name__ == "__main__":
     os.environ.setdefault("HF_HUB_OFFLINE", "1")
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     # Most envs here only replay frames, so they are meant to outrun the writer.
-    warnings.filterwarnings("ignore", "The recorder is slowing")
+    warnings.filterwarnings("ignore", "The recorder is slow")
     print(f"Python {platform.python_version()}, {os.cpu_count()} cores, {platform.machine()}")
     for name in names:
         importlib.import_module(f"benchmarks.{name}").main()

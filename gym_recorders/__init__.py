@@ -53,6 +53,8 @@ __all__ = [
 ]
 
 
+__version__ = "0.1.0"
+
 name_classes_publicly(globals())
 # Checkpoints of 0.1.0 hold a `Normalization` under the name of the module that it had then.
 sys.modules[f"{__name__}.reading.normalization"] = sys.modules[__name__]

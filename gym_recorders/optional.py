@@ -12,6 +12,6 @@ def needs_extra(extra: str) -> Iterator[None]:
     except ImportError as error:
         raise ModuleNotFoundError(
             f"This needs {error.name or error}, from the extra {extra!r}. "
-            f'In the folder of gym-recorders, run: pip install ".[{extra}]"',
+            f'Run: pip install "gym-recorders[{extra}]"',
             name=error.name,
         ) from error

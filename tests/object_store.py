@@ -81,7 +81,7 @@ class _Forwarder(socketserver.BaseRequestHandler):
                     proxy.dropped += 1
                     break
                 if source is self.request and data.startswith(
-                    (b"GET /", b"PUT /", b"HEAD /", b"POST /")
+                    (b"GET /", b"PUT /", b"HEAD /", b"POST /", b"DELETE /")
                 ):
                     proxy.requests.append(data.partition(b"\r\n\r\n")[0].decode())
                     time.sleep(proxy.latency)

@@ -3,24 +3,20 @@
 import contextlib
 import importlib.util
 import inspect
-import pathlib
 import re
 import shutil
+import signal
 
 import pytest
 
 import gym_recorders as gr
 from gym_recorders import interop
 from gym_recorders.interop import imitation
+from tests.doc_pages import ROOT, blocks
 from tests.object_store import object_store
 
-ROOT = pathlib.Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 HEAVY = ("imitation", "stable_baselines3", "torch")
-
-
-def blocks(page):
-    return re.findall(r"^```python\n(.*?)^```", page.read_text("utf-8"), re.DOTALL | re.MULTILINE)
 
 
 @contextlib.contextmanager
@@ -37,6 +33,7 @@ def test_code_runs(page, example_dataset, tmp_path, tmp_path_factory, monkeypatc
     shutil.copytree(example_dataset, tmp_path / "cartpole.zarr")
     monkeypatch.chdir(tmp_path)
     names = {}
+    monkeypatch.setattr(signal, "signal", lambda number, handler: None)  # pytest keeps its own
     with contextlib.ExitStack() as stack:
         if any("s3://" in block for block in blocks(page)):
             stack.enter_context(s3_on_loopback(tmp_path_factory.mktemp("s3"), monkeypatch))

@@ -8,10 +8,11 @@ import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
-from gym_recorders.format.codecs.compression import Codec
-from gym_recorders.format.layout import Layout
+from gym_recorders.format.layout import Cell, Layout
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.reading.cache import Cache
-from gym_recorders.reading.chunks import Cell, ChunkReader
+from gym_recorders.reading.chunks import ChunkReader
+from gym_recorders.reading.part_files import PartFiles
 from gym_recorders.stores.locations import open_store
 
 _GROUP_BYTES = 2**23
@@ -25,7 +26,10 @@ class PartAddress(NamedTuple):
     location: str
     storage_options: dict[str, Any]
     folder: str
-    codec: Codec
+    record: CommitRecord
+
+    def open(self) -> PartFiles:
+        return PartFiles(open_store(self.location, self.storage_options), self.folder, self.record)
 
 
 class Block(NamedTuple):
@@ -68,15 +72,13 @@ def shards_of(path: str, layout: Layout) -> Iterator[Shard]:
 
 
 def scan(address: PartAddress, shards: list[Shard]) -> list[DamagedFile | None]:
-    """Returns what is wrong with each shard, if anything is."""
-    store = open_store(address.location, address.storage_options)
-    cache = Cache(_INDEX_CACHE_BYTES)
+    """Returns what is wrong with each shard, or with the journals that still hold its rows."""
+    files, cache = address.open(), Cache(_INDEX_CACHE_BYTES)
 
     def of_shard(shard: Shard) -> DamagedFile | None:
-        folder = f"{address.folder}/{shard.path}"
-        return _scan(ChunkReader(store, folder, shard.layout, address.codec, cache), shard)
+        return _scan(ChunkReader(files, shard.path, cache), shard)
 
-    return run_all(of_shard, shards, min(store.read_threads, _MAX_THREADS))
+    return run_all(of_shard, shards, min(files.store.read_threads, _MAX_THREADS))
 
 
 def _scan(reader: ChunkReader, shard: Shard) -> DamagedFile | None:

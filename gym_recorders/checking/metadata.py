@@ -12,22 +12,22 @@ from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import groups_above
-from gym_recorders.stores.locations import open_store
 from gym_recorders.stores.store import Store
 
 
-def check_part(address: PartAddress, arrays: dict[str, Layout], closed: bool) -> list[str]:
+def check_part(address: PartAddress) -> list[str]:
     """Returns what is wrong with the metadata of a part's groups and arrays."""
-    store = open_store(address.location, address.storage_options)
-    groups = groups_above(arrays)
+    store, record = address.open().store, address.record
+    # Only a flush or a close writes these files.
+    arrays = record.arrays if (record.rows or record.closed) and not record.journals else {}
 
     def check(path: str) -> str | None:
         folder = f"{address.folder}/{path}".rstrip("/")
         if path in arrays:
-            return _check_array(store, folder, arrays[path], address.codec, closed)
+            return _check_array(store, folder, arrays[path], record.codec, record.closed)
         return check_group(store, folder)
 
-    found = run_all(check, ["", *sorted(groups), *arrays], store.read_threads)
+    found = run_all(check, ["", *sorted(groups_above(arrays)), *arrays], store.read_threads)
     return [message for message in found if message]
 
 

@@ -14,12 +14,14 @@ from gym_recorders.checking.comparison import Comparison, NotReplayableError
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs.recovering import make_environment, transformed_kinds
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.locations import Location
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +56,7 @@ class Replay:
 
 
 def replay_dataset(
-    dataset: Dataset,
+    dataset: Dataset | Location,
     *,
     make_env: Callable[[], gym.Env[Any, Any]] | None = None,
     tolerance: float = 0.0,
@@ -66,7 +68,7 @@ def replay_dataset(
     be. For a view, the episodes that lead up to its own are run and compared too, but not counted.
 
     Args:
-        dataset: A dataset or view.
+        dataset: A dataset, a view, or the path of one.
         make_env: Makes a single env. The default is what `Dataset.recover_environment` does.
         tolerance: The absolute difference that floats may have.
         progress: Whether to show a bar on a terminal.
@@ -77,6 +79,7 @@ def replay_dataset(
         >>> result.ok, result.episodes, result.unchecked
         (True, 8, {})
     """
+    dataset = as_dataset(dataset)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
     catalog = dataset.reader.catalog

@@ -13,7 +13,6 @@ from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.reading.steps import StepIndex
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.stores.locations import open_store
 
 Table: TypeAlias = dict[str, Array]
 
@@ -61,14 +60,14 @@ def entries(table: Table, episodes: Array, array: ArrayReader) -> Iterator[tuple
             yield owners, array.take(owners, 0)
 
 
-def wrong_returns(address: PartAddress, rewards: Layout, table: Table) -> Array:
+def wrong_returns(address: PartAddress, table: Table) -> Array:
     """Returns a mask of the episodes whose rewards do not add up to their return."""
-    store, cache = open_store(address.location, address.storage_options), Cache(_CACHE_BYTES)
-    chunks = ChunkReader(store, f"{address.folder}/{REWARDS_ARRAY}", rewards, address.codec, cache)
+    cache = Cache(_CACHE_BYTES)
+    chunks = ChunkReader(address.open(), REWARDS_ARRAY, cache)
     count = len(table["env"])
     sums, magnitudes = np.zeros(count), np.zeros(count)
     with np.errstate(all="ignore"):
-        for owners, values in entries(table, np.arange(count), ArrayReader(chunks, cache, 0)):
+        for owners, values in entries(table, np.arange(count), ArrayReader(chunks, cache)):
             sums += np.bincount(owners, values, count)
             magnitudes += np.bincount(owners, np.abs(values), count)
         # The most that adding in another order can change.

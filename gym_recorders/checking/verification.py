@@ -14,14 +14,15 @@ from gym_recorders.checking import files, metadata, table
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import run_all
-from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY, Tree
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
 
 # The size of a task: decoded bytes or files to scan, or episodes to add up.
@@ -72,7 +73,7 @@ class Verification:
 
 
 def verify_dataset(
-    path: Location,
+    path: Dataset | Location,
     *,
     executor: Executor | None = None,
     storage_options: Mapping[str, Any] | None = None,
@@ -83,7 +84,7 @@ def verify_dataset(
     It carries on past damage, and changes nothing. Writers may be running.
 
     Args:
-        path: A folder or URL.
+        path: A folder or URL. For a dataset or a view, all that is at its paths is checked.
         executor: Any `concurrent.futures.Executor`. The result is the same.
         storage_options: The settings of the object store, for a URL.
         progress: Whether to show a bar on a terminal.
@@ -94,23 +95,17 @@ def verify_dataset(
         >>> result.ok, result.episodes
         (True, 8)
     """
-    options = dict(storage_options or {})
-    store = open_store(path, options)
+    locations, options = paths_of(path, storage_options)
     problems: dict[str, list[int]] = {}
-    try:
-        root.require_dataset(store)
-        messages = [metadata.check_group(store, "")]
-    except DamagedDataError as error:
-        messages = [str(error)]
-    messages.append(metadata.check_group(store, PARTS))
-    problems |= {message: [] for message in messages if message}
-
-    load = functools.partial(_PartCheck, store, options, Cache(_CACHE_BYTES))
-    checks = run_all(load, root.part_folders(store), store.read_threads)
+    checks: list[_PartCheck] = []
+    for store in open_stores(locations, options):
+        problems |= {message: [] for message in _check_root(store) if message}
+        load = functools.partial(_PartCheck, store, Cache(_CACHE_BYTES))
+        checks += run_all(load, root.part_folders(store), store.read_threads)
     lost = [check.name for check in checks if check.is_lost]
     if not problems and not lost:
         try:
-            open_dataset(path, storage_options=options)  # which compares the parts' spaces
+            open_dataset(locations, storage_options=options)  # which compares the parts' spaces
         except DatasetError as error:
             problems[str(error)] = []
 
@@ -130,10 +125,19 @@ def verify_dataset(
     return Verification(first_id, sum(check.files for check in checks), problems, lost)
 
 
+def _check_root(store: Store) -> list[str | None]:
+    try:
+        root.require_dataset(store)
+        message = metadata.check_group(store, "")
+    except DamagedDataError as error:
+        message = str(error)
+    return [message, metadata.check_group(store, PARTS)]
+
+
 class _PartCheck:
     """Hands out the work on one part, and collects what it finds."""
 
-    def __init__(self, store: Store, options: dict[str, Any], cache: Cache, folder: str) -> None:
+    def __init__(self, store: Store, cache: Cache, folder: str) -> None:
         self.name = paths.part_name(folder)
         self.is_lost = False
         self.episodes = self.files = 0
@@ -144,10 +148,8 @@ class _PartCheck:
         self._wrong_returns: list[Array] = []
         try:
             if record := root.read_record(store, folder):
-                self._part = part = PartReader(store, folder, record, cache, 0)
-                self._address = files.PartAddress(
-                    store.location, options, part.folder, record.codec
-                )
+                self._part = part = PartReader(store, folder, record, cache)
+                self._address = files.PartAddress(store.location, store.options, folder, record)
                 self._table = part.read_table(unfinished=False)
                 self.episodes = record.episodes
         except DamagedDataError as error:
@@ -157,11 +159,7 @@ class _PartCheck:
     def scans(self) -> Iterator[_Job]:
         if self._part is None:
             return
-        record = self._part.record
-        # Before its first commit, a part is only its record.
-        arrays = record.arrays if record.rows or record.closed else {}
-        check = functools.partial(metadata.check_part, self._address, arrays, record.closed)
-        yield check, self._messages.extend
+        yield functools.partial(metadata.check_part, self._address), self._messages.extend
         batch: list[files.Shard] = []
         size = 0
         for shard in self._shards(self._part):
@@ -200,7 +198,7 @@ class _PartCheck:
         for start in range(0, len(episodes), _TASK_EPISODES):
             some = episodes[start : start + _TASK_EPISODES]
             rows = {f: self._table[f][some] for f in ("env", "start", "length", "return")}
-            work = functools.partial(table.wrong_returns, self._address, layout, rows)
+            work = functools.partial(table.wrong_returns, self._address, rows)
             yield work, functools.partial(self._take_sums, some)
 
     def _take_sums(self, episodes: Array, wrong: Array) -> None:

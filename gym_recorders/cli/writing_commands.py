@@ -121,6 +121,8 @@ def copy(
         )
     tally = f"{len(saved):,} of {counted(len(everything), 'episode')}"
     say(f"Copied {tally} ({counted(saved.total_steps, 'step')}) to {target}")
+    if min_return is not None and (cut_short := int(view.episodes["interrupted"].sum())):
+        say(f"{cut_short:,} of them were interrupted, so their returns are partial; see --complete")
     _say_left_out(everything)
 
 

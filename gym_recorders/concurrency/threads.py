@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+# The names of the package's own threads begin with this.
+THREAD_NAME = "gym-recorders"
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
@@ -43,7 +45,7 @@ def run_all(call: Callable[[Item], Result], items: Sequence[Item], threads: int)
 
     helpers = []
     for _ in range(min(threads, len(items)) - 1):
-        helper = threading.Thread(target=work, daemon=True)
+        helper = threading.Thread(target=work, name=THREAD_NAME, daemon=True)
         try:
             helper.start()
         except RuntimeError:  # no more threads to be had, so fewer do the work

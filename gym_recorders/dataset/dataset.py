@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import copy
+import collections
 import math
 import numbers
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -22,6 +22,7 @@ from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.reading.steps import as_indices
 from gym_recorders.reading.view import ViewReader
+from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.training.hashing import key_of, scramble
 from gym_recorders.training.windows import Windows
@@ -36,7 +37,8 @@ class Dataset(Sequence[Episode]):
     Example:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
-        >>> good = dataset[dataset.episodes["return"] >= 10]
+        >>> table = dataset.episodes
+        >>> good = dataset[(table["return"] >= 10) & ~table["interrupted"]]
         >>> [len(episode) for episode in good]
         [10, 10, 10, 10]
     """
@@ -50,6 +52,22 @@ class Dataset(Sequence[Episode]):
 
     def __iter__(self) -> Iterator[Episode]:
         return map(self.__getitem__, range(len(self)))
+
+    def __contains__(self, episode: object) -> bool:
+        """Says whether this holds an episode, whichever opening of the dataset it came from."""
+        return self.count(episode) > 0
+
+    def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
+        """Returns an episode's position in this dataset or view."""
+        found = self.reader.positions_of(value.reader.key) if isinstance(value, Episode) else []
+        for position in found:
+            if position in range(len(self))[start:stop]:
+                return position
+        raise ValueError(f"{value!r} is not in the dataset")
+
+    def count(self, value: Any) -> int:
+        """Returns how often a view has an episode."""
+        return len(self.reader.positions_of(value.reader.key)) if isinstance(value, Episode) else 0
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
@@ -125,21 +143,29 @@ class Dataset(Sequence[Episode]):
         return self._catalog.spaces.get("actions")
 
     @property
-    def columns(self) -> dict[str, ColumnInfo]:
-        """The dtype and shape of each leaf, by a name such as `"observations/image"`."""
-        return {column.name: column.info for column in self._catalog.columns.values()}
+    def columns(self) -> dict[Any, ColumnInfo]:
+        """The dtype and shape of each leaf, by a name such as `"observations/image"`.
+
+        Where two columns would have one name, the other has the tuple of its keys.
+        """
+        catalog = self._catalog
+        repeats = collections.Counter(column.name for column in catalog.columns.values())
+        return {
+            catalog.name_for(keys) if repeats[column.name] > 1 else column.name: column.info
+            for keys, column in catalog.columns.items()
+        }
 
     @property
     def metadata(self) -> dict[str, dict[str, Any]]:
         """What each writer was given as `metadata`, by the name of its part."""
         named = zip(self._catalog.part_names, self._catalog.parts, strict=True)
-        return {name: copy.deepcopy(part.record.metadata) for name, part in named}
+        return {name: copy_of_json(part.record.metadata) for name, part in named}
 
     @property
     def env_spec(self) -> dict[str, Any] | None:
         """The env's id, arguments and wrappers, or None if they are unknown or differ by part."""
         spec: dict[str, Any] | None = self.reader.common("env_spec")
-        return copy.deepcopy(spec)
+        return copy_of_json(spec)
 
     @property
     def render_fps(self) -> float | None:
@@ -150,7 +176,7 @@ class Dataset(Sequence[Episode]):
     @property
     def snapshot(self) -> dict[str, Any]:
         """JSON for `open_dataset(snapshot=...)`. For a view, it is that of the whole dataset."""
-        return copy.deepcopy(self._catalog.snapshot)
+        return copy_of_json(self._catalog.snapshot)
 
     @property
     def episodes(self) -> dict[str, Array]:

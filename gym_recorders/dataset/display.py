@@ -16,7 +16,13 @@ def _headline(view: ViewReader) -> str:
     line += f": {counted(len(view), 'episode')}, {counted(view.field('length').sum(), 'step')}"
     if len(view):
         with np.errstate(all="ignore"):
-            line += f", mean return {view.table['return'].mean():g}"
+            line += f", mean return {view.field('return')[view.complete].mean():g}"
+        if cut_short := int(view.field("interrupted").sum()):
+            line += (
+                " (all interrupted)"
+                if cut_short == len(view)
+                else f" (without {cut_short:,} interrupted)"
+            )
     if left_out := view.catalog.left_out:
         line += f"; {left_out:,} unfinished left out (see unfinished=True)"
     elif included := int(view.table["unfinished"].sum()):

@@ -1,5 +1,6 @@
 """One episode, read on first use."""
 
+import contextlib
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +45,12 @@ class Episode:
 
     def __len__(self) -> int:
         return len(self.reader)
+
+    def __contains__(self, name: object) -> bool:
+        """Says whether `episode[name]` gives a column, a subtree or a mask."""
+        with contextlib.suppress(KeyError):
+            return isinstance(name, str | tuple) and bool(self._catalog.find_with_mask(name))
+        return False
 
     def __getitem__(self, key: Name | slice) -> Any:
         """Returns one column or subtree by name, or a lazy stretch of steps by slice."""

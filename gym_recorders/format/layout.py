@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -12,6 +12,9 @@ from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.spaces.leaves import Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
+
+# A chunk's or a shard's position along rows and along envs.
+Cell: TypeAlias = tuple[int, int]
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
@@ -46,6 +49,10 @@ class Layout:
     @cached_property
     def chunk_bytes(self) -> int:
         return self.chunk_rows * self.chunk_envs * self.item_bytes
+
+    @cached_property
+    def chunks_across(self) -> int:
+        return -(-self.width // self.chunk_envs)
 
     @cached_property
     def shard_grid(self) -> tuple[int, int]:

@@ -5,6 +5,8 @@ import re
 from gym_recorders.spaces.leaves import Keys
 
 MAX_NAME_LENGTH = 200
+# Past this length of a path its names are cut short, as S3 allows only 1,024 bytes for a key.
+_LONG_PATH = 400
 _UNSAFE = re.compile(
     r"[^A-Za-z0-9_.-]"
     r"|^[.]|[.]\Z"  # hidden files, "..", and dots that Windows drops
@@ -54,7 +56,8 @@ class PathAllocator:
         parent = keys[:-1]
         if parent not in self._groups:
             self._groups[parent] = self.allocate(parent) + "/"
-        name = escape(str(keys[-1]))[:MAX_NAME_LENGTH].rstrip(".")
+        room = MAX_NAME_LENGTH if len(self._groups[parent]) < _LONG_PATH else 3
+        name = escape(str(keys[-1]))[:room].rstrip(".")
         path = plain = self._groups[parent] + name
         copies = 1
         while path.lower() in self._taken:

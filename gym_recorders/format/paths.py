@@ -1,12 +1,14 @@
 """Where each file of a dataset lies. No other module spells out a path of the format."""
 
 import enum
+import re
 from collections.abc import Iterable
 
 from gym_recorders.format.names import escape, unescape
 
 METADATA = "zarr.json"
 PARTS = "parts"
+JOURNAL = "journal"
 # Where a copy or an import works until it is whole.
 INCOMPLETE = "incomplete"
 
@@ -43,6 +45,11 @@ def has_envs(array: str) -> bool:
     return Tree.STEPS.holds(array) or Tree.STEP_MASKS.holds(array)
 
 
+def is_sparse(array: str) -> bool:
+    """Says whether an array is of an info or an extra, which may be blank for any stretch."""
+    return bool(re.match(r"(masks/)?(steps|finals)/(infos|extras)", array))
+
+
 def part_folder(name: str) -> str:
     return f"{PARTS}/{escape(name)}"
 
@@ -62,6 +69,10 @@ def metadata_of(folder: str) -> str:
 
 def shard_name(position: Iterable[int]) -> str:
     return "c." + ".".join(map(str, position))
+
+
+def journal_file(number: int) -> str:
+    return f"{JOURNAL}/{number}"
 
 
 def groups_above(paths: Iterable[str]) -> set[str]:

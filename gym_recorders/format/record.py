@@ -17,7 +17,8 @@ from gym_recorders.format.paths import Tree
 from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
-FORMAT = 1
+# The newest format. A dataset or part that needs nothing of it states format 1.
+FORMAT = 2
 # The columns with one entry more than their episode has steps.
 STATES = ("observations", "images", "infos")
 # The columns that only some steps have a value for.
@@ -36,6 +37,11 @@ TABLE: dict[str, np.dtype[Any]] = {
 # A value of varying length is stored as where it starts and stops in its column's bytes.
 SPAN = (np.dtype(np.int64), (2,))
 FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
+# The fields of every record that are in Python what they are in JSON.
+_PLAIN_FIELDS = (
+    *("observation_space", "action_space", "env_spec", "render_fps", "autoreset_mode", "metadata"),
+    *("env_indices", "rows", "episodes", "open_episodes", "closed"),
+)
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,6 +73,17 @@ class CommitRecord:
     # The episodes that have steps and no end yet, each as `[env, start, seed or None]`.
     open_episodes: list[list[Any]] = dataclasses.field(default_factory=list)
     closed: bool = False
+    # The numbers of the journals that hold the newest rows. None do after a flush or a close.
+    journals: range = range(0)
+    # Tells this recording from any other. Parts of 0.1.0 have none.
+    id: str | None = None
+    # Whether 0.1.0 stored infos or extras that were no dict. They have no name, and are left out.
+    has_nameless_column: bool = False
+
+    @property
+    def format(self) -> int:
+        """The oldest format whose readers get this part right."""
+        return 2 if self.journals else 1
 
     @property
     def started(self) -> bool:
@@ -75,7 +92,7 @@ class CommitRecord:
 
     def to_bytes(self) -> bytes:
         body = {
-            "format": FORMAT,
+            "format": self.format,
             "codec": {"name": self.codec.name, "level": self.codec.level},
             "observation_space": self.observation_space,
             "action_space": self.action_space,
@@ -93,6 +110,8 @@ class CommitRecord:
             "episodes": self.episodes,
             "open_episodes": self.open_episodes,
             "closed": self.closed,
+            "journals": [self.journals.start, self.journals.stop],
+            "id": self.id,  # last, so that a writer finds it with a short read
         }
         data = group_json({"gym_recorders": body, "checksum": _checksum(body)})
         if len(data) > limits.MAX_METADATA_BYTES:
@@ -113,9 +132,15 @@ class CommitRecord:
             check_format(body["format"], "A part")
             if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
                 raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
-            fields = {field.name: body[field.name] for field in dataclasses.fields(cls)}
+            fields = {name: body[name] for name in _PLAIN_FIELDS}
+            fields["id"] = body.get("id")
+            journals = body.get("journals", [0, 0])
+            _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
+            fields["journals"] = range(*journals)
+            named = [c for c in body["columns"] if c["keys"] not in (["infos"], ["extras"])]
+            fields["has_nameless_column"] = len(named) < len(body["columns"])
             fields["codec"] = Codec.choose(body["codec"]["name"], body["codec"]["level"])
-            fields["columns"] = [_parse_column(column) for column in body["columns"]]
+            fields["columns"] = [_parse_column(column) for column in named]
             fields["arrays"] = {
                 path: Layout.from_json(layout, paths.has_envs(path))
                 for path, layout in body["arrays"].items()
@@ -131,6 +156,8 @@ class CommitRecord:
         _require(_counts([self.rows, self.episodes], limits.MAX_ROWS), "its counts")
         _require(_counts(self.env_indices, 2**31), "its env indices")
         _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
+        _require(isinstance(self.id, str | None), "its id")
+        _require(len(self.journals) <= limits.MAX_JOURNALS, "its journals")
         _require(isinstance(self.metadata, dict), "its metadata")
         _require(isinstance(self.render_fps, int | float | None), "its frame rate")
         _require(isinstance(self.autoreset_mode, str | None), "its autoreset mode")
@@ -182,7 +209,7 @@ def check_format(version: Any, owner: str) -> None:
             f"{owner} has format {version}, and this release reads up to format {FORMAT}. "
             "Please upgrade gym-recorders"
         )
-    _require(type(version) is int and version == FORMAT, f"the format version {version!r}")
+    _require(type(version) is int and version >= 1, f"the format version {version!r}")
 
 
 def _dumps(document: Any) -> bytes:

@@ -7,7 +7,7 @@ from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
-from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
+from gym_recorders.format.record import CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
@@ -56,7 +56,7 @@ def require_nothing(store: Store) -> None:
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:
     """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
     for folder in order:
-        attributes = {} if folder else {"gym_recorders": {"format": FORMAT}}
+        attributes = {} if folder else {"gym_recorders": {"format": 1}}
         if METADATA not in store.names(folder):
             store.make_folder(folder)
             store.write(paths.metadata_of(folder), [group_json(attributes)])

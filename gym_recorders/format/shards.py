@@ -15,19 +15,26 @@ _ABSENT = 2**64 - 1
 # written. Without them, an older copy of a partly filled shard would pass padding off as data.
 _STAMP = struct.Struct("<8sQ")
 _MAGIC = b"gr-rows:"
+# These come before them, and say which part, array and position the shard belongs to.
+_ORIGIN = struct.Struct("<8s8s")
+_ORIGIN_MAGIC = b"gr-from:"
+_MARKS_SIZE = _ORIGIN.size + _STAMP.size
 
 
 def tail_size(slots: int) -> int:
-    return _STAMP.size + 16 * slots + 4
+    return _MARKS_SIZE + 16 * slots + 4
 
 
-def pack(chunks: Sequence[bytes], slots: Array, slot_count: int, rows: int) -> list[bytes]:
+def pack(
+    chunks: Sequence[bytes], slots: Array, slot_count: int, rows: int, origin: bytes | None
+) -> list[bytes]:
     """Returns the pieces of a shard file that holds the chunks at the given slots."""
     sizes = np.fromiter(map(len, chunks), np.uint64, len(chunks))
     index = np.full((slot_count, 2), _ABSENT, "<u8")
     index[slots, 0] = np.cumsum(sizes) - sizes
     index[slots, 1] = sizes
-    return [*chunks, _STAMP.pack(_MAGIC, rows) + with_checksum(index.tobytes())]
+    marks = _ORIGIN.pack(_ORIGIN_MAGIC, origin) + _STAMP.pack(_MAGIC, rows)
+    return [*chunks, marks + with_checksum(index.tobytes())]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,11 +44,12 @@ class ShardIndex:
     entries: Array
     # None if another Zarr library wrote the shard.
     rows: int | None
+    origin: bytes | None
 
     @classmethod
     def parse(cls, tail: bytes, file_size: int, slot_count: int) -> Self:
         """Reads the last `tail_size` bytes of a shard. Whatever is wrong is a ValueError."""
-        size = tail_size(slot_count) - _STAMP.size
+        size = tail_size(slot_count) - _MARKS_SIZE
         if len(tail) < size or file_size < size:
             raise ValueError("it is cut short")
         try:
@@ -54,9 +62,14 @@ class ShardIndex:
             raise ValueError("its index points outside the file")
         if present[:, 1].sum() > room:
             raise ValueError("its index has chunks that overlap")
-        stamp = tail[-size - _STAMP.size : -size]
-        stamped = len(stamp) == _STAMP.size and stamp.startswith(_MAGIC)
-        return cls(entries, _STAMP.unpack(stamp)[1] if stamped else None)
+        marks = tail[-size - _MARKS_SIZE : -size].rjust(_MARKS_SIZE)
+        origin_magic, origin = _ORIGIN.unpack_from(marks)
+        magic, rows = _STAMP.unpack_from(marks, _ORIGIN.size)
+        return cls(
+            entries,
+            rows if magic == _MAGIC else None,
+            origin if origin_magic == _ORIGIN_MAGIC else None,
+        )
 
     def locate(self, slot: int) -> tuple[int, int]:
         """Returns where a chunk starts and stops in the file."""

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Unpack
 
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.interop import finding
 from gym_recorders.interop.exporting import Export
 from gym_recorders.interop.importing import Import, merge_notes
@@ -79,7 +79,7 @@ def import_dataset(
     if format is not None:
         _check_format(format)
     format, found = finding.locate(_local(source, "Download it first"), format)
-    if not is_url(path) and Path(path).resolve().is_relative_to(found.resolve()):
+    if not is_url(path) and Path(path).expanduser().resolve().is_relative_to(found.resolve()):
         raise ValueError(f"{path} lies inside the dataset that is being imported. Choose another")
     with contextlib.closing(Import(format, found)) as episodes:
         notes = episodes.notes()
@@ -127,7 +127,7 @@ def export_dataset(
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
     target = _local(path, "Export to a local path, and upload that")
     write = finding.module_of(format, "writer").write
-    dataset = dataset if isinstance(dataset, Dataset) else open_dataset(dataset)
+    dataset = as_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")
     for location in dataset.reader.catalog.locations:
@@ -149,7 +149,7 @@ def _local(path: Location, advice: str) -> Path:
         raise ValueError(f"Files of other formats must be local, not at a URL. {advice}")
     if not os.fspath(path):
         raise ValueError("The path is empty")
-    return Path(os.path.abspath(path))
+    return Path(os.path.abspath(os.path.expanduser(path)))
 
 
 @contextlib.contextmanager

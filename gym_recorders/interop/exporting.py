@@ -190,7 +190,8 @@ class Export:
             names: (leaf.keys, ColumnInfo(leaf.dtype, leaf.shape))
             for names, leaf in self.columns.items()
         }
-        return json.dumps(manifest.describe(self.dataset, columns, derived, self.missing))
+        masks = {names: x.origin for names, x in self.columns.items() if x.keys != x.origin}
+        return json.dumps(manifest.describe(self.dataset, columns, masks, derived, self.missing))
 
     def original(self, format: str) -> dict[str, Any]:
         """Returns the metadata that an import from a format kept, if the dataset came from it."""

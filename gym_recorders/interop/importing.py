@@ -25,7 +25,7 @@ from gym_recorders.interop.foreign import (
     mapped,
     reading,
 )
-from gym_recorders.interop.manifest import Manifest, Restored
+from gym_recorders.interop.manifest import Manifest, Restored, as_entries
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of
@@ -142,6 +142,8 @@ class _Opened:
                     has_final = stop == steps and keys[0] in STATES and keys not in missing
                     found[keys] = self._rounded(keys, column[start : stop + has_final], notes)
                 values = {"observations": None, "actions": None} | nest_tree(found)
+                if self._manifest and self._manifest.knows_masks:
+                    values |= dict.fromkeys(MASKED, as_entries(found))
                 if stop == steps:
                     values |= _ending(episode, restored, missing)
                 yield episode.name, values

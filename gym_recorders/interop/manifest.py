@@ -6,20 +6,24 @@ from pathlib import Path
 from typing import Any
 
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.format.record import MASKED
 from gym_recorders.interop.foreign import ForeignEpisode, Names, read_json
 from gym_recorders.reading.columns import ColumnInfo
-from gym_recorders.spaces.leaves import Keys
+from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
+from gym_recorders.writing.entries import FlatEntries, split_by_type
 
 NAME = "gym_recorders"
 FILE = f"{NAME}.json"
 _VERSION = 1
+_MASKS = "\0masks"
 _ENDING = ("length", "terminated", "truncated", "interrupted")
 
 
 def describe(
     dataset: Dataset,
     columns: Mapping[Names, tuple[Keys, ColumnInfo]],
+    masks: Mapping[Names, Keys],
     derived: Iterable[Names],
     missing: Mapping[int, list[Keys]],
 ) -> dict[str, Any]:
@@ -28,6 +32,7 @@ def describe(
     Args:
         dataset: What is exported.
         columns: What each of the export's columns was.
+        masks: Those of them that are masks, with the info or extra that each belongs to.
         derived: The columns that the export adds for the format's sake.
         missing: The columns without a final entry, by episode.
     """
@@ -43,6 +48,7 @@ def describe(
             {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
             for names, (keys, info) in columns.items()
         ],
+        "masks": list(masks.items()),
         "derived": list(derived),
         "episodes": {field: table[field].tolist() for field in _ENDING}
         | {"seed": [seed if seeded else None for seed, seeded in seeds]},
@@ -52,6 +58,21 @@ def describe(
 
 def find(folder: Path) -> Any:
     return read_json(folder / FILE) if (folder / FILE).exists() else None
+
+
+def mask_keys(keys: Keys) -> Keys:
+    """Returns where an import keeps the mask of an info or extra, apart from any value `_key`."""
+    return (keys[0], _MASKS, *keys[1:])
+
+
+def as_entries(found: Mapping[Keys, Array]) -> FlatEntries:
+    """Returns the infos and extras among an import's columns, each with its mask."""
+    return FlatEntries(
+        entry
+        for keys, values in found.items()
+        if keys[0] in MASKED and keys[1] != _MASKS
+        for entry in split_by_type(keys, values, found.get(mask_keys(keys)))
+    )
 
 
 @dataclasses.dataclass(frozen=True)
@@ -79,6 +100,10 @@ class Manifest:
             if column["dtype"] != "object":
                 dtype, shape = parse_dtype(column["dtype"]), parse_shape(column["shape"])
                 self.types[names] = ColumnInfo(dtype, shape)
+        # 0.1.0 did not say which are masks, so there the names have to tell.
+        self.knows_masks = "masks" in document
+        for names, keys in document.get("masks", ()):
+            self.destinations[tuple(names)] = mask_keys(tuple(keys))
         self._table = document["episodes"]
         self._missing = document["missing_finals"]
         # Episodes that were added leave the others in their places. Those that were removed do not.

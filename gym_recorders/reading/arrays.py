@@ -4,8 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from gym_recorders.format.layout import Cell
 from gym_recorders.reading.cache import Cache
-from gym_recorders.reading.chunks import Cell, ChunkReader
+from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.spaces.leaves import Array
 
 # The most decoded bytes that are fetched in one go.
@@ -27,34 +28,34 @@ class ArrayReader:
 
     Args:
         chunks: The array's files.
-        cache: Where decoded chunks stay.
-        whole_bytes: An array up to this size is cached in one piece, so that any entries of it
-            are one NumPy call away.
+        cache: Where decoded chunks stay. While it has room, it keeps an array in one piece, so
+            that any entries of it are one NumPy call away.
     """
 
-    def __init__(self, chunks: ChunkReader, cache: Cache, whole_bytes: int) -> None:
+    def __init__(self, chunks: ChunkReader, cache: Cache) -> None:
         self.chunks = chunks
         self.layout = layout = chunks.layout
         self._cache = cache
         self._grid = (-(-layout.rows // layout.chunk_rows), -(-layout.width // layout.chunk_envs))
         self._nbytes = self._grid[0] * self._grid[1] * (layout.chunk_bytes + 1)
-        self._is_cached_whole = self._nbytes <= whole_bytes
+        self._whole_array: _WholeArray | None = None
 
     def take(self, rows: Array, envs: Array | int) -> Array:
         """Returns the entries at the given rows and envs, in a new array."""
         layout = self.layout
         if not layout.item_bytes:
             return np.zeros((len(rows), *layout.item), layout.dtype)
-        if self._is_cached_whole:
-            whole = self._whole(rows, envs)
+        if whole := self._whole(rows, envs):
             positions: Array = rows * whole.values.shape[1] + envs
             return whole.flat.take(positions, 0)
-        out = np.empty((len(rows), *layout.item), layout.dtype)
+        # Rows from before the array began stay zeros, which take no memory.
+        out = np.zeros((len(rows), *layout.item), layout.dtype)
         numbers = self._chunk_numbers(rows, envs)
         order = np.argsort(numbers, kind="stable")
+        order = order[rows[order] >= layout.first] if layout.first else order
         distinct, starts = np.unique(numbers[order], return_index=True)
         within = (rows % layout.chunk_rows * layout.chunk_envs + envs % layout.chunk_envs)[order]
-        edges = [*starts.tolist(), len(rows)]
+        edges = [*starts.tolist(), len(order)]
         for index, chunk in enumerate(self._cached(distinct.tolist())):
             span = slice(edges[index], edges[index + 1])
             out[order[span]] = chunk.take(within[span], 0)
@@ -76,14 +77,15 @@ class ArrayReader:
         numbers += envs // self.layout.chunk_envs
         return numbers
 
-    def _whole(self, rows: Array, envs: Array | int) -> _WholeArray:
-        layout = self.layout
-        whole: _WholeArray | None = self._cache.get(self)
+    def _whole(self, rows: Array, envs: Array | int) -> _WholeArray | None:
+        layout, whole = self.layout, self._whole_array
         if whole is None:
+            if not self._cache.reserve(self._nbytes):
+                return None
             shape = (self._grid[0] * layout.chunk_rows, self._grid[1] * layout.chunk_envs)
             values = np.empty(shape + layout.item, layout.dtype)
             whole = _WholeArray(values, np.ones(self._grid[0] * self._grid[1], bool))
-            self._cache.put(self, whole, self._nbytes)
+            self._whole_array = whole
         if whole.is_filled:
             return whole
         numbers = self._chunk_numbers(rows, envs)

@@ -8,6 +8,7 @@ from typing import Any
 
 DEFAULT_CACHE_BYTES = 2**28
 _ENTRY_OVERHEAD = 400
+_RESERVABLE = 7 / 8
 # One lock for all caches, so that a fork can wait until no thread is halfway through one.
 _LOCK = threading.Lock()
 if hasattr(os, "register_at_fork"):
@@ -22,6 +23,7 @@ class Cache:
     def __init__(self, capacity: int) -> None:
         self.capacity = capacity
         self._size = 0
+        self._reserved = 0
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
     def get(self, key: Hashable) -> Any:
@@ -34,10 +36,25 @@ class Cache:
 
     def put(self, key: Hashable, value: Any, size: int) -> None:
         size += _ENTRY_OVERHEAD
-        if size > self.capacity:
+        if size > self.capacity - self._reserved:
             return
         with _LOCK:
             self._size += size - self._entries.pop(key, (None, 0))[1]
             self._entries[key] = (value, size)
-            while self._size > self.capacity:
-                self._size -= self._entries.popitem(last=False)[1][1]
+            self._make_room()
+
+    def reserve(self, size: int) -> bool:
+        """Sets memory aside for good, if that leaves some for the entries.
+
+        What is dear to rebuild lives there, as large entries would keep evicting each other.
+        """
+        with _LOCK:
+            if self._reserved + size > self.capacity * _RESERVABLE:
+                return False
+            self._reserved += size
+            self._make_room()
+            return True
+
+    def _make_room(self) -> None:
+        while self._size > self.capacity - self._reserved:
+            self._size -= self._entries.popitem(last=False)[1][1]

@@ -9,15 +9,17 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from gym_recorders.errors import DatasetError
+from gym_recorders.format.paths import Tree, metadata_of
 from gym_recorders.format.record import MASKED, TABLE
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.reading.columns import ColumnReader, FlagReader, Values
 from gym_recorders.reading.locator import EntryLocator
-from gym_recorders.reading.part import PartReader
+from gym_recorders.reading.part import LARGE_BYTES, PartReader
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
-from gym_recorders.spaces.serialization import from_json
+from gym_recorders.spaces.serialization import fixed_bytes, from_json
 from gym_recorders.spaces.subsets import find
 from gym_recorders.spaces.trees import nest_masked
+from gym_recorders.stores.store import Store
 
 # A column or a subtree: "observations/a/b", or its keys one by one.
 Name: TypeAlias = str | Keys
@@ -31,7 +33,7 @@ class Catalog:
     Attributes:
         template: The part that the spaces come from. It may have no episodes, and be left out
             of `parts`.
-        reopen: A function and its arguments that give these catalog again, in another process.
+        reopen: A function and its arguments that give this catalog again, in another process.
     """
 
     def __init__(
@@ -39,13 +41,14 @@ class Catalog:
         parts: list[PartReader],
         tables: list[dict[str, Array]],
         template: PartReader | None,
-        locations: list[str],
+        stores: list[Store],
         snapshot: dict[str, Any],
         reopen: tuple[Callable[..., Catalog], tuple[Any, ...]],
     ) -> None:
         self.parts = parts
         self.template = template
-        self.locations = locations
+        self.stores = stores
+        self.locations = [store.location for store in stores]
         self.snapshot = snapshot
         self.reopen = reopen
         self.part_names = _distinct(part.name for part in parts)
@@ -82,10 +85,11 @@ class Catalog:
     def _read_spaces(self, template: PartReader) -> None:
         record = template.record
         documents = {"observations": record.observation_space, "actions": record.action_space}
-        try:
-            self.spaces = {k: from_json(doc) for k, doc in documents.items() if doc is not None}
-        except ValueError as error:
-            raise template.damaged(error) from error
+        with template.store.blaming(metadata_of(template.folder)):
+            for kind, document in documents.items():
+                if document is not None:
+                    _check_backed(template, kind, fixed_bytes(document))
+                    self.spaces[kind] = from_json(document)
 
     def _find_columns(self) -> dict[Keys, ColumnReader]:
         if self.template is None:
@@ -172,3 +176,12 @@ def _distinct(names: Iterable[str]) -> list[str]:
             unique = f"{name} ({copies})"
         distinct[unique] = None
     return list(distinct)
+
+
+def _check_backed(part: PartReader, kind: str, claimed: int) -> None:
+    """Building a space takes several times the bytes of a step, so the files must have those."""
+    if claimed > LARGE_BYTES and part.record.rows:
+        columns = [c for c in part.record.columns if c.keys[0] == kind and part.has_files_for(c)]
+        held = sum(part.record.arrays[Tree.STEPS.of(c.path)].item_bytes for c in columns)
+        if held < claimed:
+            raise ValueError(f"its space claims {claimed} bytes a step, but its {kind} have {held}")

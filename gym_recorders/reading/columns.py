@@ -2,11 +2,13 @@
 
 import dataclasses
 import math
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
+from gym_recorders import limits
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
@@ -54,7 +56,7 @@ class ColumnReader:
     Attributes:
         is_state: Whether an episode has an entry more than it has steps.
         is_uniform: False if the parts disagree on its shape, or on whether it is text.
-        stored: For each stored dtype and shape, the column's path in each part that has it.
+        stored: Each stored dtype and shape, with the column's path in each part that has it.
     """
 
     def __init__(self, keys: Keys, parts: list[PartReader], space: Space | None) -> None:
@@ -64,9 +66,10 @@ class ColumnReader:
         self.is_masked = keys[0] in MASKED
         self.is_uniform = True
         self.info = ColumnInfo(*FLAG)
-        self.stored: dict[tuple[np.dtype[Any], Shape], dict[int, str]] = {}
+        self.stored: list[tuple[tuple[np.dtype[Any], Shape], dict[int, str]]] = []
         self._parts = parts
         self._space = space
+        self._sources: list[tuple[PartReader, StoredColumn]] = []
         if space is not None:
             self._declare(array_type(space) or _OBJECT)
 
@@ -74,26 +77,37 @@ class ColumnReader:
     def entry_bytes(self) -> int:
         return math.prod(self.info.shape) * self.info.dtype.itemsize
 
-    def _declare(self, value_type: tuple[np.dtype[Any], Shape]) -> None:
-        self.stored[value_type] = {}
-        self.info = _merged_info(list(self.stored), self.keys[0] == "images")
+    @cached_property
+    def _is_backed(self) -> bool:
+        return any(part.has_files_for(stored) for part, stored in self._sources)
+
+    def _declare(self, value_type: tuple[np.dtype[Any], Shape]) -> dict[int, str]:
+        self.stored.append((value_type, {}))
+        self.info = _merged_info([form for form, _ in self.stored], self.keys[0] == "images")
         self.is_uniform = self.info.dtype != object or len(self.stored) == 1
+        return self.stored[-1][1]
 
     def add(self, part: int, stored: StoredColumn) -> None:
         layout = self._parts[part].record.arrays[Tree.STEPS.of(stored.path)]
         value_type = (layout.dtype, layout.item) if stored.encoding == "array" else _OBJECT
-        if value_type not in self.stored:
-            if self.stored and not self.is_masked:
-                raise self._parts[part].damaged(f"{self.name} is not stored as its space says")
-            self._declare(value_type)
-        self.stored[value_type][part] = stored.path
+        # 0.1.0 could store an info twice in one dtype, as NumPy has two codes for some.
+        free = [paths for form, paths in self.stored if form == value_type and part not in paths]
+        if not free and self.stored and not self.is_masked:
+            raise self._parts[part].damaged(f"{self.name} is not stored as its space says")
+        paths = free[0] if free else self._declare(value_type)
+        paths[part] = stored.path
+        self._sources.append((self._parts[part], stored))
 
     def read(self, located: EntryLocator) -> Values:
         if not self.is_masked:
-            ((value_type, paths),) = self.stored.items()
+            ((value_type, paths),) = self.stored
             return Values(self._read(located, value_type, paths))
+        if located.count * self.entry_bytes > limits.MAX_CHUNK_BYTES and not self._is_backed:
+            raise self._sources[0][0].damaged(
+                f"it claims {self.entry_bytes} bytes a step for {self.name}, and no file has any"
+            )
         found = []
-        for value_type, paths in self.stored.items():
+        for value_type, paths in self.stored:
             if any(entries.part in paths for entries in located.steps):
                 present = gather(
                     self._requests(located, paths, Tree.STEP_MASKS, Tree.FINAL_MASKS),
@@ -109,7 +123,7 @@ class ColumnReader:
     def missing_finals(self, located: EntryLocator) -> Array:
         """Returns which of the entries are finals that do not exist."""
         requests = []
-        for paths in self.stored.values():
+        for _, paths in self.stored:
             for entries in located.finals:
                 part, mask = self._parts[entries.part], Tree.MISSING.of(paths.get(entries.part, ""))
                 if mask in part.record.arrays:
@@ -167,7 +181,7 @@ class ColumnReader:
             return found[0]
         if not all(_fits(values, dtype) for values, _ in found):
             dtype = np.dtype(object)  # integers past 2**53 beside floats
-        is_text = dtype.kind == "O" and _OBJECT in self.stored
+        is_text = dtype.kind == "O" and any(form == _OBJECT for form, _ in self.stored)
         out = np.full((count, *shape), "" if is_text else 0, dtype)
         anywhere = np.zeros(count, bool)
         for values, present in found:

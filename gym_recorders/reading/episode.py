@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.columns import ColumnReader, Values
@@ -33,6 +34,10 @@ class EpisodeReader:
 
     def __len__(self) -> int:
         return len(self.steps)
+
+    @property
+    def key(self) -> EpisodeKey:
+        return EpisodeKey(self.part.identity, self.field("env"), self.field("start"))
 
     @property
     def reaches_end(self) -> bool:
@@ -82,7 +87,7 @@ class EpisodeReader:
 
     def _check_claim(self, column: ColumnReader) -> None:
         owner, env, start = map(self.field, ("part", "env", "start"))
-        paths = [paths[owner] for paths in column.stored.values() if owner in paths]
+        paths = [paths[owner] for _, paths in column.stored if owner in paths]
         for array in (REWARDS_ARRAY, *map(Tree.STEPS.of, paths)):
             chunks = self.part.array(array).chunks
             chunks.check_claim(start + self.steps.start, start + self.steps.stop, env)

@@ -6,8 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.concurrency.threads import CORES, run_all
+from gym_recorders.format.layout import Cell
 from gym_recorders.reading.arrays import ArrayReader
-from gym_recorders.reading.chunks import Cell, ChunkReader
+from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.spaces.leaves import Array, Shape
 
 # Frames are decoded in slabs of this size, side by side if there are several.
@@ -50,21 +51,19 @@ def _gather_frames(requests: list[Request], count: int, dtype: np.dtype[Any], it
         for position, cell in zip(range(count) if at is None else at.tolist(), cells, strict=True):
             wanted[position] = (reader, cell) if cell[0] >= first else None
     homes: dict[tuple[ChunkReader, Cell], int] = {}
-    repeats, blanks = [], []
+    repeats, has_blanks = [], False
     for position, frame in enumerate(wanted):
         if frame is None:
-            blanks.append(position)
+            has_blanks = True
         elif homes.setdefault(frame, position) != position:
             repeats.append((position, homes[frame]))
 
     size = requests[0].array.layout.item_bytes
-    out = np.empty((count, size), np.uint8)
+    out = (np.zeros if has_blanks else np.empty)((count, size), np.uint8)
     jobs, slab = list(homes.items()), max(_SLAB_BYTES // size, 1)
     slabs = [jobs[start : start + slab] for start in range(0, len(jobs), slab)]
     threads = max(min(CORES, _MAX_THREADS), requests[0].array.chunks.store.read_threads // 2)
     run_all(lambda slab: _decode_slab(slab, out), slabs, threads)
-    for position in blanks:
-        out[position] = 0
     for position, home in repeats:
         out[position] = out[home]
     return out.view(dtype).reshape(count, *item)

@@ -7,11 +7,13 @@ import numpy as np
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths
+from gym_recorders.format.identity import part_identity
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
-from gym_recorders.format.record import TABLE, CommitRecord
+from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
+from gym_recorders.reading.part_files import PartFiles
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
 
@@ -28,38 +30,49 @@ class PartReader:
         columns: Likewise, the columns.
     """
 
-    def __init__(
-        self, store: Store, folder: str, record: CommitRecord, cache: Cache, whole_bytes: int
-    ) -> None:
+    def __init__(self, store: Store, folder: str, record: CommitRecord, cache: Cache) -> None:
         self.store = store
         self.name = paths.part_name(folder)
+        self.identity = part_identity(record.id, self.name)
         self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
         self.open_count = 0
         self._cache = cache
-        self._whole_bytes = whole_bytes
+        self._files = PartFiles(store, folder, record)
         self._arrays: dict[str, ArrayReader] = {}
 
     @property
     def counts(self) -> list[int]:
         return [self.rows, self.episodes, len(self.columns)]
 
-    def rewind(self, counts: list[int]) -> None:
+    def rewind(self, counts: list[int], part_id: str | None) -> None:
         """Goes back to a snapshot's counts. Everything in a part only ever grows."""
-        if any(then > now for then, now in zip(counts, self.counts, strict=True)):
+        if counts[0] and part_id is not None and part_id != (self.record.id or ""):
+            raise DatasetError(
+                f"The snapshot is of another recording: the part {self.name!r} of "
+                f"{self.store.location} has been replaced since. Open it without the snapshot"
+            )
+        if counts[0] and any(then > now for then, now in zip(counts, self.counts, strict=True)):
             raise DatasetError(
                 f"The snapshot is of another dataset: its part {self.name!r} has the counts "
                 f"{counts}, but that of {self.store.location} has only {self.counts}"
             )
         self.rows, self.episodes, self.columns = *counts[:2], self.columns[: counts[2]]
 
+    def has_files_for(self, column: StoredColumn) -> bool:
+        """Says whether a column holds any entry. If so, its files must be large enough."""
+        for path in (Tree.STEPS.of(column.path), Tree.FINALS.of(column.path)):
+            layout = self.record.arrays.get(path)
+            if layout and layout.first < layout.rows:
+                self.array(path).chunks.check_claim(layout.first, layout.first + 1, 0)
+                return True
+        return False
+
     def array(self, path: str) -> ArrayReader:
         reader = self._arrays.get(path)
         if reader is None:
-            layout, folder = self.record.arrays[path], f"{self.folder}/{path}"
-            chunks = ChunkReader(self.store, folder, layout, self.record.codec, self._cache)
-            reader = ArrayReader(chunks, self._cache, self._whole_bytes)
+            reader = ArrayReader(ChunkReader(self._files, path, self._cache), self._cache)
             reader = self._arrays.setdefault(path, reader)
         return reader
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.record import TABLE
 from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.episode import EpisodeReader
@@ -40,6 +41,16 @@ class ViewReader:
     def episode(self, position: int) -> EpisodeReader:
         return EpisodeReader(self.catalog, int(self._ids[position]))
 
+    def positions_of(self, key: EpisodeKey) -> list[int]:
+        """Returns where the view has an episode. That may be nowhere, or several times."""
+        table = self.catalog.table
+        ids = [
+            index
+            for index in np.flatnonzero(table["start"] == key.start).tolist()
+            if EpisodeReader(self.catalog, index).key == key
+        ]
+        return list(np.flatnonzero(np.isin(self.ids, ids)).tolist())
+
     def select(self, positions: slice | Array) -> ViewReader:
         ids = self._ids[positions] if isinstance(positions, slice) else self.ids[positions]
         return ViewReader(self.catalog, ids)
@@ -47,6 +58,12 @@ class ViewReader:
     def field(self, name: str) -> Array:
         """Returns the episodes' values in a field of the catalog's table."""
         return self.catalog.table[name].take(self.ids)
+
+    @property
+    def complete(self) -> Array:
+        """A mask of the episodes to rank: those that ran to their end, or all if none did."""
+        whole: Array = ~self.field("interrupted")
+        return whole if whole.any() else ~whole
 
     @cached_property
     def table(self) -> dict[str, Array]:

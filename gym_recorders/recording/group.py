@@ -1,7 +1,9 @@
 """The recorders of one stack that share a path, taking turns at one recording."""
 
 import copy
+import functools
 import math
+from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -18,7 +20,7 @@ from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.stores.store import Store
 from gym_recorders.writing.entries import Entry, Flattener
-from gym_recorders.writing.fork_guard import ForkGuard
+from gym_recorders.writing.guard import GuardedWriter
 from gym_recorders.writing.options import Options
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.part_folder import PartFolder
@@ -33,10 +35,10 @@ class _Reset(NamedTuple):
     mask: Array
     seeds: list[int | None] | None
     states: list[dict[Keys, Any]]
-    infos: list[Entry]
+    infos: Flattener | None
 
 
-class RecorderGroup(ForkGuard):
+class RecorderGroup(GuardedWriter):
     """The recorders of one stack that share a path. Their hooks are this group's methods.
 
     Each call passes inwards through the `before_` hooks, reaches the env, and comes back out
@@ -44,7 +46,6 @@ class RecorderGroup(ForkGuard):
     """
 
     def __init__(self, store: Store) -> None:
-        super().__init__()
         self.location = store.location
         self._part_folder = PartFolder(store, None)
         self._captures: list[Capture] = []
@@ -55,14 +56,16 @@ class RecorderGroup(ForkGuard):
         self._envs: Array | None = None
         self._recording: StepWriter | None = None
         self._infos: InfoCapture | None = None
-        # None until the first call of `annotate`.
-        self._annotations: dict[str, list[Entry]] | None = None
-        self._reset = _Reset(NOBODY, None, [], [])
+        # What `annotate` was given for the next step. Any thread may add to a deque at any moment.
+        self._annotations: deque[tuple[str, list[Entry]]] = deque()
+        self._has_extras = False
+        self._reset = _Reset(NOBODY, None, [], None)
         # The hook that ran last and its recorder's depth, or None between calls.
         self._last_hook: tuple[str, int] | None = None
         # Whether the env may have moved on from what is published.
         self._env_is_ahead = False
         self._patience = _SLOW_SECONDS
+        super().__init__()
 
     def join(self, capture: Capture, given: dict[str, Any]) -> int:
         """Adds a recorder around the others, and returns its depth."""
@@ -118,13 +121,26 @@ class RecorderGroup(ForkGuard):
                 raise ValueError(f"The recorders of {self.location} conflict in {name}{values}")
         return self._given | given
 
+    def hooks(self, depth: int) -> list[Callable[..., Any]]:
+        """Returns a recorder's hooks before and after a reset, and before and after a step."""
+        hooks: list[Any] = [
+            self._before_reset,
+            self._after_reset,
+            self._before_step,
+            self._after_step,
+        ]
+        guards = [self._begin, self._carry_on] * 2
+        return [
+            functools.partial(guard, hook, depth) for guard, hook in zip(guards, hooks, strict=True)
+        ]
+
     def _enter(self, hook: str, depth: int) -> None:
-        self._check_open()
         if depth < len(self._captures) - 1:
             self._follow((hook, depth + 1), (hook, depth))
             return
+        self._last_hook = None
         if recording := self._recording:
-            recording.part.raise_error()
+            recording.part.get_ready()
             if self._env_is_ahead:
                 recording.interrupt()
                 recording.boundaries.lose_track()
@@ -137,25 +153,26 @@ class RecorderGroup(ForkGuard):
     def _follow(self, expected: tuple[str, int], now: tuple[str, int]) -> None:
         if self._last_hook != expected:
             self._last_hook = None
+            self._env_is_ahead |= now[0].startswith("after")
             raise RuntimeError(
                 f"The step counts of the recorders of {self.location} disagree: a wrapper between "
-                "them skips, repeats or resets steps, or an inner one was called directly. "
-                "Put them next to each other, or give them different paths"
+                "them skips, repeats or resets steps, an inner one was called directly, or one "
+                "call began during another. Put them side by side, or give them different paths"
             )
         self._last_hook = now
 
-    def before_reset(self, depth: int, seed: Any, options: dict[str, Any] | None) -> None:
+    def _before_reset(self, depth: int, seed: Any, options: dict[str, Any] | None) -> None:
         self._enter("before_reset", depth)
         if depth == 0:
             adapter = self._captures[0].adapter
-            self._reset = _Reset(adapter.reset_mask(options), adapter.seeds(seed), [], [])
+            self._reset = _Reset(adapter.reset_mask(options), adapter.seeds(seed), [], None)
             if self._recording:
                 self._recording.interrupt(self._reset.mask)
             elif capturing := [capture for capture in self._captures if capture.infos]:
-                self._infos = InfoCapture(capturing[0], self._envs)
+                self._infos = InfoCapture(capturing[0])
             self._env_is_ahead = True
 
-    def after_reset(self, depth: int, observations: Any, infos: Any) -> None:
+    def _after_reset(self, depth: int, observations: Any, infos: Any) -> None:
         self._leave("before_reset", "after_reset", depth)
         capture, is_outermost = self._captures[depth], depth == len(self._captures) - 1
         # The part is laid out from all recorders' values, so the inner ones' have to wait.
@@ -166,7 +183,7 @@ class RecorderGroup(ForkGuard):
         finally:
             capture.adapter.resetting = None
         if self._infos and self._infos.capture is capture:
-            self._reset.infos.extend(keep(self._infos.row(infos)))
+            self._reset = self._reset._replace(infos=keep(self._infos.flatten(infos)))
         if not is_outermost:
             return
         states, self._reset = self._reset.states, self._reset._replace(states=[])
@@ -182,27 +199,27 @@ class RecorderGroup(ForkGuard):
         declared: dict[Keys, ValueType] = {}
         for capture, of_capture in zip(self._captures, states, strict=True):
             declared |= capture.types(of_capture)
-        part = PartWriter(self._part_folder, self._record, declared, self._options, self.close)
+        part = PartWriter(self._part_folder, self._record, declared, self._options)
         return StepWriter(part, self._captures[0].adapter, self._envs, self._infos)
 
-    def before_step(self, depth: int, actions: Any) -> None:
+    def _before_step(self, depth: int, actions: Any) -> None:
         self._enter("before_step", depth)
-        recording = self._recording
+        recording, entered = self._recording, self._last_hook
+        self._last_hook = None  # so that a step that this one interrupts notices, if it is refused
         if recording is None:
             raise ResetNeeded("Cannot call step() before reset()")
         recording.boundaries.check_ready()
+        self._last_hook = entered
         capture = self._captures[depth]
         recording.write_actions(capture, actions)
         capture.adapter.quirks.before_step()
         if depth == 0:
-            if self._annotations is not None:
-                annotations, self._annotations = self._annotations, {}
-                recording.write_extras(
-                    [entry for entries in annotations.values() for entry in entries]
-                )
+            if self._has_extras:  # even with none now, as a failed step may have left some
+                latest = dict(self._annotations.popleft() for _ in range(len(self._annotations)))
+                recording.write_extras([entry for entries in latest.values() for entry in entries])
             self._env_is_ahead = True
 
-    def after_step(
+    def _after_step(
         self,
         depth: int,
         observations: Any,
@@ -231,29 +248,34 @@ class RecorderGroup(ForkGuard):
     def annotate(self, values: dict[str, Any]) -> None:
         self._check_open()
         adapter = self._captures[0].adapter
-        flat = Flattener(adapter.infos(values) if adapter.is_single else values, adapter.num_envs)
+        flat = Flattener("extras", [values] if adapter.is_single else values, adapter.num_envs)
         if flat.problems:
-            causes = [f"{name_of(keys)} ({cause})" for keys, cause in flat.problems.items()]
+            causes = [f"{name_of(keys[1:])} ({cause})" for keys, cause in flat.problems.items()]
             raise ValueError(f"Cannot annotate with {', '.join(causes)}")
-        self._annotations = self._annotations or {}
-        for name in values:
-            self._annotations[name] = [copy.deepcopy(e) for e in flat.entries if e.keys[0] == name]
+        self._has_extras = True
+        self._annotations.extend(
+            [
+                (name, [copy.deepcopy(e) for e in flat.entries if e.keys[1] == name])
+                for name in values
+            ]
+        )
 
     def flush(self) -> None:
         self._check_open()
         if self._recording:
-            self._recording.part.flush()
+            self._recording.part.commit(folding=True)
 
-    def close(self) -> None:
-        was_closed = self._closed
-        if not self._mark_closed():
-            return
-        if self._recording is None:
+    def _has_started(self) -> bool:
+        return self._recording is not None
+
+    def _finish(self) -> None:
+        recording = self._recording
+        if recording is None:
             self._part_folder.release()
             return
-        self._recording.part.close(self._recording.interrupt)
-        if self._infos and self._recording.part.cursor.rows and not was_closed:
-            self._infos.warn_of_unseen_keys()
+        recording.part.close(recording.interrupt)
+        if self._infos and recording.part.cursor.rows:
+            self._infos.warn_of_unseen_keys(recording.part.masked)
 
 
 def _snapshot(values: Any) -> Any:

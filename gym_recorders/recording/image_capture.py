@@ -1,5 +1,6 @@
 """Taking frames from their sources at each call, for `RecordImages`."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -7,7 +8,7 @@ import numpy as np
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Capture, Final
-from gym_recorders.recording.downscaling import downscale, downscaled_shape
+from gym_recorders.recording.downscaling import PixelAxes, downscale, downscaled_shape, pixel_axes
 from gym_recorders.recording.sources import Source
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
@@ -17,10 +18,19 @@ from gym_recorders.writing.planning import ValueType
 class ImageCapture(Capture):
     """What a `RecordImages` adds to its recording: the frames of each source."""
 
-    def __init__(self, adapter: VectorAdapter, sources: dict[Keys, Source], factor: int) -> None:
+    def __init__(
+        self,
+        adapter: VectorAdapter,
+        sources: dict[Keys, Source],
+        factor: int,
+        axes: PixelAxes | Mapping[str, PixelAxes] | None,
+    ) -> None:
         super().__init__(adapter)
         self._sources = {("images", *name): source for name, source in sources.items()}
         self._factor = factor
+        self._stated_axes = axes
+        if isinstance(axes, Mapping) and (unknown := axes.keys() - {name[0] for name in sources}):
+            raise ValueError(f"pixel_axes names {sorted(unknown)}, which are no sources")
         # Several names may share the one source that renders.
         self._names_of = {
             source: [name for name, other in self._sources.items() if other is source]
@@ -35,13 +45,13 @@ class ImageCapture(Capture):
                 known[name_of(name[1:])] = None
             for keys, (dtype, shape) in source.types.items():
                 self._raw[name + keys] = (dtype, shape, Caster(name_of(name + keys)))
-                known[name_of(name[1:] + keys)] = (dtype.name, downscaled_shape(shape, factor))
+                known[name_of(name[1:] + keys)] = (dtype.name, self._stored_shape(name + keys))
         self.schema = {"some_images": known}
 
     def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
         return {
-            keys: ValueType(dtype, downscaled_shape(shape, self._factor), is_frame=True)
-            for keys, (dtype, shape, _) in self._raw.items()
+            keys: ValueType(dtype, self._stored_shape(keys), is_frame=True)
+            for keys, (dtype, _, _) in self._raw.items()
         }
 
     def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
@@ -73,4 +83,15 @@ class ImageCapture(Capture):
         dtype, shape, cast = self._raw[keys]
         if self._factor == 1:
             return frames
-        return downscale(cast(frames, dtype, (count, *shape)), self._factor)
+        return downscale(cast(frames, dtype, (count, *shape)), self._factor, self._axes(keys))
+
+    def _axes(self, keys: Keys) -> PixelAxes:
+        stated = self._stated_axes
+        stated = stated.get(str(keys[1])) if isinstance(stated, Mapping) else stated
+        return pixel_axes(name_of(keys), self._raw[keys][1], stated)
+
+    def _stored_shape(self, keys: Keys) -> Shape:
+        shape = self._raw[keys][1]
+        return (
+            shape if self._factor == 1 else downscaled_shape(shape, self._factor, self._axes(keys))
+        )

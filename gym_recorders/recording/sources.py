@@ -105,12 +105,14 @@ class _Info(Source):
         self._key = key
 
     def _find(self, infos: Any, envs: Array | None) -> Array | None:
-        for entry in Flattener(infos, self.adapter.num_envs, {self._key}, FINAL_KEYS).entries:
+        for entry in Flattener(
+            "infos", infos, self.adapter.num_envs, {self._key}, FINAL_KEYS
+        ).entries:
             # A partial reset reports only its own envs, and only those are stored.
             if self.adapter.resetting is not None:
                 entry = entry._replace(present=entry.mask() | ~self.adapter.resetting)
             entry = entry if envs is None else entry.select(envs)
-            if name_of(entry.keys) == self._key and entry.mask().all():
+            if name_of(entry.keys[1:]) == self._key and entry.mask().all():
                 return entry.values
         return None
 

@@ -15,13 +15,14 @@ from gym_recorders.format.record import STATES
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.final_check import FinalCheck
 from gym_recorders.recording.info_capture import InfoCapture
+from gym_recorders.recording.masked_rows import MaskedRows
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.column import ColumnWriter
 from gym_recorders.writing.cursor import Cursor
-from gym_recorders.writing.entries import Entry
-from gym_recorders.writing.masked import MaskedColumns, filled
+from gym_recorders.writing.entries import Entry, Flattener
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.table import Ending
+from gym_recorders.writing.values import Checked
 
 
 class StepWriter:
@@ -46,10 +47,11 @@ class StepWriter:
         self._adapter = adapter
         self._envs = envs
         self._infos = infos
-        self._extras = MaskedColumns("extras", strict=True)
+        self._info_rows, self._extra_rows = MaskedRows(part), MaskedRows(part)
         self._check = FinalCheck(adapter)
-        self._rewards = part.columns[("rewards",), None]
-        self._finals: dict[ColumnWriter, tuple[Array, Array]] = {}
+        self._rewards = part.declared["rewards",]
+        self._states = [column for column in part.declared.values() if column.kind in STATES]
+        self._finals: dict[ColumnWriter, Checked] = {}
         # What the step under way will publish: its cursor, and the episodes that it ends.
         self._next = part.cursor
         self._ended = NOBODY
@@ -68,9 +70,9 @@ class StepWriter:
         return positions[positions >= 0]
 
     def _write(self, batches: dict[Keys, Any], row: int) -> None:
-        columns = self.part.columns
+        columns = self.part.declared
         for keys, batch in batches.items():
-            columns[keys, None].put(row, batch)
+            columns[keys].put(row, batch)
 
     def interrupt(self, mask: Array | None = None) -> None:
         """Ends the open episodes of some envs, or all, at the last published step."""
@@ -78,20 +80,18 @@ class StepWriter:
         is_open = cursor.starts < cursor.rows
         envs = np.flatnonzero(is_open if mask is None else is_open & self._recorded(mask))
         if envs.size:
-            self._finals = {}
             cut = np.ones(len(envs), bool)
             ending = cursor.ending(envs, ~cut, cut, True)
-            self._end(ending, cursor.after_ending(envs, cursor.rows), False)
+            self._end(ending, cursor.after_ending(envs, cursor.rows), {}, was_reset=False)
 
-    def write_reset(self, states: dict[Keys, Any], entries: list[Entry], mask: Array) -> None:
+    def write_reset(self, states: dict[Keys, Any], infos: Flattener | None, mask: Array) -> None:
         row = self.part.cursor.rows
         only = None if mask.all() else self._recorded(mask)
         for keys, batch in states.items():
-            column = self.part.columns[keys, None]
-            column.write_row(row, column.encode(batch, self.part.envs), True, only)
-        if self._infos:
-            columns = self._infos.columns
-            columns.write_row(self.part, row, columns.encode(self.part, entries), only)
+            column = self.part.declared[keys]
+            column.write_row(row, Checked(column.check(batch, self.part.envs)), only)
+        if self._infos and infos:
+            self._info_rows.write(row, self._infos.check(self.part.masked, infos, self._envs), only)
 
     def finish_reset(self, mask: Array, seeds: list[int | None] | None, infos: Any) -> None:
         delayed = self._recorded(self.boundaries.reset(mask, infos))
@@ -105,8 +105,7 @@ class StepWriter:
     def write_extras(self, entries: list[Entry]) -> None:
         if self._envs is not None:
             entries = [entry.select(self._envs) for entry in entries]
-        encoded = self._extras.encode(self.part, entries)
-        self._extras.write_row(self.part, self.part.cursor.rows, encoded)
+        self._extra_rows.write(self.part.cursor.rows, self.part.masked.check(entries, strict=True))
 
     def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
         before, boundaries = self.part.cursor, self.boundaries
@@ -123,7 +122,7 @@ class StepWriter:
             self._finals = {}
 
     def write_states(self, capture: Capture, observations: Any, infos: Any) -> None:
-        row = self._next.rows
+        row, masked = self._next.rows, self.part.masked
         self._write(capture.states(observations, infos, self._envs), row)
         of_infos = self._infos if self._infos and self._infos.capture is capture else None
         if self._ended.size and self.boundaries.resets_in_step:
@@ -132,31 +131,22 @@ class StepWriter:
             if finals.known.any() or finals.infos is not None:
                 self._stage_finals(capture, finals, row)
             if of_infos:
-                self._stage_infos(of_infos, *of_infos.row_and_finals(infos, finals))
+                flat, last = of_infos.split(infos, finals)
+                self._finals |= self.part.columns_for(of_infos.check(masked, last, envs))
+                self._info_rows.write(row, of_infos.check(masked, flat, self._envs))
         elif of_infos:
-            self._stage_infos(of_infos, of_infos.row(infos), None)
+            self._info_rows.write(row, of_infos.check(masked, of_infos.flatten(infos), self._envs))
 
     def _stage_finals(self, capture: Capture, finals: Finals, row: int) -> None:
         for keys, final in capture.finals(finals).items():
-            column = self.part.columns[keys, None]
-            values = column.encode(final.values, len(self._ended))
-            before, after = (column.steps.row(at)[self._ended] for at in (row - 1, row))
-            missing = ~finals.known
+            column = self.part.declared[keys]
+            values, exists = column.check(final.values, len(self._ended)), finals.known
             if column.value.packed_as is None:
-                missing = self._check.missing(finals, final, values, before, after)
-            before[~missing] = values[~missing]
-            self._finals[column] = (before, missing)
-
-    def _stage_infos(
-        self, capture: InfoCapture, row: list[Entry], last: list[Entry] | None
-    ) -> None:
-        part, columns = self.part, capture.columns
-        finals = None if last is None else columns.encode(part, last)
-        columns.write_row(part, self._next.rows, columns.encode(part, row))
-        if finals is not None:
-            for column in columns.columns(part):
-                values, present = filled(column, finals, len(self._ended))
-                self._finals[column] = (values, present)
+                before, after = (column.steps.row(at)[self._ended] for at in (row - 1, row))
+                exists = ~self._check.missing(finals, final, values, before, after)
+            self._finals[column] = column.stored_finals(
+                row - 1, self._ended, Checked(values, exists)
+            )
 
     def finish_step(self) -> None:
         ended, cursor = self._ended, self._next
@@ -164,22 +154,30 @@ class StepWriter:
             self.part.publish(cursor)
             return
         after = cursor.after_ending(ended, cursor.rows + self.boundaries.gap)
-        self._end(self._ending, after, self.boundaries.resets_in_step)
+        self._end(self._ending, after, self._finals, was_reset=self.boundaries.resets_in_step)
         self._finals = {}
 
-    def _end(self, ending: Ending, after: Cursor, was_reset: bool) -> None:
-        """Stores the finals and table entries of episodes, and publishes them."""
+    def _end(
+        self, ending: Ending, after: Cursor, finals: dict[ColumnWriter, Checked], *, was_reset: bool
+    ) -> None:
+        """Stores the finals and table entries of episodes, and publishes them.
+
+        Finals that are not given come from the newest row. After a reset that is the next
+        episode's, so the row before it repeats and is marked as missing.
+        """
         part, envs = self.part, ending.envs
         episode = part.cursor.episodes
+        from_row = (
+            self._states if was_reset else [*self._states, *self._info_rows.columns_in(after.rows)]
+        )
 
         def write() -> None:
-            for column in part.columns.values():
-                if column in self._finals:
-                    column.write_finals(episode, *self._finals[column])
-                elif column.kind in STATES:
-                    # After a reset the newest row is the next episode's, so the one before repeats.
+            for column, checked in finals.items():
+                column.write_finals(episode, checked)
+            for column in from_row:
+                if column not in finals:
                     column.copy_finals(episode, after.rows - was_reset, envs, missing=was_reset)
             part.table.note(episode, ending)
             part.publish(after)
 
-        part.without_fail(write)
+        part.pending.run(write)

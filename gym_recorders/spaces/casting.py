@@ -28,7 +28,19 @@ def to_numpy(value: Any) -> Array:
         return np.asarray(value.get())
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         return np.stack([to_numpy(item) for item in value])
-    return np.asarray(value)
+    array = np.asarray(value)
+    if isinstance(value, list | tuple) and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
+        # NumPy makes floats of integers that stand beside floats, and rounds the large ones.
+        exact = _python_numbers(np.array(value, object))
+        if not ((exact == array) | np.isnan(array)).all():
+            return exact
+    return array
+
+
+def _python_numbers(array: Array) -> Array:
+    """Returns an object array of Python's numbers, which unlike NumPy's compare exactly."""
+    numbers = [x.item() if isinstance(x, np.generic | np.ndarray) else x for x in array.flat]
+    return np.array(numbers, object).reshape(array.shape)
 
 
 class Caster:
@@ -42,7 +54,7 @@ class Caster:
         try:
             array = to_numpy(value)
             if array.dtype.kind == "O":
-                array = np.array(array.tolist())
+                array = to_numpy(array.tolist())
         except ValueError as error:
             raise ValueError(f"{self.name} is no array of shape {shape}: {error}") from None
         if array.shape != shape:
@@ -52,6 +64,8 @@ class Caster:
         return array if array.dtype == dtype else self._cast(array, dtype)
 
     def _cast(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        if array.dtype.kind == "O" and all(isinstance(x, int | float) for x in array.flat):
+            return self._cast_each(array, dtype)
         if array.dtype.kind not in "biuf":
             example = array.ravel()[:1].tolist()
             raise ValueError(f"{self.name} must hold numbers that fit {dtype}, got {example}")
@@ -71,6 +85,14 @@ class Caster:
                 "Give the dataset a space with a dtype that holds it"
             )
         return cast
+
+    def _cast_each(self, array: Array, dtype: np.dtype[Any]) -> Array:
+        """Casts numbers that no one dtype of NumPy's holds."""
+        items = [np.array([number]) for number in array.flat]
+        if too_large := [item[0] for item in items if item.dtype.kind == "O"]:
+            raise ValueError(f"{self.name} holds {too_large[0]}, which does not fit {dtype}")
+        cast = [self._cast(item, dtype) for item in items]
+        return np.array(cast, dtype).reshape(array.shape)
 
     def _warn_if_rounded(self, array: Array, cast: Array) -> None:
         if not np.array_equal(array, cast, equal_nan=True):

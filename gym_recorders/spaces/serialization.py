@@ -104,17 +104,39 @@ def canonical(document: Any) -> Any:
 
 def from_json(document: Any) -> Space:
     """Builds a space from untrusted JSON. Whatever is wrong with it is a ValueError."""
+    fixed_bytes(document)  # which refuses a space past the limits before any of it is built
+    return _parse(_Parser(in_miniature=False), document)
+
+
+def fixed_bytes(document: Any) -> int:
+    """Returns the bytes of a step's leaves of fixed size, without building the space."""
+
+    def count(node: Any) -> int:
+        if node["type"] in ("Dict", "Tuple"):
+            return sum(count(x[1] if node["type"] == "Dict" else x) for x in node["spaces"])
+        has_bounds = node["type"] in ("Box", "Discrete", "MultiDiscrete")
+        return math.prod(node["shape"]) * np.dtype(node["dtype"]).itemsize if has_bounds else 0
+
+    _parse(_Parser(in_miniature=True), document)
+    return count(document)
+
+
+def _parse(parser: "_Parser", document: Any) -> Space:
     try:
         with np.errstate(all="raise", under="ignore"):
-            return _Parser().parse(document, 0)
+            return parser.parse(document, 0)
     except (ArithmeticError, AssertionError, AttributeError, LookupError, TypeError) as error:
         raise ValueError(f"the space is malformed ({error!r})") from error
 
 
 class _Parser:
-    """Builds a space for `from_json`, and counts what it takes against the limits."""
+    """Builds a space for `from_json`, and counts what it takes against the limits.
 
-    def __init__(self) -> None:
+    In miniature, each array has one element, so that counting takes no memory.
+    """
+
+    def __init__(self, *, in_miniature: bool) -> None:
+        self._in_miniature = in_miniature
         self._bytes = 0
         self._spaces = 0
 
@@ -187,6 +209,8 @@ class _Parser:
     def _arrays(self, node: Any, *fields: str) -> list[Array]:
         dtype = parse_dtype(node["dtype"])
         shape = self._claim(node["shape"], dtype.itemsize)
+        if self._in_miniature:
+            return [np.ones(1, dtype) for _ in fields]
         return [
             np.array([_number(x) for x in value], dtype).reshape(shape)
             if isinstance(value, list)

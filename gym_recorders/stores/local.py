@@ -3,12 +3,14 @@
 import contextlib
 import errno
 import os
+import pathlib
 import secrets
 import shutil
 import stat
 from collections.abc import Hashable, Sequence
 
 from gym_recorders.stores.store import Store, Tail
+from gym_recorders.stores.windows_locks import when_unlocked
 
 _TEMPORARY = ".tmp-"
 _BINARY = getattr(os, "O_BINARY", 0)
@@ -26,6 +28,7 @@ class LocalStore(Store):
 
     def __init__(self, path: str) -> None:
         self.location = os.path.realpath(os.path.expanduser(path))
+        self.options = {}
         self._checked_folders: set[str] = set()
 
     def _path(self, key: str) -> str:
@@ -33,7 +36,7 @@ class LocalStore(Store):
 
     def _check_inside(self, key: str) -> None:
         target = os.path.realpath(self._path(key))
-        if os.path.commonpath([self.location, target]) != self.location:
+        if not pathlib.PurePath(target).is_relative_to(self.location):
             raise self.damaged(
                 key, "it links to outside the dataset. If you trust it, copy it with `cp -rL`"
             )
@@ -44,9 +47,9 @@ class LocalStore(Store):
             self._check_inside(folder)
             self._checked_folders.add(folder)
         try:
-            if not _NO_LINKS:
+            if not _NO_LINKS and os.path.islink(self._path(key)):
                 self._check_inside(key)
-            descriptor = os.open(self._path(key), _READ | _NO_LINKS)
+            descriptor = when_unlocked(os.open, self._path(key), _READ | _NO_LINKS)
         except NotADirectoryError:
             raise FileNotFoundError(self._path(key)) from None
         except OSError as error:
@@ -112,7 +115,7 @@ class LocalStore(Store):
                 os.fsync(descriptor)
             finally:
                 os.close(descriptor)
-            os.replace(temporary, path)
+            when_unlocked(os.replace, temporary, path)
         except OSError as error:
             with contextlib.suppress(OSError):
                 os.unlink(temporary)
@@ -127,10 +130,15 @@ class LocalStore(Store):
 
     def remove(self, folder: str) -> None:
         with contextlib.suppress(FileNotFoundError):
-            shutil.rmtree(self._path(folder))
+            when_unlocked(shutil.rmtree, self._path(folder))
+
+    def delete(self, keys: Sequence[str]) -> None:
+        for key in keys:
+            with contextlib.suppress(FileNotFoundError):
+                when_unlocked(os.unlink, self._path(key))
 
     def move(self, folder: str, target: str) -> None:
-        os.rename(self._path(folder), self._path(target))
+        when_unlocked(os.rename, self._path(folder), self._path(target))
 
     def remove_if_empty(self, folder: str) -> None:
         with contextlib.suppress(OSError):

@@ -4,11 +4,11 @@ import os
 import re
 import urllib.parse
 import urllib.request
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 from gym_recorders.stores.local import LocalStore
-from gym_recorders.stores.store import Store
+from gym_recorders.stores.store import Store, as_plain_url
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -21,7 +21,8 @@ def open_store(path: Location, storage_options: Mapping[str, Any] | None = None)
     if not os.fspath(path):
         raise ValueError("The dataset's path is empty")
     if os.fspath(path).startswith("file://"):
-        return LocalStore(urllib.request.url2pathname(urllib.parse.urlsplit(os.fspath(path)).path))
+        escaped = urllib.parse.urlsplit(as_plain_url(os.fspath(path))).path
+        return LocalStore(urllib.request.url2pathname(escaped))
     if is_url(path):
         from gym_recorders.stores.remote import RemoteStore
 
@@ -29,3 +30,12 @@ def open_store(path: Location, storage_options: Mapping[str, Any] | None = None)
     if storage_options:
         raise ValueError(f"storage_options are for a URL, but {path} is a local path")
     return LocalStore(os.fspath(path))
+
+
+def open_stores(paths: Sequence[Location], options: Mapping[str, Any] | None) -> list[Store]:
+    """Opens the datasets of a union. If any is at a URL, the options are only for those."""
+    has_url = any(map(is_url, paths))
+    stores = [open_store(p, options if is_url(p) or not has_url else None) for p in paths]
+    if len({store.location for store in stores}) < len(stores):
+        raise ValueError(f"A dataset is listed twice in {[store.location for store in stores]}")
+    return stores

@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.optional import needs_extra
 from gym_recorders.stores.helper_process import HelperProcess
-from gym_recorders.stores.store import Store, Tail
+from gym_recorders.stores.store import Store, Tail, as_plain_url
 
 with needs_extra("cloud"):
     import obstore
@@ -84,7 +84,7 @@ class RemoteStore(Store):
     merge_gap = 2**17
 
     def __init__(self, url: str, options: dict[str, Any]) -> None:
-        parts = urllib.parse.urlsplit(url)
+        parts = urllib.parse.urlsplit(url, allow_fragments=False)
         # In Azure's URLs, what stands before the "@" is the container.
         if parts.query or parts.password or (parts.username and not parts.scheme.startswith("a")):
             raise ValueError("Give credentials and settings in storage_options, not in the URL")
@@ -97,7 +97,7 @@ class RemoteStore(Store):
             if _SECRET.search(name) and isinstance(value, str) and len(value) >= 4
         ]
         with self._errors(""):
-            self._objects: Any = obstore.store.from_url(self.location, **self.options)
+            self._objects: Any = obstore.store.from_url(as_plain_url(self.location), **self.options)
 
     @contextlib.contextmanager
     def _errors(self, key: str) -> Iterator[None]:
@@ -184,11 +184,14 @@ class RemoteStore(Store):
         if holder != mark["claim"]:
             raise FileExistsError(f"{self.location}/{key}")
 
-    @_fork_safe
     def remove(self, folder: str) -> None:
-        if keys := list(self.sizes(folder)):
-            with self._errors(folder):
-                self._objects.delete(keys)
+        self.delete(list(self.sizes(folder)))
+
+    @_fork_safe
+    def delete(self, keys: Sequence[str]) -> None:
+        if keys:
+            with self._errors(keys[0]):
+                self._objects.delete(list(keys))
 
     @_fork_safe
     def move(self, folder: str, target: str) -> None:

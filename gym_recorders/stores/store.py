@@ -2,8 +2,9 @@
 
 import abc
 import contextlib
+import re
 from collections.abc import Hashable, Iterator, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from gym_recorders.errors import DamagedDataError, DatasetError
 
@@ -21,6 +22,8 @@ class Store(abc.ABC):
 
     # The root as shown to people. It never holds a credential.
     location: str
+    # What opens this store again, together with `location`.
+    options: dict[str, Any]
     # How many reads are worth having under way at once.
     read_threads: int
     # Ranges that are at most this far apart are cheaper to read as one.
@@ -57,6 +60,10 @@ class Store(abc.ABC):
         """Deletes a folder that this process made, with all that is in it."""
 
     @abc.abstractmethod
+    def delete(self, keys: Sequence[str]) -> None:
+        """Deletes files that this process wrote."""
+
+    @abc.abstractmethod
     def move(self, folder: str, target: str) -> None:
         """Gives a folder a name that is not taken. It need not be atomic."""
 
@@ -83,3 +90,8 @@ class Store(abc.ABC):
             raise
         except (FileNotFoundError, ValueError) as error:
             raise self.damaged(key, error) from error
+
+
+def as_plain_url(url: str) -> str:
+    """Escapes what a URL parser would cut or drop from a name, such as the "#" of "trial#1"."""
+    return re.sub(r"[#?\\\x00-\x20]", lambda match: f"%{ord(match[0]):02X}", url)

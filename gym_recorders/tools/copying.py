@@ -7,22 +7,23 @@ from typing import Any, Unpack
 
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Keys, Space, nest
 from gym_recorders.spaces.subsets import subspace
-from gym_recorders.spaces.trees import nest_masked
-from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.spaces.trees import nest_tree
+from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.writing.dataset_writer import DatasetWriter
+from gym_recorders.writing.entries import FlatEntries, split_by_type
 from gym_recorders.writing.options import WriterOptions
 
 
 def save_dataset(
-    dataset: Dataset,
+    dataset: Dataset | Location,
     path: Location,
     *,
     columns: Iterable[Name] | None = None,
@@ -37,7 +38,7 @@ def save_dataset(
     In the copy, all episodes are of env 0.
 
     Args:
-        dataset: What to copy.
+        dataset: A dataset, a view, or the path of one.
         path: A folder or URL that holds nothing yet.
         columns: The columns or subtrees to keep, or None for all. Rewards are always kept.
         skip_damaged: Leave out the episodes that cannot be read, and name them in a warning.
@@ -52,6 +53,9 @@ def save_dataset(
         >>> len(gr.save_dataset(dataset[:3], "three.zarr", compression_level=9))
         3
     """
+    dataset = as_dataset(dataset, options.get("storage_options"))
+    if not is_url(path) and any(store.options for store in dataset.reader.catalog.stores):
+        options["storage_options"] = None  # they were for the source
     catalog = dataset.reader.catalog
     target = open_store(path, options.get("storage_options")).location
     if any(target.startswith(f"{location}/") for location in catalog.locations):
@@ -134,6 +138,11 @@ class _Copy:
         values["rewards"] = read(("rewards",))[0]
         for kind, space in self._spaces.items():
             values[kind] = nest(space, lambda keys: read(self._origins[keys])[0], (kind,))
-        for kind in ("images", *MASKED):
-            values[kind] = nest_masked({k[1:]: read(k) for k in self.kept if k[0] == kind})[0]
-        return values
+        values["images"] = nest_tree({k[1:]: read(k)[0] for k in self.kept if k[0] == "images"})
+        entries = FlatEntries(
+            entry
+            for keys in self.kept
+            if keys[0] in MASKED
+            for entry in split_by_type(keys, *read(keys))
+        )
+        return values | dict.fromkeys(MASKED, entries)

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.dataset.text import counted, printable
 from gym_recorders.envs.specs.recovering import env_id
 from gym_recorders.optional import needs_extra
@@ -29,13 +30,13 @@ _COLOURS = {"return": "#2563eb", "length": "#0d9488"}
 _GREY = "#94a3b8"
 
 
-def save_plot(dataset: Dataset, path: Location, *, overwrite: bool = False) -> None:
+def save_plot(dataset: Dataset | Location, path: Location, *, overwrite: bool = False) -> None:
     """Plots return and length over the run, with their distributions. It needs the extra `plot`.
 
     Interrupted episodes are drawn apart, and count in no curve unless there are no others.
 
     Args:
-        dataset: A dataset or view. Only its table is read.
+        dataset: A dataset, a view, or the path of one. Only its table is read.
         path: A `.png`, `.svg` or `.pdf` file.
         overwrite: Replace the file if it exists.
 
@@ -43,6 +44,7 @@ def save_plot(dataset: Dataset, path: Location, *, overwrite: bool = False) -> N
         >>> import gym_recorders as gr
         >>> gr.save_plot(gr.open_dataset("cartpole.zarr"), "returns.png")
     """
+    dataset = as_dataset(dataset)
     with new_file(path, (".png", ".svg", ".pdf"), overwrite) as temporary:
         figure = draw(dataset, (11, 6))
         name = env_id(dataset.env_spec)
@@ -52,19 +54,13 @@ def save_plot(dataset: Dataset, path: Location, *, overwrite: bool = False) -> N
         figure.savefig(temporary, dpi=130)
 
 
-def representative(dataset: Dataset) -> Array:
-    """Returns a mask of the episodes that ran to their end, or of all if none did."""
-    whole: Array = ~dataset.episodes["interrupted"]
-    return whole if whole.any() else ~whole
-
-
 def draw(dataset: Dataset, inches: tuple[float, float]) -> Figure:
     with needs_extra("plot"):
         from matplotlib.figure import Figure
         from matplotlib.ticker import EngFormatter, MaxNLocator
     if not len(dataset):
         raise ValueError("The dataset has no episodes yet. Wait for its writer, or see unfinished")
-    table, whole = dataset.episodes, representative(dataset)
+    table, whole = dataset.episodes, dataset.reader.complete
     steps = np.cumsum(table["length"])
     owners = dataset.reader.field("part")
     borders = steps[np.flatnonzero(np.diff(owners))]

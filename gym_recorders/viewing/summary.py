@@ -8,20 +8,23 @@ import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs.recovering import env_id
 from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.stores.locations import Location
 
 
-def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
+def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
     """Describes a dataset as JSON. It lists the files, and reads no frames.
 
     Returns:
         `total_episodes` and `total_steps`; the counts of `terminated`, `truncated`, `interrupted`
         and `unfinished` episodes; statistics of `return` and `length`; `env_id`, `render_fps`,
         `stored_bytes`, and an entry for each of the `parts` and `columns`. The sizes of a view
-        are those of the whole dataset.
+        are those of the whole dataset. The statistics leave interrupted episodes out, unless there
+        are no others, and `left_out` says how many.
 
     Example:
         >>> import gym_recorders as gr
@@ -31,6 +34,7 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
         >>> summary["columns"]["observations"]["shape"]
         [4]
     """
+    dataset = as_dataset(dataset)
     catalog, table = dataset.reader.catalog, dataset.episodes
     parts = catalog.parts
     threads = max((part.store.read_threads for part in parts), default=1)
@@ -47,8 +51,8 @@ def summarize_dataset(dataset: Dataset) -> dict[str, Any]:
         "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
         "interrupted": int(table["interrupted"].sum()),
         "unfinished": dataset.reader.catalog.left_out + int(table["unfinished"].sum()),
-        "return": _statistics(table["return"]),
-        "length": _statistics(table["length"]),
+        "return": _statistics(table["return"], dataset.reader.complete),
+        "length": _statistics(table["length"], dataset.reader.complete),
         "env_id": env_id(dataset.env_spec),
         "render_fps": dataset.render_fps,
         "stored_bytes": sum(of_part.total() for of_part in sizes),
@@ -74,15 +78,16 @@ def _folder_sizes(part: PartReader) -> collections.Counter[str]:
     return sizes
 
 
-def _statistics(values: Array) -> dict[str, float | None]:
+def _statistics(everything: Array, counted: Array) -> dict[str, float | None]:
     """JSON has no NaN or infinity, so these are counted apart."""
+    values = everything[counted]
     finite = values[np.isfinite(values)]
     statistics: dict[str, float | None] = {}
     for name in ("min", "median", "mean", "max", "std"):
         with np.errstate(all="ignore"):
             value = float(getattr(np, name)(finite)) if finite.size else math.nan
         statistics[name] = value if math.isfinite(value) else None
-    return statistics | {"not_finite": len(values) - len(finite)}
+    return statistics | {"not_finite": len(values) - len(finite), "left_out": int((~counted).sum())}
 
 
 def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
@@ -100,7 +105,7 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
                     rows = max(layout.rows - layout.first, 0)
                     raw[column.keys] += rows * layout.width * layout.item_bytes
     return {
-        column.name: {
+        str(name): {
             "dtype": str(column.info.dtype),
             "shape": list(column.info.shape),
             "is_image": column.info.is_image,
@@ -108,6 +113,6 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
             "stored_bytes": stored[keys],
             "compression": sorted(codecs[keys]),
         }
-        for keys, column in catalog.columns.items()
+        for name, (keys, column) in zip(dataset.columns, catalog.columns.items(), strict=True)
         if keys in codecs  # terminations and truncations follow from the table
     }

@@ -25,8 +25,16 @@ def endings(summary: dict[str, Any]) -> str:
 
 def spread(statistics: dict[str, Any]) -> str:
     names = ("min", "median", "mean", "max")
-    text = ", ".join(f"{name} {number(statistics[name])}" for name in names)
-    return text + (f"; {count:,} not finite" if (count := statistics["not_finite"]) else "")
+    return ", ".join(f"{name} {number(statistics[name])}" for name in names) + uncounted(statistics)
+
+
+def uncounted(statistics: dict[str, Any]) -> str:
+    """Says what the statistics of returns or lengths leave out."""
+    counts = {
+        "not finite": statistics["not_finite"],
+        "interrupted left out": statistics["left_out"],
+    }
+    return "".join(f"; {count:,} {what}" for what, count in counts.items() if count)
 
 
 def column_rows(summary: dict[str, Any]) -> list[list[str]]:

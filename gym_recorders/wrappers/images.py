@@ -4,10 +4,12 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
+import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.recording.capture import Capture
+from gym_recorders.recording.downscaling import PixelAxes
 from gym_recorders.recording.image_capture import ImageCapture
 from gym_recorders.recording.sources import make_sources
 from gym_recorders.stores.locations import Location
@@ -28,6 +30,8 @@ class RecordImages(Recorder):
             `(num_envs, H, W, ...)`. The default is `{"render": "render"}` for an env that renders
             `rgb_array`, and otherwise the observation's images under their keys.
         downscale: Averages this many by this many pixels.
+        pixel_axes: The axes of a frame's height and width, such as `(0, 1)`, or a dict of them by
+            source. `downscale` needs them only where the shape leaves doubt, and then says so.
         autoreset_mode: For a vector env that does not state its own.
         **options: As for `RecordDataset`.
 
@@ -48,13 +52,18 @@ class RecordImages(Recorder):
         *,
         sources: Mapping[str, str | Callable[[Any, Any], Any]] | None = None,
         downscale: int = 1,
+        pixel_axes: PixelAxes | Mapping[str, PixelAxes] | None = None,
         autoreset_mode: AutoresetMode | str | None = None,
         **options: Unpack[RecorderOptions],
     ) -> None:
         if not isinstance(downscale, numbers.Integral) or downscale < 1:
             raise ValueError(f"downscale must be an integer of 1 or more, got {downscale!r}")
 
+        for axes in pixel_axes.values() if isinstance(pixel_axes, Mapping) else [pixel_axes]:
+            if axes is not None and (np.shape(axes) != (2,) or np.asarray(axes).dtype.kind != "i"):
+                raise ValueError(f"pixel_axes must be two integers, such as (0, 1), got {axes!r}")
+
         def capture(adapter: VectorAdapter) -> Capture:
-            return ImageCapture(adapter, make_sources(adapter, sources), int(downscale))
+            return ImageCapture(adapter, make_sources(adapter, sources), int(downscale), pixel_axes)
 
         super().__init__(env, autoreset_mode, capture, path, options)

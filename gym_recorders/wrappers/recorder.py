@@ -1,6 +1,5 @@
 """What `RecordDataset` and `RecordImages` have in common."""
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
@@ -49,11 +48,8 @@ class Recorder(EnvWrapper):
         groups = [vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, Recorder)]
         shared = [group for group in groups if group.location == store.location]
         self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store)
-        group, depth = self._group, self._group.join(capture, given)
-        calls = group.before_reset, group.after_reset, group.before_step, group.after_step
-        self._hooks = Hooks._make(
-            [*(functools.partial(call, depth) for call in calls), group.close]
-        )
+        depth = self._group.join(capture, given)
+        self._hooks = Hooks._make([*self._group.hooks(depth), self._group.close])
 
     @property
     def spec(self) -> Any:

@@ -9,15 +9,14 @@ from gymnasium import spaces
 from gym_recorders.format import paths
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, STATES, StoredColumn
-from gym_recorders.spaces.casting import Caster, exact_sources
-from gym_recorders.spaces.leaves import Array, Keys, name_of
-from gym_recorders.spaces.packing import pack
-from gym_recorders.writing.planning import ValueType, plan
+from gym_recorders.spaces.casting import exact_sources
+from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
+from gym_recorders.writing.planning import Plan, ValueType, plan
 from gym_recorders.writing.row_buffer import RowBuffer
+from gym_recorders.writing.values import Checked, ValueCheck
 
 _FLAG = ValueType(*FLAG)
 _BYTE = ValueType(np.dtype(np.uint8), ())
-_REMEMBERED_BYTES = 2**20
 
 
 class ColumnSetup(NamedTuple):
@@ -28,23 +27,28 @@ class ColumnSetup(NamedTuple):
     row: int
     episode: int
     allowance: float
+    # For the arrays that are small whatever the column holds.
     minor_allowance: float
-    wait: Callable[[], None]
+    least_shard_bytes: float
+    make_buffer: Callable[[str, Plan], RowBuffer]
 
 
 class ColumnWriter:
-    """Checks a column's values and puts them into its buffers. A `PartWriter` has one for each."""
+    """Puts a column's values into its buffers. A `PartWriter` has one for each column.
+
+    Attributes:
+        check: Fits a batch to the column. All methods but `put` take what it returned.
+    """
 
     def __init__(self, keys: Keys, value: ValueType, setup: ColumnSetup) -> None:
         self.keys = keys
         self.kind = keys[0]
         self.value = value
+        self.check = ValueCheck(keys, value)
         self._setup = setup
-        self._cast = Caster(name_of(keys))
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._remembered = 0
         self._exact = exact_sources(value.dtype) if value.packed_as is None else frozenset()
-
         self.steps = self._buffer(Tree.STEPS, value, setup.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
         self._missing: RowBuffer | None = None
@@ -68,25 +72,23 @@ class ColumnWriter:
         envs = setup.envs if paths.has_envs(array) else None
         if first is None:
             first = setup.episode if envs is None else setup.row
+        allowance = max(allowance, setup.minor_allowance / 8)
         try:
-            planned = plan(value, envs, first, max(allowance, setup.minor_allowance / 8))
+            planned = plan(value, envs, first, allowance, setup.least_shard_bytes)
         except ValueError as error:
-            raise ValueError(f"{self._cast.name} cannot be stored: {error}") from None
-        return RowBuffer(array, planned, setup.wait)
+            raise ValueError(f"{name_of(self.keys)} cannot be stored: {error}") from None
+        return setup.make_buffer(array, planned)
 
     def buffers(self) -> list[RowBuffer]:
         masks = (self._step_mask, self._final_mask, self._missing)
         return [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
 
-    def encode(self, batch: Any, count: int) -> Array:
-        """Returns `count` values as they are stored, or raises if one of them does not fit."""
-        space = self.value.packed_as
-        if space is None:
-            return self._cast(batch, self.value.dtype, (count, *self.value.shape))
-        if isinstance(batch, str) or not hasattr(batch, "__len__") or len(batch) != count:
-            raise ValueError(f"{self._cast.name} must be a sequence of {count} values")
-        spans = [self._span(pack(space, value, self._cast)) for value in batch]
-        return np.array(spans, self.value.dtype).reshape(count, 2)
+    def _stored(self, values: Array) -> Array:
+        """Stores values of varying length, and returns where they are. Others stay as they are."""
+        if values.dtype.kind != "O":
+            return values
+        spans = [self._span(data) for data in values.flat]
+        return np.array(spans, self.value.dtype).reshape(*values.shape, 2)
 
     def _span(self, data: bytes) -> tuple[int, int]:
         """Returns where the bytes are. Those that repeat, as a mission does, are stored once."""
@@ -96,43 +98,49 @@ class ColumnWriter:
             start = self._bytes.settled
             self._bytes.extend(start, np.frombuffer(data, np.uint8))
             self._remembered += len(data) + 200  # about what Python adds to each
-            if self._remembered > _REMEMBERED_BYTES:
+            if self._remembered > self._setup.minor_allowance:
                 self._spans, self._remembered = {}, 0
             span = self._spans[data] = (start, start + len(data))
         return span
 
     def put(self, row: int, batch: Any) -> Array:
-        """Fills a row with a value for each env, and returns it. Each step comes this way."""
+        """Checks a value for each env, fills a row and returns it. Each step comes this way."""
         slot = self.steps.row(row)
         if not (
             type(batch) is np.ndarray and batch.shape == slot.shape and batch.dtype in self._exact
         ):
-            batch = self.encode(batch, len(slot))
+            batch = self._stored(self.check(batch, len(slot)))
         slot[...] = batch
         return slot
 
-    def write_row(
-        self, row: int, values: Array | None, present: Any = True, envs: Array | None = None
-    ) -> None:
-        """Fills a row, or only some envs of it. `values` is None where no env has one."""
-        _assign(self.steps.row(row), 0 if values is None else values, envs)
+    def write_row(self, row: int, checked: Checked | None, envs: Array | None = None) -> None:
+        """Fills a row, or only the envs of a mask. None clears an info or an extra."""
+        _assign(self.steps.row(row), self._stored(checked.values) if checked else 0, envs)
         if self._step_mask:
-            _assign(self._step_mask.row(row), values is not None and present, envs)
+            present = checked is not None and (checked.present is None or checked.present)
+            _assign(self._step_mask.row(row), present, envs)
 
-    def write_rows(self, row: int, values: Array, present: Array | None = None) -> None:
-        """Appends the steps of the only env."""
-        self.steps.extend(row, values[:, None])
-        if self._step_mask and present is not None:
-            self._step_mask.extend(row, present[:, None])
+    def write_rows(self, row: int, checked: Checked) -> None:
+        """Appends values of shape `(rows, envs, ...)`."""
+        values, present = checked
+        self.steps.extend(row, self._stored(values))
+        if self._step_mask:
+            self._step_mask.extend(row, _mask(present, values.shape[:2]))
 
-    def write_finals(self, episode: int, values: Array, flags: Array) -> None:
-        """Appends finals. `flags` says which are present, if masked, or else which are missing."""
+    def write_finals(self, episode: int, checked: Checked) -> None:
         assert self._finals
-        self._finals.extend(episode, values)
+        values, present = checked
+        self._finals.extend(episode, self._stored(values))
         if self._final_mask:
-            self._final_mask.extend(episode, flags)
+            self._final_mask.extend(episode, _mask(present, values.shape[:1]))
         else:
-            self._mark_missing(episode, flags)
+            self._mark_missing(episode, ~_mask(present, values.shape[:1]))
+
+    def stored_finals(self, row: int, envs: Array, checked: Checked) -> Checked:
+        """Returns finals in which each that does not exist repeats its env's entry in a row."""
+        finals, exists = self.steps.row(row)[envs], _mask(checked.present, envs.shape)
+        finals[exists] = self._stored(checked.values[exists])
+        return Checked(finals, exists)
 
     def copy_finals(self, episode: int, row: int, envs: Array, *, missing: bool = False) -> None:
         """Appends what some envs hold in a row as their finals."""
@@ -149,6 +157,10 @@ class ColumnWriter:
             self._missing = self._buffer(Tree.MISSING, _FLAG, allowance, first=episode)
         if self._missing:
             self._missing.extend(episode, missing)
+
+
+def _mask(present: Array | None, shape: Shape) -> Array:
+    return np.ones(shape, bool) if present is None else present
 
 
 def _assign(row: Array, values: Any, envs: Array | None) -> None:

@@ -1,113 +1,174 @@
-"""Commits, in the order that lets a killed writer go without repair."""
+"""Commits, in the order that lets a killed writer go without repair.
+
+A timed commit writes one journal and the record, whatever the number of columns. A flush or a
+close folds the journals' rows into shards, which leaves plain Zarr.
+"""
 
 import dataclasses
+import math
+import time
 from collections.abc import Callable
 from typing import Protocol
 
-from gym_recorders.concurrency.threads import LastingPool, run_all
-from gym_recorders.format import paths
-from gym_recorders.format.paths import Tree, groups_above
-from gym_recorders.format.record import CommitRecord, StoredColumn, group_json
-from gym_recorders.writing.array_writer import COMPRESSORS, ArrayWriter
+from gym_recorders import limits
+from gym_recorders.concurrency.threads import THREAD_NAME, LastingPool, run_all
+from gym_recorders.format import journal, paths
+from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.identity import origin_of
+from gym_recorders.format.paths import Tree
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.writing.array_writer import ArrayWriter
+from gym_recorders.writing.compressing import CALL_BYTES, COMPRESSORS, compress
 from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.row_buffer import RowBuffer
-from gym_recorders.writing.table import EpisodeTable
 
-# Syncs and uploads mostly wait, and a file system can serve several with one journal commit.
+# Syncs and uploads mostly wait, and a file system can serve several at once.
 _IO_THREADS = 8
+# A timed commit drains no array with less than this to compress, as that could fill a shard.
+_SMALL_BACKLOG_BYTES = 2**18
+# One journal replaces all once they take this many times the bytes that no shard has yet.
+_MOST_WASTE = 3
+# What a file costs beyond its bytes: a block of the disk, and a request for each reader.
+_FILE_BYTES = 2**12
+
+# An array, and the rows of it that count.
+_Extent = tuple[ArrayWriter, int]
 
 
 class BufferedPart(Protocol):
     """What a `Committer` reads of its `PartWriter`."""
 
     cursor: Cursor
-    table: EpisodeTable
+    buffers: dict[str, RowBuffer]
 
-    def contents(self) -> tuple[list[StoredColumn], list[RowBuffer]]: ...
+    def collect(self, cursor: Cursor) -> None: ...
+    def describe(self) -> tuple[CommitRecord, list[RowBuffer]]: ...
 
 
 class Committer:
     """The background thread's work for a `PartWriter`: it drains the buffers and commits."""
 
     def __init__(
-        self,
-        part: BufferedPart,
-        part_folder: PartFolder,
-        record: CommitRecord,
-        made_room: Callable[[], None],
+        self, part: BufferedPart, folder: PartFolder, codec: Codec, made_room: Callable[[], None]
     ) -> None:
         self._part = part
-        self._part_folder = part_folder
-        self._record = record
+        self._folder = folder
+        self._codec = codec
         self._made_room = made_room
-        self._writers: dict[str, ArrayWriter] = {}
-        self._groups = {""}
-        self._pool = LastingPool(COMPRESSORS, "gym-recorders-compress")
-        self._committed: Cursor | None = None
+        self._writers: dict[RowBuffer, ArrayWriter] = {}
+        self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
+        self._committed = part.cursor
+        self._journals = range(0)
+        self._journal_bytes = 0
 
-    def drain(self) -> None:
+    @property
+    def is_behind(self) -> bool:
+        return self._part.cursor is not self._committed
+
+    def drain(self, deadline: float) -> None:
+        """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
         cursor = self._part.cursor
-        self._part.table.collect(cursor.episodes)
+        self._part.collect(cursor)
         self._made_room()
-        for writer in self._writers_of(self._part.contents()[1]):
-            buffer = writer.buffer
-            stop = (
-                buffer.settled if buffer.layout.envs is None else max(buffer.settled, cursor.rows)
-            )
-            writer.drain(stop - stop % buffer.block_rows)
+        due = []
+        for buffer in list(self._part.buffers.values()):
+            stop = max(buffer.settled, _length(buffer, cursor))
+            stop -= stop % buffer.block_rows
+            if (writer := self._writer(buffer)).is_due(stop):
+                due.append((writer, stop))
+        self._drain(due, deadline)
 
-    def commit(self, *, forced: bool, closing: bool) -> None:
+    def commit(self, *, folding: bool, closing: bool) -> None:
         # The cursor comes first: whatever it counts is then in the buffers.
         cursor = self._part.cursor
-        if cursor is self._committed and not forced:
+        if not (folding or self.is_behind):
             return
-        self._part.table.collect(cursor.episodes)
-        columns, buffers = self._part.contents()
-        jobs = [(writer, _length(writer.buffer, cursor)) for writer in self._writers_of(buffers)]
-        for writer, rows in jobs:
-            writer.drain(rows)
-        run_all(lambda job: job[0].write_rest(job[1]), jobs, _IO_THREADS)
-        layouts = run_all(lambda job: job[0].write_shape(job[1]), jobs, _IO_THREADS)
+        self._part.collect(cursor)
+        record, buffers = self._part.describe()
+        extents = [(self._writer(buffer), _length(buffer, cursor)) for buffer in buffers]
+        self._folder.confirm()
+        before = self._journals
+        if folding:
+            self._fold(extents)
+        elif cursor.rows:
+            self._write_journal(extents)
+        arrays = {
+            writer.buffer.path: dataclasses.replace(writer.buffer.layout, rows=rows)
+            for writer, rows in extents
+        }
         record = dataclasses.replace(
-            self._record,
-            columns=columns,
-            arrays={buffer.path: layout for buffer, layout in zip(buffers, layouts, strict=True)},
+            record,
+            arrays=arrays,
             rows=cursor.rows,
             episodes=cursor.episodes,
             open_episodes=cursor.open_episodes(),
             closed=closing,
+            journals=self._journals,
         )
-        self._part_folder.commit(record.to_bytes())
+        self._folder.commit(record)
         self._committed = cursor
+        self._folder.delete_journals(range(before.start, self._journals.start))
 
     def finish(self) -> None:
         self._pool.shutdown()
 
-    def _writers_of(self, buffers: list[RowBuffer]) -> list[ArrayWriter]:
-        if new := [buffer for buffer in buffers if buffer.path not in self._writers]:
-            self._make_folders([buffer.path for buffer in new])
-            store, codec = self._part_folder.store, self._record.codec
-            for buffer in new:
-                folder = f"{self._part_folder.folder}/{buffer.path}"
-                self._writers[buffer.path] = ArrayWriter(
-                    buffer, store, folder, codec, self._pool, self._made_room
-                )
-        return [self._writers[buffer.path] for buffer in buffers]
+    def _writer(self, buffer: RowBuffer) -> ArrayWriter:
+        if buffer not in self._writers:
+            self._writers[buffer] = ArrayWriter(buffer, self._folder, self._codec, self._made_room)
+        return self._writers[buffer]
 
-    def _make_folders(self, arrays: list[str]) -> None:
-        store, part = self._part_folder.store, self._part_folder.folder
-        parents = groups_above(arrays)
-        groups = sorted(parents - self._groups)
-        for path in groups + arrays:
-            store.make_folder(f"{part}/{path}")
-        keys = [paths.metadata_of(f"{part}/{group}") for group in groups]
-        run_all(lambda key: store.write(key, [group_json({})]), keys, _IO_THREADS)
-        run_all(store.sync_folder, [part, *(f"{part}/{path}" for path in parents)], _IO_THREADS)
-        self._groups |= parents
+    def _drain(self, extents: list[_Extent], deadline: float = math.inf) -> None:
+        # More than one call to make means that the env is ahead, so more cores are welcome.
+        is_ahead = sum(writer.backlog(rows) for writer, rows in extents) > CALL_BYTES
+        jobs = (job for writer, rows in extents for job in writer.drain(rows))
+        for can_stop in compress(jobs, self._pool if is_ahead else None):
+            if can_stop and time.monotonic() > deadline:
+                return
+
+    def _fold(self, extents: list[_Extent]) -> None:
+        self._folder.make_folders([writer.buffer.path for writer, _ in extents])
+        self._drain(extents)
+        run_all(lambda extent: extent[0].write_rest(extent[1]), extents, _IO_THREADS)
+        run_all(lambda extent: extent[0].write_shape(extent[1]), extents, _IO_THREADS)
+        self._journals, self._journal_bytes = range(self._journals.stop, self._journals.stop), 0
+
+    def _write_journal(self, extents: list[_Extent]) -> None:
+        self._drain(
+            [
+                (writer, rows)
+                for writer, rows in extents
+                if writer.backlog(rows) > (0 if _holds_frames(writer) else _SMALL_BACKLOG_BYTES)
+            ]
+        )
+        needed = sum(writer.journal_bytes for writer, _ in extents)
+        anew = (
+            self._journal_bytes > _MOST_WASTE * needed or len(self._journals) == limits.MAX_JOURNALS
+        )
+        arrays, jobs = {}, []
+        for writer, rows in extents:
+            new_rows, of_writer = writer.new_rows(rows, anew=anew)
+            if new_rows:
+                arrays[writer.buffer.path] = new_rows
+                jobs += of_writer
+        list(compress(jobs, None))
+        number = self._journals.stop
+        name = paths.journal_file(number)
+        pieces = journal.pack(arrays, origin_of(self._folder.id, name))
+        if not self._journals:
+            self._folder.make_journal_folder()
+        self._folder.write(name, pieces)
+        self._journals = range(number if anew else self._journals.start, number + 1)
+        self._journal_bytes = (
+            (0 if anew else self._journal_bytes) + sum(map(len, pieces)) + _FILE_BYTES
+        )
+
+
+def _holds_frames(writer: ArrayWriter) -> bool:
+    return writer.buffer.layout.has_chunk_per_item and not writer.buffer.is_sparse
 
 
 def _length(buffer: RowBuffer, cursor: Cursor) -> int:
-    if Tree.BYTES.holds(buffer.path):
-        return buffer.settled
-    return cursor.episodes if buffer.layout.envs is None else cursor.rows
+    if buffer.layout.envs is not None:
+        return cursor.rows
+    return buffer.settled if Tree.BYTES.holds(buffer.path) else cursor.episodes

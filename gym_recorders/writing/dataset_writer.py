@@ -1,41 +1,28 @@
 """Writing episodes that come from somewhere other than a running env."""
 
+import dataclasses
 import numbers
+import reprlib
 from collections.abc import Collection, Mapping
-from typing import Any, NamedTuple, Self, Unpack
+from typing import Any, Self, Unpack
 
-import numpy as np
-
-from gym_recorders.format.record import STATES, CommitRecord
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.json_values import plain_json
-from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of, pick
-from gym_recorders.spaces.serialization import DTYPES, storable, to_json
-from gym_recorders.spaces.subsets import find
-from gym_recorders.spaces.trees import flatten_tree
+from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
+from gym_recorders.spaces.serialization import storable, to_json
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writing.column import ColumnWriter
-from gym_recorders.writing.entries import Flattener
-from gym_recorders.writing.fork_guard import ForkGuard
-from gym_recorders.writing.masked import MaskedColumns, filled
-from gym_recorders.writing.options import Options, WriterOptions
+from gym_recorders.writing.appender import Appender, EpisodeEnd
+from gym_recorders.writing.given_steps import GivenSteps, check_steps
+from gym_recorders.writing.guard import GuardedWriter
+from gym_recorders.writing.options import Options, WriterOptions, check_fps
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.planning import ValueType
 
-_ONLY_ENV = np.zeros(1, np.intp)
 
-
-class _Stretch(NamedTuple):
-    """Checked steps: each column's stored values, and their mask if it has one."""
-
-    steps: int
-    columns: dict[ColumnWriter, tuple[Array, Array | None]]
-    rewards: Array
-
-
-class DatasetWriter(ForkGuard):
+class DatasetWriter(GuardedWriter):
     """Writes episodes to a dataset without an env, in the same format as the recorders.
 
     Args:
@@ -66,7 +53,6 @@ class DatasetWriter(ForkGuard):
         render_fps: float | None = None,
         **options: Unpack[WriterOptions],
     ) -> None:
-        super().__init__()
         self._options = Options.check(options)
         given = {"observations": observation_space, "actions": action_space}
         self._spaces = {
@@ -78,23 +64,17 @@ class DatasetWriter(ForkGuard):
             documents.get("observations"),
             documents.get("actions"),
             env_spec=None if env_spec is None else plain_json(dict(env_spec)),
-            render_fps=None if render_fps is None else float(render_fps),
+            render_fps=check_fps(render_fps),
             metadata=self._options.metadata,
             env_indices=[0],
         )
-        self._types = {
-            keys: ValueType.of_space(leaf)
-            for kind, space in self._spaces.items()
-            for keys, leaf in leaves(space, (kind,)).items()
-        }
-        self._masked: list[MaskedColumns] = []
-        self._part: PartWriter | None = None
-        self._last: dict[ColumnWriter, Array] = {}
+        self._appender: Appender | None = None
         self._part_folder = PartFolder(
             open_store(path, options.get("storage_options")), self._options.part
         )
         schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
         self._part_folder.join(self._record, schema, None)
+        super().__init__()
 
     def add_episode(
         self,
@@ -131,15 +111,16 @@ class DatasetWriter(ForkGuard):
             missing_finals: The columns, such as `"observations"` or `"images/wrist"`, whose last
                 entry does not exist. Give these T entries.
         """
+        terminated = _flag("terminated", terminated)
+        truncated, interrupted = _flag("truncated", truncated), _flag("interrupted", interrupted)
         if interrupted and terminated:
             raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**64):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
-        values = dict(observations=observations, actions=actions, rewards=rewards)
-        values |= dict(images=images, infos=infos, extras=extras)
-        part, stretch = self._check(values, missing_finals)
         interrupted = interrupted or not (terminated or truncated)
-        self._write(part, stretch, (bool(terminated), truncated or interrupted, interrupted, seed))
+        end = EpisodeEnd(terminated, truncated or interrupted, interrupted, seed)
+        given = GivenSteps(observations, actions, rewards, images, infos, extras)
+        self._begin(self._add, given, end, missing_finals)
 
     def add_steps(
         self,
@@ -164,21 +145,18 @@ class DatasetWriter(ForkGuard):
             >>> gr.open_dataset("walk.zarr")[0].observations
             array([4, 5, 6, 7])
         """
-        values = dict(observations=observations, actions=actions, rewards=rewards)
-        values |= dict(images=images, infos=infos, extras=extras)
-        self._write(*self._check(values, None), None)
+        given = GivenSteps(observations, actions, rewards, images, infos, extras)
+        self._begin(self._add, given, None, None)
 
     def flush(self) -> None:
         """Returns once every episode added so far is durable."""
         self._check_open()
-        if self._part and self._part.started:
-            self._part.flush()
+        if self._appender and self._has_started():
+            self._appender.part.commit(folding=True)
 
     def close(self) -> None:
         """Commits and stops. An episode that was not ended is kept as interrupted."""
-        if self._mark_closed() and (part := self._part):
-            nothing_more = _Stretch(0, {}, np.zeros(0))
-            part.close(lambda: self._write(part, nothing_more, (False, True, True, None)))
+        super().close()
 
     def __enter__(self) -> Self:
         return self
@@ -186,137 +164,52 @@ class DatasetWriter(ForkGuard):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _check(
-        self, values: dict[str, Any], missing_finals: Collection[str] | None
-    ) -> tuple[PartWriter, _Stretch]:
-        """Checks and encodes steps. `missing_finals` is None if they do not end the episode."""
-        self._check_open()
-        batches = self._batches(values)
-        rewards = batches[("rewards",)] = to_numpy(values["rewards"])
-        if rewards.ndim == 0:
-            raise ValueError("rewards must have an entry for each step")
-        steps, has_end = len(rewards), missing_finals is not None
-        short = _columns_under(missing_finals or (), [*batches, ("infos",)])
-        counts = {
-            keys: steps + (has_end and keys[0] in STATES and keys not in short)
-            for keys in [*batches, ("infos",), ("extras",)]
-        }
-        for keys, batch in batches.items():
-            if hasattr(batch, "__len__") and len(batch) != counts[keys]:
-                hint = f" (or {steps}, with missing_finals=)" if counts[keys] > steps else ""
-                raise ValueError(
-                    f"{name_of(keys)} has {len(batch)} entries, but {steps} rewards "
-                    f"call for {counts[keys]}{hint}"
-                )
-        part = self._prepare(batches)
-        part.raise_error()
-        stretch = _Stretch(steps, {}, rewards)
-        for keys, batch in batches.items():
-            column = part.columns[keys, None]
-            if counts[keys]:
-                stretch.columns[column] = (column.encode(batch, counts[keys]), None)
-        if has_end and not steps and part.cursor.starts[0] == part.cursor.rows:
-            raise ValueError("An episode needs at least one step")
-        for masked in self._masked:
-            if values[masked.kind] is not None:
-                flat = Flattener(values[masked.kind], counts[(masked.kind,)])
-                masked.report(flat.problems)
-                stretch.columns.update(masked.encode(part, flat.entries))
+    def _has_started(self) -> bool:
+        return self._appender is not None and self._appender.part.started
+
+    def _finish(self) -> None:
+        if self._appender and self._has_started():
+            self._appender.part.close(self._appender.interrupt)
+        elif self._part_folder.held:  # the record keeps the spaces, and says that the name is free
+            self._part_folder.commit(dataclasses.replace(self._record, closed=True))
+            self._part_folder.held = False
+
+    def _add(
+        self, given: GivenSteps, end: EpisodeEnd | None, missing_finals: Collection[str] | None
+    ) -> None:
+        batches = given.leaves(self._spaces)
+        appender = self._appender_for(batches)
+        part = appender.part
+        part.get_ready()
+        steps, finals = check_steps(
+            part, given, batches, missing_finals, appender.has_open_episodes
+        )
         part.start()
-        return part, stretch
+        appender.add_stretch(steps, finals, end)
 
-    def _batches(self, values: dict[str, Any]) -> dict[Keys, Any]:
-        for kind in ("observations", "actions"):
-            if kind not in self._spaces and values[kind] is not None:
-                raise ValueError(f"{kind} were given, but the writer has no space for them")
-        batches = {keys: pick(values[str(keys[0])], keys[1:], str(keys[0])) for keys in self._types}
-        return batches | _image_leaves(values["images"] or {})
-
-    def _prepare(self, batches: dict[Keys, Any]) -> PartWriter:
+    def _appender_for(self, batches: dict[Keys, Any]) -> Appender:
         """Sets the part up with the images of its first steps, or checks that they are the same."""
         images = {keys: batch for keys, batch in batches.items() if keys[0] == "images"}
-        if self._part is None or not self._part.started:
-            self._masked = [MaskedColumns(kind, strict=True) for kind in ("infos", "extras")]
-            types = {keys: ValueType(x.dtype, x.shape[1:], True) for keys, x in images.items()}
-            declared = self._types | types
-            self._part = PartWriter(
-                self._part_folder, self._record, declared, self._options, self.close
-            )
-        known = [keys for keys, _ in self._part.columns if keys[0] == "images"]
+        if self._appender is None or not self._has_started():
+            declared = {
+                keys: ValueType.of_space(leaf)
+                for kind, space in self._spaces.items()
+                for keys, leaf in leaves(space, (kind,)).items()
+            }
+            declared |= {keys: ValueType(x.dtype, x.shape[1:], True) for keys, x in images.items()}
+            part = PartWriter(self._part_folder, self._record, declared, self._options)
+            self._appender = Appender(part)
+        known = [keys for keys in self._appender.part.declared if keys[0] == "images"]
         if images.keys() != set(known):
             raise ValueError(
                 f"Got the images {[name_of(keys[1:]) for keys in images]}, "
                 f"but earlier steps had {[name_of(keys[1:]) for keys in known]}"
             )
-        return self._part
-
-    def _write(
-        self, part: PartWriter, stretch: _Stretch, end: tuple[bool, bool, bool, int | None] | None
-    ) -> None:
-        before, steps = part.cursor, stretch.steps
-        with np.errstate(all="ignore"):  # summed in order, as the recorders do
-            total = np.cumsum(np.append(before.returns, stretch.rewards.astype(np.float64)))[-1:]
-        after = before._replace(rows=before.rows + steps, returns=total)
-        if after.starts[0] == after.rows:
-            return
-
-        def write() -> None:
-            for column in list(part.columns.values()):
-                self._write_column(column, stretch, before.rows, before.episodes if end else None)
-            if end is None:
-                part.publish(after)
-                return
-            terminated, truncated, interrupted, seed = end
-            flags = np.array([terminated]), np.array([truncated])
-            ending = after.ending(_ONLY_ENV, *flags, interrupted)
-            if seed is not None:
-                ending = ending._replace(
-                    seeds=np.array([seed], np.uint64), seeded_starts=ending.starts
-                )
-            part.table.note(before.episodes, ending)
-            part.publish(after.after_ending(_ONLY_ENV, after.rows))
-
-        part.without_fail(write)
-
-    def _write_column(
-        self, column: ColumnWriter, stretch: _Stretch, row: int, episode: int | None
-    ) -> None:
-        steps = stretch.steps
-        count = len(stretch.columns[column][0]) if column in stretch.columns else steps
-        values, present = filled(column, stretch.columns, count)
-        column.write_rows(row, values[:steps], present[:steps])
-        if column.kind not in STATES:
-            return
-        if episode is None:
-            if steps:
-                self._last[column] = values[steps - 1 : steps].copy()
-        elif column.kind == "infos":
-            final = (values[steps:], present[steps:]) if count > steps else filled(column, {}, 1)
-            column.write_finals(episode, *final)
-        else:
-            last = values[-1:] if count else self._last[column]
-            column.write_finals(episode, last, np.array([count == steps]))
+        return self._appender
 
 
-def _image_leaves(images: Any) -> dict[Keys, Array]:
-    found = {}
-    for keys, value in flatten_tree(images, ("images",)).items():
-        frames = to_numpy(value)
-        is_named = len(keys) > 1 and all(type(key) in (str, int) for key in keys)
-        if not is_named or frames.ndim < 3 or frames.dtype.name not in DTYPES:
-            raise ValueError(
-                f"images must map names to arrays of shape (steps, height, width, ...); "
-                f"{name_of(keys)} is {frames.dtype} of shape {frames.shape}"
-            )
-        found[keys] = frames.astype(frames.dtype.name, copy=False)
-    return found
-
-
-def _columns_under(names: Collection[str], columns: list[Keys]) -> set[Keys]:
-    found = set()
-    for name in [names] if isinstance(names, str) else names:
-        prefix = find(name, columns)
-        if prefix is None or prefix[0] not in STATES:
-            raise ValueError(f"missing_finals names {name!r}, which is no observation or image")
-        found |= {keys for keys in columns if keys[: len(prefix)] == prefix}
-    return found
+def _flag(name: str, value: Any) -> bool:
+    array = to_numpy(value)
+    if value is not None and (array.size != 1 or array.dtype.kind not in "biuf"):
+        raise ValueError(f"{name} must be True or False, got {reprlib.repr(value)}")
+    return bool(array.any())

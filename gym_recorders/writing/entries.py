@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import enum
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -35,8 +36,19 @@ class Entry(NamedTuple):
         return np.ones(len(self.values), bool) if self.present is None else self.present
 
 
+class FlatEntries(tuple[Entry, ...]):
+    """Entries that a copy hands to a writer as they are, so that no value passes for a mask."""
+
+
 class Flattener:
     """Flattens a dict of batches with `_key` masks, or a list with a dict for each item.
+
+    Args:
+        kind: The first of each entry's keys, such as "infos".
+        values: What to flatten. Entries that are flat already come as `FlatEntries`.
+        count: The number of items.
+        wanted: The names of the keys to take, or None for all.
+        skip: Top-level keys to pass over.
 
     Attributes:
         entries: What was found.
@@ -44,43 +56,52 @@ class Flattener:
     """
 
     def __init__(
-        self, values: Any, count: int, wanted: Collection[str] | None = None, skip: Keys = ()
+        self,
+        kind: str,
+        values: Any,
+        count: int,
+        wanted: Collection[str] | None = None,
+        skip: Keys = (),
     ) -> None:
         self.entries: list[Entry] = []
         self.problems: dict[Keys, str] = {}
         self._count = count
         self._wanted = wanted
         self._skip = skip
-        self._batch((), values, None, wanted is None)
+        if isinstance(values, FlatEntries):
+            self.entries += [entry for entry in values if entry.keys[0] == kind]
+            return
+        self._batch((kind,), values, None, wanted is None)
+        if any(len(entry.keys) == 1 for entry in self.entries):
+            self.entries = [entry for entry in self.entries if len(entry.keys) > 1]
+            self.problems[kind,] = "values need names: give a dict, or a list of dicts"
 
     def _visit(
         self, keys: Keys, key: Any, values: Any, present: Array | None, chosen: bool
     ) -> None:
-        if not keys and key in self._skip:
+        if len(keys) == 1 and key in self._skip:
             return
         keys = (*keys, key if type(key) in (str, int) else _plain_key(key))
         if not chosen:
-            name = name_of(keys)
+            name = name_of(keys[1:])
             wanted = self._wanted or ()
             chosen = name in wanted
             if not chosen and not any(other.startswith(name + "/") for other in wanted):
                 return
-        if len(keys) > limits.MAX_NESTING:
+        if len(keys) > limits.MAX_NESTING + 1:
             self.problems[keys] = f"it nests deeper than {limits.MAX_NESTING} levels"
         else:
             self._batch(keys, values, present, chosen)
 
     def _batch(self, keys: Keys, values: Any, present: Array | None, chosen: bool) -> None:
         if type(values) is not np.ndarray and isinstance(values, Mapping):
-            masks = {f"_{key}" for key in values}
+            masks = _masks_in(values)
             for key, inner in values.items():
                 if key not in masks:
-                    mask = values.get(f"_{key}")
-                    mask = present if mask is None else to_numpy(mask).astype(bool, copy=False)
-                    self._visit(keys, key, inner, mask, chosen)
+                    self._visit(keys, key, inner, masks.get(f"_{key}", present), chosen)
             return
         if not isinstance(values, list | tuple):
-            values = to_numpy(values)
+            values = np.array(values, object) if isinstance(values, str) else to_numpy(values)
             if not values.ndim:  # one value for all
                 values = np.broadcast_to(values, self._count)
         if len(values) != self._count:
@@ -123,6 +144,28 @@ class Flattener:
         self.entries += found.values()
         for key, values_of_key in inner.items():
             self._visit(keys, key, values_of_key, None, chosen)
+
+
+def split_by_type(keys: Keys, values: Array, present: Array | None) -> list[Entry]:
+    """Returns the entries of one key's values, which may be objects of several types."""
+    flat = Flattener(
+        "",
+        {"key": values, "_key": np.ones(len(values), bool) if present is None else present},
+        len(values),
+    )
+    return [entry._replace(keys=keys) for entry in flat.entries]
+
+
+def _masks_in(values: Mapping[Any, Any]) -> dict[str, Array]:
+    """Returns each `_key` that is the mask of a `key`: it holds bools, and has no mask itself."""
+    masks = {}
+    for key in values:
+        name = f"_{key}"
+        if name in values and f"_{name}" not in values and not isinstance(values[name], Mapping):
+            with contextlib.suppress(ValueError):  # lists of unequal lengths are no mask
+                if (mask := to_numpy(values[name])).dtype == bool:
+                    masks[name] = mask
+    return masks
 
 
 def _plain_key(key: Any) -> str | int:

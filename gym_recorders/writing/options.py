@@ -1,6 +1,7 @@
 """The options that every writer takes."""
 
 import dataclasses
+import math
 import numbers
 from collections.abc import Mapping
 from typing import Any, Self, TypedDict
@@ -67,3 +68,9 @@ def _positive(name: str, value: Any, ceiling: float) -> float:
     if not isinstance(value, numbers.Real) or not float(value) > 0:
         raise ValueError(f"{name} must be a number above 0, got {value!r}")
     return min(float(value), ceiling)
+
+
+def check_fps(fps: Any) -> float | None:
+    if fps is not None and not 0 < float(fps) < math.inf:
+        raise ValueError(f"render_fps must be a number above 0, got {fps!r}")
+    return None if fps is None else float(fps)

@@ -3,27 +3,34 @@
 from __future__ import annotations
 
 import dataclasses
-import multiprocessing.util
+import math
 import time
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from gym_recorders import limits
-from gym_recorders.format.names import PathAllocator, is_safe_path
-from gym_recorders.format.record import MASKED, CommitRecord, StoredColumn
+from gym_recorders.errors import RecordingWarning
+from gym_recorders.format.names import PathAllocator
+from gym_recorders.format.record import MASKED, CommitRecord
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writing.background import BackgroundThread
 from gym_recorders.writing.column import ColumnSetup, ColumnWriter
 from gym_recorders.writing.committer import Committer
 from gym_recorders.writing.cursor import Cursor
+from gym_recorders.writing.masked import MaskedKeys, type_of
 from gym_recorders.writing.options import Options
 from gym_recorders.writing.part_folder import PartFolder
-from gym_recorders.writing.planning import Budget, ValueType
+from gym_recorders.writing.pending import PendingWrite
+from gym_recorders.writing.planning import Budget, Plan, ValueType
 from gym_recorders.writing.row_buffer import RowBuffer
-from gym_recorders.writing.table import EpisodeTable
+from gym_recorders.writing.table import Ending, EpisodeTable
+from gym_recorders.writing.values import Checked, ColumnKey, Columns
 
+_UNREMARKABLE_LAG_SECONDS = 0.5
+_FEW_ROWS = 16
 REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
 
 
@@ -33,76 +40,102 @@ class PartWriter:
     Callers fill rows past `cursor`, which nobody reads, and then `publish` them.
 
     Args:
-        part_folder: Where the part goes.
+        folder: Where the part goes.
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has, other than the rewards.
         options: The size of the buffer and the time between commits.
-        at_exit: Closes the part's owner, if the process ends before that is done.
+
+    Attributes:
+        masked: Checks infos and extras. Each gets its column when it is first written.
+        pending: Runs the writes that end episodes.
     """
 
     def __init__(
         self,
-        part_folder: PartFolder,
+        folder: PartFolder,
         record: CommitRecord,
         declared: dict[Keys, ValueType],
         options: Options,
-        at_exit: Callable[[], None],
     ) -> None:
         declared = {**declared, **REWARDS}
+        if len(declared) > limits.MAX_COLUMNS:
+            raise ValueError(
+                f"There are {len(declared)} columns; the limit is {limits.MAX_COLUMNS}"
+            )
         self.envs = len(record.env_indices)
         self.cursor = Cursor.empty(self.envs)
-        # An info has a column for each dtype that it comes in; any other key has one, under None.
-        self.columns: dict[tuple[Keys, str | None], ColumnWriter] = {}
+        self.columns: dict[ColumnKey, ColumnWriter] = {}
+        self.buffers: dict[str, RowBuffer] = {}
+        self.masked = MaskedKeys(len(declared))
+        self.pending = PendingWrite()
+        self.started = False
         self.seconds_waited = 0.0
-        self._part_folder = part_folder
+        self._folder = folder
         self._record = record
-        self._at_exit = at_exit
-        self._finalizer: multiprocessing.util.Finalize[None] | None = None
         self._thread = BackgroundThread(options.flush_interval)
         self._budget = Budget(options.buffer_bytes, declared.values())
         self._paths = PathAllocator()
-        self._failure: BaseException | None = None
+        self._wake_rows = limits.MAX_ROWS
         self._error_was_raised = False
+        self._is_closed = False
+        self._longest_lag = max(2 * options.flush_interval, _UNREMARKABLE_LAG_SECONDS)
         self.table = EpisodeTable(self._budget.minor, self._thread.wake, self._wait)
-        for keys, value in declared.items():
-            self.add_column(keys, value)
-        self._wake_rows = min(column.steps.block_rows for column in self.columns.values())
+        self.buffers |= {buffer.path: buffer for buffer in self.table.buffers.values()}
+        self.declared = {keys: self._add_column((keys, None), v) for keys, v in declared.items()}
 
     def start(self) -> None:
         """Puts the part on disk. Up to here, a writer that meets bad input leaves no trace."""
         if self.started:
             return
-        columns, buffers = self.contents()
-        arrays = {buffer.path: buffer.layout for buffer in buffers}
-        record = dataclasses.replace(self._record, columns=columns, arrays=arrays)
-        self._part_folder.check(schema_of(record))
-        self._part_folder.write(record)
-        self._thread.start(Committer(self, self._part_folder, record, self._thread.made_room))
-        # Unlike atexit, this also runs in multiprocessing's children, and never in a forked copy.
-        self._finalizer = multiprocessing.util.Finalize(None, self._at_exit, exitpriority=100)
+        record, buffers = self.describe()
+        record = dataclasses.replace(record, arrays={b.path: b.layout for b in buffers})
+        self._folder.check(schema_of(record))
+        self._folder.take(record)
+        self._thread.start(Committer(self, self._folder, record.codec, self._thread.made_room))
+        self.started = True
 
-    @property
-    def started(self) -> bool:
-        return self._finalizer is not None
-
-    def contents(self) -> tuple[list[StoredColumn], list[RowBuffer]]:
+    def describe(self) -> tuple[CommitRecord, list[RowBuffer]]:
+        """Returns a record with the columns so far, and their buffers."""
         columns = list(self.columns.values())
         buffers = [buffer for column in columns for buffer in column.buffers()]
-        return [column.stored for column in columns], [*buffers, *self.table.buffers.values()]
+        record = dataclasses.replace(self._record, columns=[column.stored for column in columns])
+        return record, [*buffers, *self.table.buffers.values()]
 
-    def add_column(self, keys: Keys, value: ValueType, variant: str | None = None) -> ColumnWriter:
-        if len(self.columns) >= limits.MAX_COLUMNS:
-            raise ValueError(f"{name_of(keys)} is past the limit of {limits.MAX_COLUMNS} columns")
-        path = self._paths.allocate(keys)
-        if len(keys) > limits.MAX_NESTING + 1 or not is_safe_path(path):
+    def collect(self, cursor: Cursor) -> None:
+        """Moves what has only been noted into the buffers. The background thread calls this."""
+        self.table.collect(cursor.episodes)
+
+    def columns_for(self, values: Columns, leading_axes: int = 1) -> dict[ColumnWriter, Checked]:
+        """Returns checked values by their columns, and adds those that are new."""
+        found = {}
+        for key, checked in values.items():
+            column = self.columns.get(key)
+            if column is None:
+                column = self._add_column(key, type_of(checked.values, leading_axes), len(values))
+            found[column] = checked
+        return found
+
+    def _add_column(self, key: ColumnKey, value: ValueType, live: int = 0) -> ColumnWriter:
+        keys, budget, cursor = key[0], self._budget, self.cursor
+        if len(keys) > limits.MAX_NESTING + 1:
             raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
-        budget, cursor = self._budget, self.cursor
-        allowance = budget.undeclared() if keys[0] in MASKED else budget.declared(value)
+        if keys[0] in MASKED:
+            allowance = budget.undeclared()
+            sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(live)
+        else:
+            sizes = budget.declared(value), budget.minor, math.inf
+        path = self._paths.allocate(keys)
         setup = ColumnSetup(
-            path, self.envs, cursor.rows, cursor.episodes, allowance, budget.minor, self._wait
+            path, self.envs, cursor.rows, cursor.episodes, *sizes, self._make_buffer
         )
-        column = self.columns[keys, variant] = ColumnWriter(keys, value, setup)
+        column = self.columns[key] = ColumnWriter(keys, value, setup)
+        # Waking costs time for each column, so infos with tiny blocks wait for room instead.
+        self._wake_rows = min(self._wake_rows, max(column.steps.block_rows, _FEW_ROWS * bool(live)))
         return column
+
+    def _make_buffer(self, path: str, planned: Plan) -> RowBuffer:
+        buffer = self.buffers[path] = RowBuffer(path, planned, self._wait)
+        return buffer
 
     def publish(self, cursor: Cursor) -> None:
         filled_a_block = cursor.rows // self._wake_rows > self.cursor.rows // self._wake_rows
@@ -110,55 +143,67 @@ class PartWriter:
         if filled_a_block:
             self._thread.wake()
 
-    def without_fail(self, write: Callable[[], None]) -> None:
-        """Runs a write that cannot be taken back, and that is safe to repeat, to its end.
+    def append(
+        self, before: Cursor, steps: Columns, finals: Columns, ending: Ending | None, after: Cursor
+    ) -> None:
+        """Adds many rows, of shape `(rows, envs, ...)`, and publishes them. It is safe to repeat.
 
-        A Ctrl-C is put off until then. A second one ends the recording at its last whole step.
+        `finals` has an entry for each episode of `ending`.
         """
-        try:
-            write()
-        except BaseException as interrupt:
-            if self._thread.error is None:
-                self._failure = RuntimeError(f"The recording was cut off by {interrupt!r}")
-                write()
-                self._failure = None
-            raise
+        for column, checked in self.columns_for(steps, leading_axes=2).items():
+            column.write_rows(before.rows, checked)
+        if ending:
+            for column, checked in self.columns_for(finals).items():
+                column.write_finals(before.episodes, checked)
+            self.table.note(before.episodes, ending)
+        self.publish(after)
 
-    @property
-    def is_sound(self) -> bool:
-        return self._thread.error is None and self._failure is None
+    def get_ready(self) -> None:
+        """Comes before each write. Raises what has stopped the recording, and warns of delays."""
+        if self._thread.error:
+            self.raise_error()
+        self.pending.finish()
+        if time.monotonic() - self._thread.durable_until > self._longest_lag:
+            lag, self._longest_lag = self._longest_lag, math.inf
+            location = self._folder.store.location
+            message = (
+                f"The recorder is slow to commit: steps for {location} have waited for over "
+                f"{lag:g} s, and a kill would lose them. Record less, or use a faster disk"
+            )
+            warnings.warn(message, RecordingWarning, stacklevel=2)
 
     def raise_error(self) -> None:
         """Raises what stopped the background thread, if anything has."""
-        if error := self._thread.error or self._failure:
+        if error := self._thread.error:
             if not self._error_was_raised:
-                location = self._part_folder.store.location
+                location = self._folder.store.location
                 error.add_note(f"Recording to {location} stopped. Its last commit is whole.")
             self._error_was_raised = True
             raise error
 
     def _wait(self) -> None:
         self.start()
-        if self._thread.error:
-            self.raise_error()
+        self.raise_error()
         started = time.perf_counter()
         self._thread.wait_for_room()
         self.seconds_waited += time.perf_counter() - started
 
-    def flush(self) -> None:
-        self._thread.flush()
+    def commit(self, *, folding: bool = False) -> None:
+        """Returns once all that is published is durable. Folding also leaves plain Zarr."""
+        self._thread.commit(folding=folding)
         self.raise_error()
 
     def close(self, end_open_episodes: Callable[[], None]) -> None:
         """Commits and ends the thread. An error that the caller has not seen yet is raised."""
         try:
-            if self.is_sound:
+            if not (self._is_closed or self._thread.error):
+                self.pending.finish()
                 end_open_episodes()
         finally:
-            if self._finalizer:
+            if self.started:
                 self._thread.close()
-                self._finalizer.cancel()
-            for buffer in self.contents()[1]:
+            self._is_closed = True
+            for buffer in self.buffers.values():
                 buffer.discard()
         if not self._error_was_raised:
             self.raise_error()

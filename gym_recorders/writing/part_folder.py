@@ -1,17 +1,26 @@
-"""Joining a dataset: checking that a new part suits it, and taking a folder for that part."""
+"""A writer's own folder in a dataset: taking it, making sure of it, and writing into it."""
 
 from __future__ import annotations
 
+import contextlib
+import dataclasses
 import datetime
 import secrets
+from collections.abc import Sequence
 from typing import Any
 
+from gym_recorders import limits
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
+from gym_recorders.format.identity import new_part_id
 from gym_recorders.format.paths import METADATA
-from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.record import CommitRecord, group_json
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.stores.store import Store
+
+_ID_TAIL_BYTES = 128
+_IO_THREADS = 8
 
 
 def default_part_name() -> str:
@@ -20,14 +29,20 @@ def default_part_name() -> str:
 
 
 class PartFolder:
-    """The folder that one writer takes for its part. No other writer gets the same."""
+    """The folder that one writer takes for its part. No other writer gets the same.
+
+    Attributes:
+        id: Tells this recording from any other that has had, or will have, the same folder.
+    """
 
     def __init__(self, store: Store, name: str | None) -> None:
         self.store = store
         self.name = name or default_part_name()
-        self._is_named = name is not None
+        self.id = new_part_id()
         self.folder = paths.part_folder(self.name)
         self.held = False
+        self._is_named = name is not None
+        self._made: set[str] = set()
 
     def join(self, record: CommitRecord, schema: dict[str, Any], own: PartFolder | None) -> None:
         """Checks a new writer against the dataset, and takes the folder if that cannot wait.
@@ -37,7 +52,7 @@ class PartFolder:
         """
         has_parts = self.check(schema, own)
         if self._is_named or self.held or not has_parts:
-            self.write(record)
+            self.take(record)
         if own and own is not self:
             own.release()
 
@@ -48,14 +63,10 @@ class PartFolder:
         ours = [other.folder for other in (self, own) if other and other.held]
         folders = [folder for folder in root.part_folders(self.store) if folder not in ours]
         for folder in folders:
-            try:
-                record = root.read_record(self.store, folder)
-            except DamagedDataError:
-                continue  # no reason to lose the new recording as well
-            if record is None:
+            record = self._record_of(folder)
+            if record is None or (folder == self.folder and _is_vacant(record)):
                 continue
-            theirs = schema_of(record)
-            if difference := describe_difference(theirs, schema):
+            if difference := describe_difference(schema_of(record), schema):
                 raise DatasetError(
                     f"Cannot append to {self.store.location}: {difference}. "
                     "Record the same as it holds, or to another path"
@@ -64,13 +75,15 @@ class PartFolder:
                 break  # it was checked against the others in its turn
         return bool(folders)
 
-    def write(self, record: CommitRecord) -> None:
+    def take(self, record: CommitRecord) -> None:
         """Writes the part's first record, or replaces it before any data is there."""
-        data = record.to_bytes()
         if self.held:
-            self.commit(data)
+            self.commit(record)
             return
+        data = dataclasses.replace(record, id=self.id).to_bytes()
         root.mark_as_dataset(self.store)
+        if self._is_named and _is_vacant(self._record_of(self.folder)):
+            self.store.remove(self.folder)
         try:
             self.store.claim(self.folder, METADATA, data)
         except FileExistsError:
@@ -80,11 +93,74 @@ class PartFolder:
             ) from None
         self.held = True
 
-    def commit(self, data: bytes) -> None:
-        self.store.write(paths.metadata_of(self.folder), [data])
+    def confirm(self) -> None:
+        """Raises unless the folder still holds this recording, which someone may have deleted."""
+        key, where = paths.metadata_of(self.folder), f"{self.store.location}/{self.folder}"
+        try:
+            # The id is near the end, unless another program has rewritten the JSON.
+            sizes = (_ID_TAIL_BYTES, limits.MAX_METADATA_BYTES)
+            is_ours = any(self.id.encode() in self.store.read_tail(key, n).data for n in sizes)
+        except FileNotFoundError:
+            raise FileNotFoundError(
+                f"{where} was removed while it was being recorded. Close this recorder, and make a "
+                "new one"
+            ) from None
+        if not is_ours:
+            raise FileExistsError(
+                f"{where} was removed, and now holds another recording, which this recorder leaves "
+                "alone. Close a recorder before you delete its dataset"
+            )
+
+    def commit(self, record: CommitRecord) -> None:
+        data = dataclasses.replace(record, id=self.id).to_bytes()
+        self.confirm()
+        self.write(METADATA, [data])
+
+    def write(self, name: str, pieces: Sequence[bytes]) -> None:
+        """Replaces a file of the part, and makes that durable."""
+        key = f"{self.folder}/{name}"
+        self.store.write(key, pieces)
+        self.store.sync_folder(key.rpartition("/")[0])
+
+    def make_folders(self, arrays: list[str]) -> None:
+        """Makes the folders that these arrays lack, with the Zarr groups around them."""
+        arrays = [path for path in arrays if path not in self._made]
+        if not arrays:
+            return
+        parents = paths.groups_above(arrays)
+        groups = sorted(parents - self._made)
+        for path in groups + arrays:
+            self.store.make_folder(f"{self.folder}/{path}")
+        files = list(map(paths.metadata_of, groups))
+        run_all(lambda name: self.write(name, [group_json({})]), files, _IO_THREADS)
+        for path in ("", *parents):
+            self.store.sync_folder(f"{self.folder}/{path}")
+        self._made |= {*groups, *arrays}
+
+    def make_journal_folder(self) -> None:
+        self.store.make_folder(f"{self.folder}/{paths.JOURNAL}")
         self.store.sync_folder(self.folder)
 
+    def delete_journals(self, numbers: range) -> None:
+        if numbers:
+            self.store.delete([f"{self.folder}/{paths.journal_file(number)}" for number in numbers])
+            self.store.remove_if_empty(f"{self.folder}/{paths.JOURNAL}")
+
     def release(self) -> None:
+        """Gives the folder up before any data is there."""
         if self.held:
-            self.store.remove(self.folder)
             self.held = False
+            with contextlib.suppress(FileNotFoundError, FileExistsError):
+                self.confirm()
+                self.store.remove(self.folder)
+
+    def _record_of(self, folder: str) -> CommitRecord | None:
+        try:
+            return root.read_record(self.store, folder)
+        except DamagedDataError:
+            return None  # no reason to lose the new recording as well
+
+
+def _is_vacant(record: CommitRecord | None) -> bool:
+    """Says whether a part's writer has ended without a step, so that its name is free again."""
+    return record is not None and record.closed and not record.rows

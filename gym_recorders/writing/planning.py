@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gym_recorders import limits
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.record import SPAN
 from gym_recorders.spaces.leaves import Shape, Space, array_type, is_image
@@ -15,8 +16,8 @@ CHUNK_BYTES = 2**16
 # A block of frames is the unit that the background thread is woken for. It gets over half of
 # this, and from 4 MiB on NumPy asks for huge pages, which makes the first fill three times faster.
 _BLOCK_BYTES = 2**23
-# The least and the most raw bytes of a shard. Each commit rewrites the shards that are partly
-# filled, so the most bounds what a commit costs.
+# The least and the most raw bytes of a shard. Each flush rewrites the shards that are partly
+# filled, so the most bounds what a flush costs.
 FRAME_SHARD_BYTES = (2**22, 2**26)
 SMALL_SHARD_BYTES = (2**18, 2**22)
 _SHARD_CHUNKS = 4096
@@ -67,6 +68,7 @@ class Budget:
             self._totals[value.is_frame] += value.nbytes
         frames = 9 / 16 if self._totals[True] else 0
         self._shares = {True: frames * buffer_bytes, False: (12 / 16 - frames) * buffer_bytes}
+        self._buffer_bytes = buffer_bytes
         self._reserve = buffer_bytes / 8
         # What the episode table's arrays, and others that are always small, get.
         self.minor = min(buffer_bytes, 2**20)
@@ -78,10 +80,16 @@ class Budget:
         """Returns a share of what is left, as nobody knows how many more columns will come."""
         allowance = self._reserve / 16
         self._reserve -= allowance
-        return max(allowance, self.minor / 4)
+        return max(allowance, self._buffer_bytes / (2 * limits.MAX_COLUMNS))
+
+    def least_shard_bytes(self, live: int) -> float:
+        """Returns how small the shards of a new info must be, if `live` infos have a value now."""
+        return self._buffer_bytes / 4 / max(live, 1)
 
 
-def plan(value: ValueType, envs: int | None, first: int, allowance: float) -> Plan:
+def plan(
+    value: ValueType, envs: int | None, first: int, allowance: float, least_shard: float = math.inf
+) -> Plan:
     """Plans an array that may hold `allowance` bytes, a quarter of them in its open shard."""
     width = envs or 1
     row_bytes = width * value.nbytes
@@ -95,6 +103,7 @@ def plan(value: ValueType, envs: int | None, first: int, allowance: float) -> Pl
     chunks_across = math.ceil(width / chunk_envs)
 
     least, most = FRAME_SHARD_BYTES if value.is_frame else SMALL_SHARD_BYTES
+    least = int(min(least, least_shard))
     shard_chunks = min(int(min(max(allowance / 4, least), most) // chunk_bytes), _SHARD_CHUNKS)
     shard_rows = chunk_rows * max(shard_chunks // chunks_across, 1)
     shard_envs = chunk_envs * _even_share(chunks_across, shard_chunks)

@@ -1,8 +1,8 @@
 """The episode table. A step only notes its endings; the background thread makes columns of many."""
 
 import sys
-from collections.abc import Callable
-from typing import NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -18,10 +18,10 @@ _MAX_ENDINGS = 2048
 
 
 class Ending(NamedTuple):
-    """Episodes that end at one row. Each array has an entry for each of them."""
+    """Episodes that end together. Each array has an entry for each of them."""
 
-    row: int
-    interrupted: bool
+    row: int | Array
+    interrupted: bool | Array
     envs: Array
     starts: Array
     returns: Array
@@ -66,7 +66,7 @@ class EpisodeTable:
             return
         fields = list(zip(*endings, strict=True))
         sizes = [len(ending.envs) for ending in endings]
-        rows, interrupted = (np.repeat(values, sizes) for values in fields[:2])
+        rows, interrupted = (_for_each(values, sizes) for values in fields[:2])
         envs, starts, returns, terminated, truncated, seeds, seeded_starts = map(
             np.concatenate, fields[2:]
         )
@@ -84,3 +84,10 @@ class EpisodeTable:
         }
         for field, buffer in self.buffers.items():
             buffer.extend(start, columns[field])
+
+
+def _for_each(values: Sequence[Any], sizes: list[int]) -> Array:
+    """Joins values that each hold for all episodes of an ending, or have an entry for each."""
+    if np.ndarray in set(map(type, values)):
+        return np.concatenate(list(map(np.broadcast_to, values, sizes)))
+    return np.repeat(values, sizes)

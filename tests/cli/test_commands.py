@@ -294,5 +294,5 @@ def test_a_missing_extra_is_named(run, small, monkeypatch, line, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
     monkeypatch.delitem(sys.modules, "gym_recorders.viewing.mp4", raising=False)
     (message,) = run(line.format(small.as_posix()), 1).output.splitlines()
-    assert f'pip install ".[{extra}]"' in message
+    assert f'pip install "gym-recorders[{extra}]"' in message
     assert os.listdir() == []

@@ -12,6 +12,7 @@ import gym_recorders as gr
 from gym_recorders.reading.cache import Cache
 from tests.comparing import assert_same, assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
+from tests.platforms import needs_posix
 
 
 @pytest.fixture
@@ -112,6 +113,7 @@ def test_snapshot_of_something_else(dataset, tmp_path):
         gr.open_dataset(tmp_path / "other", snapshot={"rows": 1})
 
 
+@needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_pickles_small_and_survives_growth_and_fork(dataset, path, monkeypatch):
     monkeypatch.chdir(path.parent)

@@ -105,6 +105,7 @@ def test_packed_values(inner, seed):
         assert pack(space, parsed, Caster("x")) == damaged
 
 
+@pytest.mark.filterwarnings("ignore:.*no dict:gym_recorders.RecordingWarning")
 def test_commit_record(path):
     """The checksum is put right, so that the checks behind it are reached."""
     record_counters(path, 4, mode=SAME_STEP, part="p")
@@ -151,10 +152,12 @@ def test_shard_index(entries, room, stamp):
 def test_a_packed_shard_is_accepted(chunks, rows):
     slots = [slot for slot, chunk in enumerate(chunks) if chunk is not None]
     data = b"".join(
-        shards.pack([chunks[s] for s in slots], np.array(slots, int), len(chunks), rows)
+        shards.pack(
+            [chunks[s] for s in slots], np.array(slots, int), len(chunks), rows, b"origin!!"
+        )
     )
     index = shards.ShardIndex.parse(data[-shards.tail_size(len(chunks)) :], len(data), len(chunks))
-    assert index.rows == rows
+    assert (index.rows, index.origin) == (rows, b"origin!!")
     for slot, chunk in enumerate(chunks):
         if chunk is None:
             with pytest.raises(ValueError, match="missing"):

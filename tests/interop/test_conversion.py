@@ -279,4 +279,4 @@ import_dataset(sys.argv[2], "second")
     command = [sys.executable, "-c", script, exports["diffusion-policy"], exports["robomimic"]]
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.stdout == "4\n"
-    assert result.stderr.endswith('pip install ".[robomimic]"\n')
+    assert result.stderr.endswith('pip install "gym-recorders[robomimic]"\n')

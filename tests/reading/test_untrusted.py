@@ -14,6 +14,7 @@ from gym_recorders import limits
 from gym_recorders.writing.cursor import Cursor
 from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
+from tests.platforms import needs_posix
 
 BOX = {"type": "Box", "dtype": "uint8", "shape": [1], "low": 0, "high": 1}
 
@@ -115,6 +116,7 @@ def test_paths_that_leave_the_part(path, record, escape):
     assert_refused_cheaply(path, "zarr.json is damaged")
 
 
+@needs_posix
 @pytest.mark.parametrize(
     "target", ["parts", "parts/p", "parts/p/steps/actions", "parts/p/steps/actions/c.0.0"]
 )
@@ -129,6 +131,7 @@ def test_links(path, record, tmp_path, target):
     assert_counts(gr.open_dataset(tmp_path / "link")[0])
 
 
+@needs_posix
 def test_pipe_in_place_of_a_file(path, record):
     (path / "parts/p/steps/actions/c.0.0").unlink()
     os.mkfifo(path / "parts/p/steps/actions/c.0.0")
@@ -172,3 +175,20 @@ def test_writers_refuse_what_readers_would(path):
         pytest.raises(ValueError, match="bytes a chunk"),
     ):
         writer.add_episode(None, None, [0], images={"x": frames}, terminated=True, truncated=False)
+
+
+def test_a_huge_column_that_no_file_backs(path, record):
+    for side, axes in (("steps", 2), ("finals", 1)):
+        array = record["arrays"][f"{side}/infos/step"]
+        array["chunks"] = array["shards"] = [1] * axes + [2**25]
+        array["shape"] += [2**25]
+        array["first"] = array["shape"][0]
+    forge_record(path, record)
+    assert_refused_cheaply(path, "claims 268435456 bytes a step for infos/step")
+
+
+@pytest.mark.parametrize(("count", "cause"), [(1, "its space claims"), (100, "holds more than")])
+def test_a_huge_space_that_no_file_backs(path, record, count, cause):
+    space = {"type": "Tuple", "spaces": [BOX | {"shape": [2**27]}] * count}
+    forge_record(path, record | {"action_space": space})
+    assert_refused_cheaply(path, cause)

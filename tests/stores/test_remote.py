@@ -15,6 +15,7 @@ from gym_recorders.concurrency.threads import run_all
 from gym_recorders.stores.locations import open_store
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
+from tests.timed_commits import commit_now
 from tests.writing.test_many_writers import race
 
 pytest.importorskip("obstore")
@@ -202,3 +203,41 @@ def test_every_command(s3, url, tmp_path):
         assert SECRET not in result.output
     assert SECRET not in (tmp_path / "report.html").read_text()
     assert gr.open_dataset(f"{url}-imported", storage_options=s3.options).total_steps == 12
+
+
+def test_a_hash_is_part_of_the_name(s3, url):
+    for run in (1, 2):
+        dataset = record_counters(f"{url}/trial#{run}/d", run, storage_options=s3.options)
+        assert dataset.total_steps == 3 * run
+    assert sorted(open_store(url, s3.options).names("")) == ["trial#1", "trial#2"]
+
+
+@pytest.mark.parametrize("recorded_again", [False, True])
+def test_a_removed_prefix_is_noticed(s3, url, recorded_again):
+    options, store = {"part": "p", "storage_options": s3.options}, open_store(url, s3.options)
+    with gr.RecordDataset(counters(), url, **options) as stale:
+        play(stale, 3)
+        stale.flush()
+        store.remove("")
+        if recorded_again:
+            record_counters(url, **options)
+        before = store.sizes("")
+        with pytest.raises(OSError, match="was removed"):
+            stale.flush()
+    assert store.sizes("") == before
+
+
+def test_a_timed_commit_takes_five_requests_whatever_the_columns(s3, url):
+    envs = counters(2, SAME_STEP, info=lambda state: {f"key{i}": 1.0 for i in range(10)})
+    options = {"infos": True, "flush_interval": 1e6, "storage_options": s3.options}
+    with gr.RecordDataset(envs, url, keys=["state"], **options) as envs:
+        envs.reset()
+        for _ in range(5):
+            play(envs, 3, reset=False)
+            s3.requests.clear()
+            commit_now(envs)
+            assert 0 < len(s3.requests) <= 5
+        live = gr.open_dataset(url, storage_options=s3.options)
+        assert_counts(live[0])
+    assert gr.verify_dataset(live, progress=False).ok
+    assert live[-1].infos["key9"].all()

@@ -10,6 +10,7 @@ from gym_recorders.format import root
 from gym_recorders.reading import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import SAME_STEP, record_counters
+from tests.platforms import needs_posix
 
 
 @pytest.fixture
@@ -87,6 +88,7 @@ def test_damage_fails_the_copy_or_is_skipped(dataset, path, tmp_path, monkeypatc
     assert_same_episodes(copy, dataset[dataset.episodes["id"] != 2])
 
 
+@needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
     "dies_in", [(gr.DatasetWriter, "close"), (os, "rename"), (root, "mark_as_dataset")]

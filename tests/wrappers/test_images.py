@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import gym_recorders as gr
-from gym_recorders.recording.downscaling import downscale
+from gym_recorders.recording.downscaling import downscale, pixel_axes
 from tests.comparing import assert_same
 from tests.counters import MODES, SAME_STEP, Counter, counters, frame_of, play
 
@@ -96,7 +96,7 @@ def test_downscale_equals_a_plain_loop(shape, axis, dtype, factor):
     expected = np.moveaxis(
         means if dtype is np.float32 else means.round(), (0, 1), (axis + 1, axis + 2)
     )
-    assert_same(downscale(frames, factor), expected.astype(dtype))
+    assert_same(downscale(frames, factor, pixel_axes("x", shape, None)), expected.astype(dtype))
 
 
 def test_downscale_reaches_the_finals(path):
@@ -152,3 +152,41 @@ def test_bad_renders(path, frames, cause):
 def test_info_without_the_frame(path):
     with pytest.raises(ValueError, match="do not have a frame under 'camera'"):
         record(counters(), path, sources={"x": "infos/camera"})
+
+
+def downscaled(path, shape, **arguments):
+    sources = {"x": lambda observations, infos: np.zeros((1, *shape), np.uint8)}
+    with gr.RecordImages(counters(1), path, sources=sources, downscale=2, **arguments) as envs:
+        play(envs, 1)
+    return gr.open_dataset(path).columns["images/x"].shape
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes", "expected"),
+    [
+        ((84, 84, 6), None, (42, 42, 6)),
+        ((48, 64, 9), None, (24, 32, 9)),
+        ((6, 48, 64), None, (6, 24, 32)),
+        ((32, 84, 84), None, (32, 42, 42)),
+        ((4, 84, 84, 6), None, (4, 42, 42, 6)),
+        ((20, 30, 40), (0, 1), (10, 15, 40)),
+        ((20, 30, 40), {"x": (-2, -1)}, (20, 15, 20)),
+    ],
+)
+def test_downscale_finds_height_and_width(path, shape, axes, expected):
+    assert downscaled(path, shape, pixel_axes=axes) == expected
+
+
+@pytest.mark.parametrize(
+    ("axes", "cause"),
+    [
+        (None, r"Cannot tell which axes of images/x.*pixel_axes="),
+        ((0, 3), "does not fit"),
+        ((0, -3), "twice"),
+        ("first", "two integers"),
+        ({"y": (0, 1)}, "no sources"),
+    ],
+)
+def test_downscale_does_not_guess(path, axes, cause):
+    with pytest.raises(ValueError, match=cause):
+        downscaled(path, (20, 30, 40), pixel_axes=axes)

@@ -3,7 +3,6 @@
 import copy
 import errno
 import itertools
-import multiprocessing
 import os
 import pickle
 import shutil
@@ -29,8 +28,8 @@ from tests.counters import (
     play,
     record_counters,
 )
+from tests.platforms import FORK, needs_posix
 
-FORK = multiprocessing.get_context("fork")
 ACTIONS = np.zeros(3, int)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
@@ -48,6 +47,7 @@ def checked_part(path, part):
     return view
 
 
+@needs_posix
 def test_sigkill_at_random_moments(path):
     def record(part, confirmed):
         envs = recorder(path, part=part, flush_interval=0.02, buffer_bytes=2**18)
@@ -72,6 +72,7 @@ def test_sigkill_at_random_moments(path):
     assert {part: checked_part(path, part).total_steps for part in kept} == kept
 
 
+@needs_posix
 def test_a_stop_at_each_write_of_a_commit(path):
     def record(part, stop_at):
         envs = gr.RecordDataset(counters(3, SAME_STEP), path, keys=["state"], infos=True, part=part)
@@ -99,6 +100,7 @@ def test_a_stop_at_each_write_of_a_commit(path):
     assert stop_at > 30
 
 
+@needs_posix
 def test_commit_order_and_syncs(path, monkeypatch):
     events, replace, fsync = [], os.replace, os.fsync
     with recorder(path, part="p") as envs, monkeypatch.context() as patches:
@@ -156,6 +158,7 @@ def test_exception_in_the_envs_step(path, mode, error):
     assert checked_part(path, "p").episodes["length"].tolist() == [1] * 6
 
 
+@needs_posix
 @pytest.mark.parametrize("mode", [NEXT_STEP, SAME_STEP])
 def test_ctrl_c_at_each_call_of_a_step(tmp_path, mode, monkeypatch):
     """The step ends two episodes, and blocks hold one row, so it waits for room too."""
@@ -200,6 +203,7 @@ play(gr.RecordDataset(counters(3, SAME_STEP), sys.argv[1], infos=True, part="p")
     assert checked_part(path, "p").total_steps == gr.open_dataset(path).total_steps == 15
 
 
+@needs_posix
 def test_child_process_that_ends_without_close(path):
     child = FORK.Process(target=lambda: play(recorder(path), 5))
     child.start(), child.join()
@@ -268,6 +272,7 @@ def test_slow_disk(path, monkeypatch):
     assert twin.steps == 250
 
 
+@needs_posix
 def test_fork(path):
     def in_child():
         for call in (envs.flush, envs.reset, lambda: envs.step(ACTIONS)):

@@ -1,6 +1,5 @@
 """Processes that create and append to one dataset at once, while a reader opens it."""
 
-import multiprocessing
 import time
 
 import pytest
@@ -9,8 +8,8 @@ from gymnasium import spaces
 import gym_recorders as gr
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play
+from tests.platforms import FORK, needs_posix
 
-FORK = multiprocessing.get_context("fork")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 
 
@@ -61,10 +60,12 @@ def race(path, **options):
     assert_same_episodes(gr.open_dataset(path, snapshot=earlier.snapshot, **options), earlier)
 
 
+@needs_posix
 def test_writers_and_a_reader_at_once(path):
     race(path)
 
 
+@needs_posix
 def test_one_name_goes_to_one_writer(path):
     def claim(barrier, results):
         barrier.wait()

@@ -9,7 +9,9 @@ from gymnasium import spaces
 
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.spaces.leaves import array_type
+from gym_recorders.stores.locations import Location
 
 __all__ = ["Demonstrations", "Trajectories"]
 
@@ -37,12 +39,13 @@ class Demonstrations:
 
     def __init__(
         self,
-        dataset: Dataset,
+        dataset: Dataset | Location,
         batch_size: int,
         *,
         seed: int = 0,
         transform: Callable[[dict[str, Any], np.random.Generator], Any] | None = None,
     ) -> None:
+        dataset = as_dataset(dataset)
         _check_spaces(dataset)
         windows = dataset.windows({"obs": ("observations", 0), "acts": ("actions", 0)})
         self._batches = windows.batches(
@@ -81,7 +84,8 @@ class Trajectories(Sequence[Any]):
         (8, 3)
     """
 
-    def __init__(self, dataset: Dataset) -> None:
+    def __init__(self, dataset: Dataset | Location) -> None:
+        dataset = as_dataset(dataset)
         _check_spaces(dataset)
         self._dataset = dataset
 

@@ -14,6 +14,7 @@ import numpy as np
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.dataset.text import counted, ending, html_table, printable
 from gym_recorders.optional import needs_extra
 from gym_recorders.reading.catalog import Name
@@ -30,7 +31,7 @@ _NOT_RANKED = "Best, median and worst are of the episodes that ran to their end.
 
 
 def save_report(
-    dataset: Dataset,
+    dataset: Dataset | Location,
     path: Location,
     *,
     column: Name | None = None,
@@ -43,7 +44,7 @@ def save_report(
     best, the median and the worst of those that ran to their end.
 
     Args:
-        dataset: A dataset or view.
+        dataset: A dataset, a view, or the path of one.
         path: An `.html` file.
         column: The image that the scrubbers show. The default is the first, if there is one.
         overwrite: Replace the file if it exists.
@@ -53,6 +54,7 @@ def save_report(
         >>> import gym_recorders as gr
         >>> gr.save_report(gr.open_dataset("cartpole.zarr"), "report.html")
     """
+    dataset = as_dataset(dataset)
     with needs_extra("report"):
         import matplotlib  # noqa: F401
     catalog = dataset.reader.catalog
@@ -72,7 +74,7 @@ def save_report(
         texts = {
             "title": ", ".join(map(os.path.basename, catalog.locations)),
             "subtitle": " · ".join(filter(None, [summary["env_id"], shown])),
-            "picked": "" if plot.representative(dataset).all() else _NOT_RANKED,
+            "picked": "" if dataset.reader.complete.all() else _NOT_RANKED,
             "listed": _say_listed(len(listed), len(dataset)),
         }
         page = string.Template(_asset("report.html")).substitute(
@@ -96,7 +98,7 @@ def _asset(name: str) -> str:
 
 def _picks(dataset: Dataset) -> dict[int, str]:
     returns = dataset.episodes["return"]
-    candidates = np.flatnonzero(plot.representative(dataset) & ~np.isnan(returns))
+    candidates = np.flatnonzero(dataset.reader.complete & ~np.isnan(returns))
     if not candidates.size:
         return {0: "First"}
     ranked = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
@@ -110,10 +112,12 @@ def _listed(dataset: Dataset) -> Array:
     """Returns all episodes, or so many that sorting by return still finds both extremes."""
     if len(dataset) <= _MAX_ROWS:
         return np.arange(len(dataset))
-    ranked, each = np.argsort(dataset.episodes["return"], kind="stable"), _MAX_ROWS // 4
-    rest = np.sort(ranked[each:-each])
-    evenly = rest[np.linspace(0, len(rest) - 1, _MAX_ROWS - 2 * each).astype(int)]
-    return np.sort(np.concatenate([ranked[:each], ranked[-each:], evenly]))
+    complete, each = np.flatnonzero(dataset.reader.complete), _MAX_ROWS // 4
+    ranked = complete[np.argsort(dataset.episodes["return"][complete], kind="stable")]
+    extremes = np.union1d(ranked[:each], ranked[-each:])
+    rest = np.setdiff1d(np.arange(len(dataset)), extremes)
+    evenly = rest[np.linspace(0, len(rest) - 1, _MAX_ROWS - len(extremes)).astype(int)]
+    return np.union1d(extremes, evenly)
 
 
 def _say_listed(listed: int, total: int) -> str:
@@ -144,7 +148,7 @@ def _rows(dataset: Dataset) -> list[list[Any]]:
 def _facts(summary: dict[str, Any]) -> str:
     def extremes(statistics: dict[str, Any]) -> str:
         text = f"{tables.number(statistics['min'])} to {tables.number(statistics['max'])}"
-        return text + (f"; {count:,} not finite" if (count := statistics["not_finite"]) else "")
+        return text + tables.uncounted(statistics)
 
     unfinished = f"{counted(summary['unfinished'], 'episode')} unfinished"
     raw = sum(column["raw_bytes"] for column in summary["columns"].values())

@@ -1,0 +1,121 @@
+"""Reading the records and tables of all parts into a catalog."""
+
+import functools
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from gym_recorders.concurrency.threads import run_all
+from gym_recorders.dataset import snapshots
+from gym_recorders.dataset.snapshots import Pinned
+from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
+from gym_recorders.format import root
+from gym_recorders.format.paths import base_name, metadata_of
+from gym_recorders.reading.cache import Cache
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.part import PartReader
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.locations import Location, open_stores
+from gym_recorders.stores.store import Store
+
+# Enough to hide the latency of a cold disk or a network file system.
+_LOCAL_THREADS = 4
+
+
+class _Job(NamedTuple):
+    """One part to load, and the snapshot of its dataset if there is one."""
+
+    store: Store
+    folder: str
+    pinned: Pinned | None
+
+
+class _Loaded(NamedTuple):
+    """A part and its table."""
+
+    part: PartReader
+    table: dict[str, Array]
+
+
+def load_catalog(
+    paths: Sequence[Location],
+    pinned: list[Pinned] | None,
+    unfinished: bool,
+    options: dict[str, Any],
+    cache_bytes: int,
+    skip_damaged: bool = False,
+    *,
+    root_may_be_damaged: bool = False,
+) -> Catalog:
+    """Does the work of `open_dataset`, whose arguments these are."""
+    stores = open_stores(paths, options)
+    jobs = []
+    for index, store in enumerate(stores):
+        state = pinned[index] if pinned else None
+        try:
+            root.require_dataset(store)
+        except DamagedDataError as error:
+            if skip_damaged:  # each part states its format itself
+                _warn(f"Reading the parts all the same: {error}")
+            elif not root_may_be_damaged:
+                raise
+        jobs += [_Job(store, folder, state) for folder in _folders(store, state)]
+    cache = Cache(cache_bytes)
+
+    def load(job: _Job) -> _Loaded | DamagedDataError | None:
+        try:
+            return _load_part(job, cache, unfinished)
+        except DamagedDataError as error:
+            if not skip_damaged:
+                error.add_note("open_dataset(..., skip_damaged=True) opens the other parts.")
+                raise
+            return error
+
+    loaded = []
+    threads = max(_LOCAL_THREADS, *(store.read_threads for store in stores))
+    for result in run_all(load, jobs, threads):
+        if isinstance(result, DamagedDataError):
+            _warn(f"Skipping a part: {result}")
+        elif result:
+            loaded.append(result)
+            if result.part.record.has_nameless_column:
+                _warn(
+                    f"The part {result.part.name!r} was given infos or extras that were no dict. "
+                    "They have no name, so it opens without them"
+                )
+    candidates = [part for part, _ in loaded]
+    template = max(candidates, key=lambda part: (part.rows > 0, bool(part.columns)), default=None)
+    parts = [part for part, _ in loaded if part.columns]
+    tables = [table for part, table in loaded if part.columns]
+    states = [snapshots.pin([part for part in parts if part.store is store]) for store in stores]
+    # A relative path would mean something else after a change of directory.
+    locations = [store.location for store in stores]
+    again = functools.partial(load_catalog, root_may_be_damaged=skip_damaged or root_may_be_damaged)
+    reopen = (again, (locations, states, unfinished, options, cache_bytes))
+    return Catalog(parts, tables, template, stores, snapshots.to_json(states, unfinished), reopen)
+
+
+def _folders(store: Store, pinned: Pinned | None) -> list[str]:
+    folders = root.part_folders(store)
+    if pinned is None or not pinned.counts:  # even then, one of them may give the spaces
+        return folders
+    if lost := pinned.counts.keys() - set(map(base_name, folders)):
+        raise DatasetError(f"The snapshot has the part {min(lost)!r}; {store.location} has not")
+    return [folder for folder in folders if base_name(folder) in pinned.counts]
+
+
+def _load_part(job: _Job, cache: Cache, unfinished: bool) -> _Loaded | None:
+    store, folder, pinned = job
+    name, record = base_name(folder), root.read_record(store, folder)
+    if record is None:
+        if pinned and any(pinned.counts.get(name, ())):
+            raise store.damaged(metadata_of(folder), "it is missing")
+        return None
+    part = PartReader(store, folder, record, cache)
+    if pinned:
+        part.rewind(pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name))
+    return _Loaded(part, part.read_table(unfinished))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RecordingWarning, stacklevel=4)

@@ -1,0 +1,40 @@
+"""Telling one recording's files from those of any other, also under the same name."""
+
+import hashlib
+import secrets
+from typing import NamedTuple
+
+from gym_recorders.format.names import escape
+
+
+def new_part_id() -> str:
+    return secrets.token_hex(8)
+
+
+def origin_of(part_id: str | None, file: str) -> bytes | None:
+    """Returns the 8 bytes that mark a file, by its path in the part. Parts of 0.1.0 have none."""
+    if part_id is None:
+        return None
+    return hashlib.blake2b(f"{part_id}/{file}".encode(), digest_size=8).digest()
+
+
+def check_origin(found: bytes | None, expected: bytes | None) -> None:
+    if found != expected:
+        raise ValueError("it was written for another part, column or position, and copied here")
+
+
+def part_identity(part_id: str | None, name: str) -> str:
+    """Returns what a part's episode keys begin with. Without an id, only its name can tell."""
+    return part_id or hashlib.blake2b(escape(name).encode(), digest_size=8).hexdigest()
+
+
+class EpisodeKey(NamedTuple):
+    """Finds an episode whatever is added to its dataset or deleted from it."""
+
+    part: str
+    # Its index along the part's envs, and its first row.
+    env: int
+    start: int
+
+    def __str__(self) -> str:
+        return f"{self.part}-{self.env}-{self.start}"

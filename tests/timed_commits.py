@@ -1,0 +1,10 @@
+"""Making a writer commit as its timer would, for tests and benchmarks that cannot wait for that."""
+
+import gym_recorders as gr
+
+
+def commit_now(writer):
+    if isinstance(writer, gr.DatasetWriter):
+        writer._appender.part.commit()
+    else:
+        writer._group._recording.part.commit()
