@@ -12,6 +12,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarnin
 from gym_recorders.public import name_classes_publicly
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.tools.copying import save_dataset
+from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
 from gym_recorders.tools.rollouts import record_rollouts
 from gym_recorders.training.batches import Batches
 from gym_recorders.training.normalization import Normalization
@@ -41,9 +42,12 @@ __all__ = [
     "Replay",
     "Verification",
     "Windows",
+    "delete_episodes",
+    "label_episodes",
     "open_dataset",
     "record_rollouts",
     "replay_dataset",
+    "restore_episodes",
     "save_dataset",
     "save_plot",
     "save_report",

@@ -10,6 +10,8 @@ MAX_SHARD_BYTES = 2**29
 MAX_SHARD_CHUNKS = 2**16
 MAX_METADATA_BYTES = 2**25
 MAX_JSON_NESTING = 256
+MAX_LABEL_BYTES = 2**16
+MAX_EDIT_BYTES = 2**30
 MAX_JOURNALS = 1000
 # Gymnasium allocates the bounds of a Box in full, so the size of a space is a claim on memory.
 MAX_SPACE_BYTES = 2**28

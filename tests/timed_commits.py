@@ -7,4 +7,5 @@ def commit_now(writer):
     if isinstance(writer, gr.DatasetWriter):
         writer._appender.part.commit()
     else:
-        writer._group._recording.part.commit()
+        steps = writer._group._writer
+        steps.part.commit() if hasattr(steps, "part") else steps._collector.flush(folding=False)

@@ -15,9 +15,11 @@ from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.loading import read_edits
 from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
+from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY, Tree
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.part import PartReader
@@ -100,7 +102,10 @@ def verify_dataset(
     checks: list[_PartCheck] = []
     for store in open_stores(locations, options):
         problems |= {message: [] for message in _check_root(store) if message}
-        load = functools.partial(_PartCheck, store, Cache(_CACHE_BYTES))
+        damaged: list[DamagedDataError] = []
+        _, edits = read_edits(store, None, damaged.append)
+        problems |= {str(error): [] for error in damaged}
+        load = functools.partial(_PartCheck, store, edits, Cache(_CACHE_BYTES))
         checks += run_all(load, root.part_folders(store), store.read_threads)
     lost = [check.name for check in checks if check.is_lost]
     if not problems and not lost:
@@ -120,8 +125,11 @@ def verify_dataset(
 
     first_id = 0
     for check in checks:
-        problems |= {message: (first_id + hit).tolist() for message, hit in check.problems()}
-        first_id += check.episodes
+        ids = first_id + np.cumsum(check.is_kept) - 1  # deleted episodes have none
+        problems |= {
+            message: ids[hit[check.is_kept[hit]]].tolist() for message, hit in check.problems()
+        }
+        first_id += int(check.is_kept.sum())
     return Verification(first_id, sum(check.files for check in checks), problems, lost)
 
 
@@ -137,10 +145,13 @@ def _check_root(store: Store) -> list[str | None]:
 class _PartCheck:
     """Hands out the work on one part, and collects what it finds."""
 
-    def __init__(self, store: Store, cache: Cache, folder: str) -> None:
+    def __init__(
+        self, store: Store, edits: dict[str | None, list[Edit]], cache: Cache, folder: str
+    ) -> None:
         self.name = paths.part_name(folder)
         self.is_lost = False
         self.episodes = self.files = 0
+        self.is_kept = np.zeros(0, bool)
         self._part: PartReader | None = None
         self._table: table.Table = {}
         self._messages: list[str] = []
@@ -151,6 +162,8 @@ class _PartCheck:
                 self._part = part = PartReader(store, folder, record, cache)
                 self._address = files.PartAddress(store.location, store.options, folder, record)
                 self._table = part.read_table(unfinished=False)
+                part.later_edits = edits.get(part.identity, [])
+                self.is_kept = ~part.deletions(self._table)
                 self.episodes = record.episodes
         except DamagedDataError as error:
             self._messages.append(str(error))

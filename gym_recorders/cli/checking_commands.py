@@ -75,9 +75,7 @@ def replay(
     Example:
       gym-recorders replay run.zarr --episodes 0:10
     """
-    dataset = open_dataset(path, **opening)
-    if episodes is not None:
-        dataset = dataset[options.pick_episodes(episodes, len(dataset))]
+    dataset = options.chosen(open_dataset(path, **opening), episodes)
     for module in modules:
         options.import_users_module(module)
     for name in filter(None, map(env_id, dataset.reader.of_parts("env_spec"))):

@@ -2,7 +2,12 @@
 
 import click
 
-from gym_recorders.cli import checking_commands, viewing_commands, writing_commands
+from gym_recorders.cli import (
+    checking_commands,
+    editing_commands,
+    viewing_commands,
+    writing_commands,
+)
 from gym_recorders.cli.terminal import Group
 
 
@@ -17,6 +22,9 @@ from gym_recorders.cli.terminal import Group
         viewing_commands.plot,
         viewing_commands.video,
         viewing_commands.report,
+        editing_commands.label,
+        editing_commands.delete,
+        editing_commands.restore,
         writing_commands.copy,
         writing_commands.import_,
         writing_commands.export,
@@ -38,6 +46,9 @@ def main() -> None:
       gym-recorders plot run.zarr -o returns.png
       gym-recorders video run.zarr --episode 0 -o episode.mp4
       gym-recorders report run.zarr -o report.html
+      gym-recorders label run.zarr --episodes 0 success=true
+      gym-recorders delete run.zarr --episodes 1
+      gym-recorders restore run.zarr --all
       gym-recorders copy run.zarr good.zarr --complete --min-return 10
       gym-recorders export good.zarr good.hdf5 --format robomimic
       gym-recorders import good.hdf5 again.zarr

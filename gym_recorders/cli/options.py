@@ -4,6 +4,7 @@ import contextlib
 import importlib
 import multiprocessing
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -14,11 +15,14 @@ import click
 import numpy as np
 
 from gym_recorders.cli.terminal import show_warnings_plainly
+from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.optional import needs_extra
-from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import is_url
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+
+_KEY = re.compile(r"\w+-\d+-\d+")
 
 
 def _parse_settings(_: Any, __: Any, settings: Sequence[str]) -> dict[str, str]:
@@ -91,10 +95,15 @@ def settings_for(own: Sequence[str], others: Sequence[str], settings: dict[str, 
     return None if any(map(is_url, others)) and not any(map(is_url, own)) else settings
 
 
-def pick_episodes(text: str, count: int) -> Array:
-    """Returns the indices in a text such as "0:100,250", in its order and each once."""
-    picked = []
+def chosen(dataset: Dataset, text: str | None) -> Dataset:
+    """Returns the episodes that a text such as "0:100,250" names, in its order and each once."""
+    if text is None:
+        return dataset
+    picked, count = [], len(dataset)
     for piece in text.split(","):
+        if _KEY.fullmatch(piece.strip()):
+            picked.append(np.array([dataset.episode(piece).id]))
+            continue
         try:
             if ":" in piece:
                 bounds = [int(bound) if bound.strip() else None for bound in piece.split(":")]
@@ -107,7 +116,7 @@ def pick_episodes(text: str, count: int) -> Array:
             ) from None
         picked.append(np.array([check_episode(index, count)]))
     indices = np.concatenate(picked)
-    return indices[np.sort(np.unique(indices, return_index=True)[1])]
+    return dataset[indices[np.sort(np.unique(indices, return_index=True)[1])]]
 
 
 def check_episode(index: int, count: int) -> int:

@@ -50,11 +50,17 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
     if summary["unfinished"]:
         state = "included" if opening["unfinished"] else "left out; see --unfinished"
         facts.insert(2, ["unfinished", f"{summary['unfinished']:,} ({state})"])
+    if summary["deleted"]:
+        facts.insert(
+            2, ["deleted", f"{summary['deleted']:,} (see `restore`; `copy` frees their space)"]
+        )
     parts = tables.part_rows(summary)
     for row in parts:
         if len(row[-1]) > _SHOWN_METADATA:
             row[-1] = f"{row[-1][:_SHOWN_METADATA]}... (see --json)"
     say(*aligned(facts), "", *aligned(tables.column_rows(summary)))
+    if summary["labels"]:
+        say("", *aligned(tables.label_rows(summary)))
     say("", *aligned(parts[: _SHOWN_PARTS + 1]))
     if (more := len(summary["parts"]) - _SHOWN_PARTS) > 0:
         say(f"and {more:,} more (see --json)")

@@ -93,14 +93,13 @@ def copy(
     Example:
       gym-recorders copy run.zarr small.zarr --episodes 0:3,5 --columns observations actions
     """
-    view = everything = open_dataset(
+    everything = open_dataset(
         sources,
         unfinished=unfinished,
         skip_damaged=arguments["skip_damaged"],
         storage_options=options.settings_for(sources, [target], storage_options),
     )
-    if episodes is not None:
-        view = view[options.pick_episodes(episodes, len(view))]
+    view = options.chosen(everything, episodes)
     if complete:
         view = view[~view.episodes["interrupted"]]
     if min_return is not None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import math
 import numbers
+import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
@@ -17,13 +18,16 @@ from gym_recorders.dataset import display
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.envs.specs.recovering import make_environment
 from gym_recorders.errors import DatasetError
-from gym_recorders.reading.catalog import Name
+from gym_recorders.format.identity import EpisodeKey
+from gym_recorders.reading.catalog import Name, NotFoundError
 from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.reading.steps import as_indices
 from gym_recorders.reading.view import ViewReader
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.training.hashing import key_of, scramble
 from gym_recorders.training.windows import Windows
 
@@ -83,6 +87,30 @@ class Dataset(Sequence[Episode]):
         if isinstance(index, slice):
             return Dataset(self.reader.select(index))
         return Dataset(self.reader.select(as_indices(index, len(self), "episodes")))
+
+    def episode(self, id_or_key: int | np.integer[Any] | str) -> Episode:
+        """Finds an episode by its `id` or its `key`. In a view, `view[i]` counts within the view.
+
+        Raises:
+            KeyError: If this dataset or view does not have it.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> view = gr.open_dataset("cartpole.zarr")[4:]
+            >>> batch = view.transitions()[[0]]
+            >>> episode = view.episode(batch["episode_id"][0])
+            >>> episode.id, view.episode(episode.key).id
+            (4, 4)
+        """
+        if isinstance(id_or_key, str):
+            for position in self.reader.positions_of(EpisodeKey.parse(id_or_key)):
+                return self[position]
+        elif (
+            0 <= operator.index(id_or_key) < len(self.reader.members)
+            and self.reader.members[id_or_key]
+        ):
+            return Episode(EpisodeReader(self._catalog, int(id_or_key)))
+        raise NotFoundError(f"This dataset or view has no episode {id_or_key}. It may be deleted")
 
     def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
         """Returns a view of the episodes that a function keeps. A mask on `episodes` is faster.
@@ -160,6 +188,27 @@ class Dataset(Sequence[Episode]):
         """What each writer was given as `metadata`, by the name of its part."""
         named = zip(self._catalog.part_names, self._catalog.parts, strict=True)
         return {name: copy_of_json(part.record.metadata) for name, part in named}
+
+    @property
+    def labels(self) -> dict[Any, Any]:
+        """An array of shape `(episodes, ...)` for each label, with a `_name` mask beside it.
+
+        Where an episode has no such label, the value is zero, False or empty.
+        """
+        ids = self.reader.ids
+        found = {keys[1:]: label.of_episodes(ids) for keys, label in self._catalog.labels.items()}
+        labels: dict[Any, Any] = nest_masked(found)[0]
+        return labels
+
+    @property
+    def names(self) -> dict[str, list[str]]:
+        """For some columns, the names along their last axis, unless the parts disagree on them."""
+        return self.reader.names()
+
+    @property
+    def deleted_keys(self) -> list[str]:
+        """The keys of the deleted and discarded episodes, which `restore_episodes` takes."""
+        return [str(key) for part in self._catalog.parts for key in part.deleted]
 
     @property
     def env_spec(self) -> dict[str, Any] | None:

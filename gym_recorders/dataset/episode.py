@@ -9,7 +9,10 @@ import numpy as np
 from gym_recorders.dataset.text import counted, ending
 from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.spaces.casting import plain_label
+from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.spaces.trees import nest_masked
 
 
 class Episode:
@@ -18,7 +21,9 @@ class Episode:
     Text and other values of varying length come as arrays of objects.
 
     Attributes:
-        id: The episode's index in the dataset as it was opened. Views keep it.
+        id: The episode's index in the dataset as it was opened. Views keep it. It can differ
+            the next time, if others were added or deleted.
+        key: A string that finds it again, however the dataset grows or is edited.
         part: The name of the writer that recorded it.
         env: The index of its env in the vector env.
         seed: What a single env is reset with to replay it, or None if that is not known.
@@ -37,7 +42,7 @@ class Episode:
         self.reader = reader  # for the package's own tools; it is not public
         self.id = reader.index
         self.part: str = reader.catalog.part_names[reader.field("part")]
-        self.env: int = reader.part.record.env_indices[reader.field("env")]
+        self.env: int = reader.field("source")
         is_seeded = reader.field("seeded") and reader.steps.start == 0
         self.seed: int | None = reader.field("seed") if is_seeded else None
         self.interrupted: bool = reader.field("interrupted")
@@ -103,6 +108,22 @@ class Episode:
     def extras(self) -> dict[Any, Any]:
         """`(T, ...)` by name, each with a `_name` mask beside it."""
         return self._tree("extras")
+
+    @property
+    def key(self) -> str:
+        return str(self.reader.key)
+
+    @cached_property
+    def labels(self) -> dict[Any, Any]:
+        """The values that hold for the whole episode, by name: Python's numbers, text or arrays."""
+        found = {keys[1:]: (plain_label(x[0]), None) for keys, x in self.reader.labels.items()}
+        labels: dict[Any, Any] = nest_masked(found)[0]
+        return labels
+
+    @cached_property
+    def metadata(self) -> dict[str, Any]:
+        """The `metadata` that it was recorded with, also if this is a copy."""
+        return copy_of_json(self._catalog.metadata_of(self.id))
 
     @cached_property
     def missing_finals(self) -> tuple[str, ...]:

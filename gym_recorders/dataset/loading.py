@@ -2,14 +2,15 @@
 
 import functools
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset import snapshots
 from gym_recorders.dataset.snapshots import Pinned
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
-from gym_recorders.format import root
+from gym_recorders.format import edit_files, root
+from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.catalog import Catalog
@@ -23,11 +24,12 @@ _LOCAL_THREADS = 4
 
 
 class _Job(NamedTuple):
-    """One part to load, and the snapshot of its dataset if there is one."""
+    """One part to load, with its dataset's snapshot if there is one, and its edits by part."""
 
     store: Store
     folder: str
     pinned: Pinned | None
+    edits: dict[str | None, list[Edit]]
 
 
 class _Loaded(NamedTuple):
@@ -49,7 +51,7 @@ def load_catalog(
 ) -> Catalog:
     """Does the work of `open_dataset`, whose arguments these are."""
     stores = open_stores(paths, options)
-    jobs = []
+    jobs, edit_names = [], []
     for index, store in enumerate(stores):
         state = pinned[index] if pinned else None
         try:
@@ -59,7 +61,9 @@ def load_catalog(
                 _warn(f"Reading the parts all the same: {error}")
             elif not root_may_be_damaged:
                 raise
-        jobs += [_Job(store, folder, state) for folder in _folders(store, state)]
+        names, edits = read_edits(store, state, _warn_of_edit if skip_damaged else None)
+        edit_names.append(names)
+        jobs += [_Job(store, folder, state, edits) for folder in _folders(store, state)]
     cache = Cache(cache_bytes)
 
     def load(job: _Job) -> _Loaded | DamagedDataError | None:
@@ -87,7 +91,10 @@ def load_catalog(
     template = max(candidates, key=lambda part: (part.rows > 0, bool(part.columns)), default=None)
     parts = [part for part, _ in loaded if part.columns]
     tables = [table for part, table in loaded if part.columns]
-    states = [snapshots.pin([part for part in parts if part.store is store]) for store in stores]
+    states = [
+        snapshots.pin([part for part in parts if part.store is store], names)
+        for store, names in zip(stores, edit_names, strict=True)
+    ]
     # A relative path would mean something else after a change of directory.
     locations = [store.location for store in stores]
     again = functools.partial(load_catalog, root_may_be_damaged=skip_damaged or root_may_be_damaged)
@@ -104,8 +111,38 @@ def _folders(store: Store, pinned: Pinned | None) -> list[str]:
     return [folder for folder in folders if base_name(folder) in pinned.counts]
 
 
+def read_edits(
+    store: Store, pinned: Pinned | None, skip: Callable[[DamagedDataError], None] | None
+) -> tuple[list[str], dict[str | None, list[Edit]]]:
+    """Returns a dataset's edit files, and their edits by part. `skip` is told of damaged ones."""
+    names = edit_files.names(store)
+    if pinned:
+        if lost := set(pinned.edit_files) - set(names):
+            raise DatasetError(f"The snapshot has the edit {min(lost)!r}; {store.location} has not")
+        names = sorted(pinned.edit_files)
+
+    def read(name: str) -> list[Edit] | None:
+        try:
+            return edit_files.read(store, name)
+        except DamagedDataError as error:
+            if skip is None:
+                raise
+            skip(error)
+            return None
+
+    files = dict(zip(names, run_all(read, names, store.read_threads), strict=True))
+    by_part: dict[str | None, list[Edit]] = {}
+    for edit in (edit for of_file in files.values() for edit in of_file or ()):
+        by_part.setdefault(edit.part, []).append(edit)
+    return [name for name in names if files[name] is not None], by_part
+
+
+def _warn_of_edit(error: DamagedDataError) -> None:
+    _warn(f"Skipping an edit, so its labels are lost and what it deleted is back: {error}")
+
+
 def _load_part(job: _Job, cache: Cache, unfinished: bool) -> _Loaded | None:
-    store, folder, pinned = job
+    store, folder, pinned, edits = job
     name, record = base_name(folder), root.read_record(store, folder)
     if record is None:
         if pinned and any(pinned.counts.get(name, ())):
@@ -113,8 +150,11 @@ def _load_part(job: _Job, cache: Cache, unfinished: bool) -> _Loaded | None:
         return None
     part = PartReader(store, folder, record, cache)
     if pinned:
-        part.rewind(pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name))
-    return _Loaded(part, part.read_table(unfinished))
+        part.rewind(
+            pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name), pinned.logs.get(name, 0)
+        )
+    part.later_edits = edits.get(part.identity, [])
+    return _Loaded(part, part.without_deleted(part.read_table(unfinished)))
 
 
 def _warn(message: str) -> None:

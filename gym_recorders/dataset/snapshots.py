@@ -13,13 +13,18 @@ class Pinned(NamedTuple):
     counts: dict[str, list[int]]
     # Empty for a part without an id. Snapshots of 0.1.0 name no ids at all.
     ids: dict[str, str]
+    # The bytes of each part's log, and the names of the edit files.
+    logs: dict[str, int]
+    edit_files: list[str]
 
 
-def pin(parts: list[PartReader]) -> Pinned:
+def pin(parts: list[PartReader], edit_files: list[str]) -> Pinned:
     named = {base_name(part.folder): part for part in parts}
     return Pinned(
         {name: part.counts for name, part in named.items()},
         {name: part.record.id or "" for name, part in named.items()},
+        {name: part.log_bytes for name, part in named.items() if part.log_bytes},
+        edit_files,
     )
 
 
@@ -28,6 +33,8 @@ def to_json(pinned: list[Pinned], unfinished: bool) -> dict[str, Any]:
         "parts": [state.counts for state in pinned],
         "unfinished": unfinished,
         "ids": [state.ids for state in pinned],
+        "logs": [state.logs for state in pinned],
+        "edits": [state.edit_files for state in pinned],
     }
 
 
@@ -36,10 +43,15 @@ def parse(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
     try:
         document = json.loads(snapshot) if isinstance(snapshot, str) else snapshot
         nothing: list[Any] = [{} for _ in document["parts"]]
-        sections = zip(document["parts"], document.get("ids", nothing), strict=True)
+        later = [document.get(section, nothing) for section in ("ids", "logs", "edits")]
         pinned = [
-            Pinned({name: _counts(value, 3) for name, value in counts.items()}, dict(ids))
-            for counts, ids in sections
+            Pinned(
+                {name: _counts(value, 3) for name, value in counts.items()},
+                dict(ids),
+                dict(zip(logs, _counts(list(logs.values()), len(logs)), strict=True)),
+                list(map(str, files)),
+            )
+            for counts, ids, logs, files in zip(document["parts"], *later, strict=True)
         ]
         unfinished = bool(document["unfinished"])
     except (AttributeError, LookupError, TypeError, ValueError) as error:

@@ -3,7 +3,7 @@
 import numbers
 import warnings
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
@@ -13,7 +13,9 @@ from gym_recorders.errors import RecordingWarning
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, pick
 
-FINAL_KEYS = ("final_obs", "final_observation", "final_info")
+# For each env, the seed that a reset gave it, if any are known.
+Seeds: TypeAlias = list[int | None] | None
+FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation", "final_info")
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -131,7 +133,7 @@ class VectorAdapter:
             )
         return self.quirks.really_reset(mask.copy())
 
-    def seeds(self, seed: Any) -> list[int | None] | None:
+    def seeds(self, seed: Any) -> Seeds:
         """Returns what a single env would need to replay each env after `reset(seed=seed)`."""
         if seed is None or not self.quirks.seeds_each_env:
             return None

@@ -71,3 +71,21 @@ class Finals:
             return row
 
         return nest(space, merged)
+
+
+class NextFirsts(Finals):
+    """What the same envs show after their reset, in the form of their finals, to compare them."""
+
+    def __init__(self, adapter: VectorAdapter, envs: Array, observations: Any, infos: Any) -> None:
+        super().__init__(adapter, envs, observations, infos)
+        self.known = np.ones(len(envs), bool)
+        self.infos = adapter.infos(infos)
+
+    def leaf(self, keys: Keys) -> Any:
+        row = self._adapter.leaf(self._observations, keys, "observations")
+        return take(row, self.envs, self._adapter.num_envs, "observations")
+
+    @cached_property
+    def batch(self) -> Any:
+        adapter = self._adapter
+        return adapter.batch(self._observations, adapter.observation_space, "observations")

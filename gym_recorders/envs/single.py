@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
-from gym_recorders.envs.adapter import VectorAdapter, batch_leaf
+from gym_recorders.envs.adapter import Seeds, VectorAdapter, batch_leaf
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, nest, pick
 
 
@@ -41,7 +41,7 @@ class SingleAdapter(VectorAdapter):
     def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
         return np.ones(1, bool)
 
-    def seeds(self, seed: Any) -> list[int | None] | None:
+    def seeds(self, seed: Any) -> Seeds:
         return [int(seed)] if isinstance(seed, numbers.Integral) else None
 
     def render(self, envs: Array | None) -> Any:

@@ -1,8 +1,9 @@
 """Telling one recording's files from those of any other, also under the same name."""
 
 import hashlib
+import re
 import secrets
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from gym_recorders.format.names import escape
 
@@ -35,6 +36,13 @@ class EpisodeKey(NamedTuple):
     # Its index along the part's envs, and its first row.
     env: int
     start: int
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        match = re.fullmatch(r"([0-9a-f]+)-(\d{1,9})-(\d{1,18})", text.strip())
+        if not match:
+            raise ValueError(f"{text!r} is no episode's key. Take it from `episode.key`")
+        return cls(match[1], int(match[2]), int(match[3]))
 
     def __str__(self) -> str:
         return f"{self.part}-{self.env}-{self.start}"

@@ -8,6 +8,7 @@ from gym_recorders.format.names import escape, unescape
 
 METADATA = "zarr.json"
 PARTS = "parts"
+EDITS = "edits"
 JOURNAL = "journal"
 # Where a copy or an import works until it is whole.
 INCOMPLETE = "incomplete"
@@ -38,6 +39,10 @@ class Tree(enum.StrEnum):
 VALUE_TREES = (Tree.STEPS, Tree.FINALS, Tree.BYTES)
 MASK_TREES = (Tree.STEP_MASKS, Tree.FINAL_MASKS, Tree.MISSING)
 REWARDS_ARRAY = Tree.STEPS.of("rewards")
+# The edits that a part's own writer has made.
+LOG_ARRAY = Tree.BYTES.of("edits")
+# In a part that holds the episodes of several envs one after another: the env of each.
+SOURCES_ARRAY = Tree.TABLE.of("source")
 
 
 def has_envs(array: str) -> bool:

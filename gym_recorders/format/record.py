@@ -75,6 +75,10 @@ class CommitRecord:
     closed: bool = False
     # The numbers of the journals that hold the newest rows. None do after a flush or a close.
     journals: range = range(0)
+    # For some columns, a name for each entry along the last axis.
+    names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
+    # Whether the writer's own log deletes an episode.
+    discards: bool = False
     # Tells this recording from any other. Parts of 0.1.0 have none.
     id: str | None = None
     # Whether 0.1.0 stored infos or extras that were no dict. They have no name, and are left out.
@@ -83,7 +87,7 @@ class CommitRecord:
     @property
     def format(self) -> int:
         """The oldest format whose readers get this part right."""
-        return 2 if self.journals else 1
+        return 2 if self.journals or self.discards or paths.SOURCES_ARRAY in self.arrays else 1
 
     @property
     def started(self) -> bool:
@@ -110,6 +114,8 @@ class CommitRecord:
             "episodes": self.episodes,
             "open_episodes": self.open_episodes,
             "closed": self.closed,
+            "names": self.names,
+            "discards": self.discards,
             "journals": [self.journals.start, self.journals.stop],
             "id": self.id,  # last, so that a writer finds it with a short read
         }
@@ -133,7 +139,7 @@ class CommitRecord:
             if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
                 raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
             fields = {name: body[name] for name in _PLAIN_FIELDS}
-            fields["id"] = body.get("id")
+            fields |= {name: body[name] for name in ("id", "names", "discards") if name in body}
             journals = body.get("journals", [0, 0])
             _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
             fields["journals"] = range(*journals)
@@ -156,6 +162,12 @@ class CommitRecord:
         _require(_counts([self.rows, self.episodes], limits.MAX_ROWS), "its counts")
         _require(_counts(self.env_indices, 2**31), "its env indices")
         _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
+        for names in self.names.values():
+            _require(isinstance(names, list) and all(type(x) is str for x in names), "its names")
+        if paths.SOURCES_ARRAY in self.arrays:
+            self._check_array(paths.SOURCES_ARRAY, (TABLE["env"], ()), complete=True)
+        if paths.LOG_ARRAY in self.arrays:
+            self._check_bytes(paths.LOG_ARRAY)
         _require(isinstance(self.id, str | None), "its id")
         _require(len(self.journals) <= limits.MAX_JOURNALS, "its journals")
         _require(isinstance(self.metadata, dict), "its metadata")
@@ -182,8 +194,7 @@ class CommitRecord:
         value_type = (steps.dtype, steps.item)
         if column.encoding != "array":
             value_type = SPAN
-            heap = self.arrays[Tree.BYTES.of(path)]
-            _require((heap.dtype, heap.item, heap.first) == (np.dtype("uint8"), (), 0), "its bytes")
+            self._check_bytes(Tree.BYTES.of(path))
         sides = [(Tree.STEPS, Tree.STEP_MASKS), (Tree.FINALS, Tree.FINAL_MASKS)]
         for values, masks in sides if kind in STATES else sides[:1]:
             self._check_array(values.of(path), value_type, complete=kind not in MASKED)
@@ -191,6 +202,10 @@ class CommitRecord:
                 self._check_array(masks.of(path), FLAG, complete=False)
         if Tree.MISSING.of(path) in self.arrays:
             self._check_array(Tree.MISSING.of(path), FLAG, complete=False)
+
+    def _check_bytes(self, path: str) -> None:
+        heap = self.arrays[path]
+        _require((heap.dtype, heap.item, heap.first) == (np.dtype("uint8"), (), 0), "its bytes")
 
     def _check_array(self, path: str, value_type: Any, *, complete: bool) -> None:
         layout = self.arrays[path]

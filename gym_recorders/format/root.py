@@ -2,12 +2,13 @@
 
 import json
 import os
+from typing import Any
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
-from gym_recorders.format.record import CommitRecord, check_format, group_json
+from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
@@ -56,12 +57,25 @@ def require_nothing(store: Store) -> None:
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:
     """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
     for folder in order:
-        attributes = {} if folder else {"gym_recorders": {"format": 1}}
-        if METADATA not in store.names(folder):
-            store.make_folder(folder)
-            store.write(paths.metadata_of(folder), [group_json(attributes)])
-            store.sync_folder(folder)
-            store.sync_folder("")
+        make_group(store, folder, {} if folder else {"gym_recorders": {"format": 1}})
+
+
+def make_group(store: Store, folder: str, attributes: dict[str, Any]) -> None:
+    if METADATA not in store.names(folder):
+        store.make_folder(folder)
+        store.write(paths.metadata_of(folder), [group_json(attributes)])
+        store.sync_folder(folder)
+        store.sync_folder("")
+
+
+def raise_format(store: Store) -> None:
+    """Makes readers of format 1 refuse the dataset."""
+    document = json.loads(_read_metadata(store, METADATA))
+    own = document["attributes"]["gym_recorders"]
+    if own["format"] < FORMAT:
+        own["format"] = FORMAT
+        store.write(METADATA, [json.dumps(document).encode()])
+        store.sync_folder("")
 
 
 def part_folders(store: Store) -> list[str]:

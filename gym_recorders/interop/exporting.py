@@ -195,5 +195,5 @@ class Export:
 
     def original(self, format: str) -> dict[str, Any]:
         """Returns the metadata that an import from a format kept, if the dataset came from it."""
-        found = self.dataset.metadata[self.dataset[0].part].get(format)
+        found = self.dataset.reader.catalog.metadata_of(self.dataset[0].id).get(format)
         return found if isinstance(found, dict) else {}

@@ -34,7 +34,7 @@ from gym_recorders.writing.dataset_writer import DatasetWriter
 
 _EMPTY = "Left out, as they have no steps: "
 _CHANGED = (
-    "The files were changed after their export, so not all of the spaces, seeds, endings "
+    "The files were changed after their export, so not all of the spaces, seeds, labels, endings "
     "and marks of missing final observations are restored"
 )
 
@@ -251,5 +251,7 @@ def _ending(
         "truncated": episode.truncated or episode.terminated is None,
         "interrupted": bool(restored and restored.interrupted),
         "seed": None if seed is None else int(seed),
+        "labels": restored and restored.labels,
+        "metadata": restored and restored.metadata,
         "missing_finals": [keys[:1] if keys[0] == "infos" else keys for keys in missing],
     }

@@ -1,17 +1,21 @@
 """The JSON that an export leaves beside its data, with what the format has no place for."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.format import edits
+from gym_recorders.format.edits import Edit
 from gym_recorders.format.record import MASKED
 from gym_recorders.interop.foreign import ForeignEpisode, Names, read_json
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
-from gym_recorders.writing.entries import FlatEntries, split_by_type
+from gym_recorders.writing.entries import Entry, FlatEntries, split_by_type
 
 NAME = "gym_recorders"
 FILE = f"{NAME}.json"
@@ -44,6 +48,9 @@ def describe(
         "env_spec": dataset.env_spec,
         "render_fps": dataset.render_fps,
         "metadata": dataset.reader.merged_metadata(),
+        "names": dataset.names,
+        "labels": [edits.to_json(edit) for edit in _labels(dataset)],
+        "episode_metadata": _episode_metadata(dataset),
         "columns": [
             {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
             for names, (keys, info) in columns.items()
@@ -54,6 +61,25 @@ def describe(
         | {"seed": [seed if seeded else None for seed, seeded in seeds]},
         "missing_finals": {str(index): keys for index, keys in missing.items()},
     }
+
+
+def _labels(dataset: Dataset) -> Iterator[Edit]:
+    """Yields the labels as edits whose `starts` are the episodes' positions in the export."""
+    ids = dataset.reader.ids
+    for keys, label in dataset.reader.catalog.labels.items():
+        for episodes, values in label.pieces:
+            positions = np.flatnonzero(np.isin(ids, episodes))
+            own = values[episodes.searchsorted(ids[positions])]
+            yield Edit(keys, np.zeros_like(positions), positions, own)
+
+
+def _episode_metadata(dataset: Dataset) -> dict[str, Any] | None:
+    documents = [dataset.reader.catalog.metadata_of(index) for index in dataset.reader.ids]
+    distinct = {id(document): document for document in documents}
+    if list(distinct.values()) == [dataset.reader.merged_metadata()]:
+        return None
+    numbers = {address: number for number, address in enumerate(distinct)}
+    return {"documents": [*distinct.values()], "numbers": [numbers[id(x)] for x in documents]}
 
 
 def find(folder: Path) -> Any:
@@ -81,6 +107,8 @@ class Restored:
 
     interrupted: bool
     missing_finals: set[Keys]
+    labels: FlatEntries
+    metadata: dict[str, Any] | None
 
 
 class Manifest:
@@ -91,6 +119,14 @@ class Manifest:
             raise ValueError(f"its {NAME} manifest is of a newer version. Upgrade gym-recorders")
         self.spaces = {kind: from_json(space) for kind, space in document["spaces"].items()}
         self.arguments = {name: document[name] for name in ("env_spec", "render_fps", "metadata")}
+        self.arguments["names"] = document.get("names")
+        self._labels: dict[int, list[Entry]] = {}
+        for edit in map(edits.from_json, document.get("labels", ())):
+            for at, index in enumerate(edit.starts.tolist()):
+                self._labels.setdefault(index, []).append(
+                    Entry(edit.field, edit.values[at : at + 1], None)
+                )
+        self._metadata = document.get("episode_metadata")
         self.derived = {tuple(names) for names in document["derived"]}
         self.destinations: dict[Names, Keys] = {}
         self.types: dict[Names, ColumnInfo] = {}
@@ -121,4 +157,6 @@ class Manifest:
             return None
         episode.terminated, episode.truncated = terminated, truncated
         episode.seed = self._table["seed"][index]
-        return Restored(interrupted, set(map(tuple, self._missing.get(str(index), ()))))
+        missing = set(map(tuple, self._missing.get(str(index), ())))
+        metadata = self._metadata and self._metadata["documents"][self._metadata["numbers"][index]]
+        return Restored(interrupted, missing, FlatEntries(self._labels.get(index, ())), metadata)

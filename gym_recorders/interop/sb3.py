@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.envs.adapter import Seeds, VectorAdapter
 from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.wrappers import dataset, images, statistics
@@ -40,7 +40,7 @@ class _VecEnvAdapter(VectorAdapter):
     def finals(self, infos: Any) -> tuple[Any, Any]:
         return [info.get(_FINAL) for info in infos], list(infos)
 
-    def seeds(self, seed: Any) -> list[int | None] | None:
+    def seeds(self, seed: Any) -> Seeds:
         return list(getattr(self.base, "_seeds", ())) or None
 
     def render(self, envs: Array | None) -> Any:

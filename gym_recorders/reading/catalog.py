@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
+from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import Box
 
 from gym_recorders.errors import DatasetError
+from gym_recorders.format.edits import LABELS, OWN_METADATA
 from gym_recorders.format.paths import Tree, metadata_of
 from gym_recorders.format.record import MASKED, TABLE
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.reading.columns import ColumnReader, FlagReader, Values
+from gym_recorders.reading.edited import FieldValues, resolve
+from gym_recorders.reading.labels import LabelReader
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import LARGE_BYTES, PartReader
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
@@ -54,7 +58,11 @@ class Catalog:
         self.part_names = _distinct(part.name for part in parts)
         self.table = {
             field: np.concatenate([np.zeros(0, dtype), *(table[field] for table in tables)])
-            for field, dtype in {**TABLE, "final": np.dtype(np.int64)}.items()
+            for field, dtype in {
+                **TABLE,
+                "final": np.dtype(np.int64),
+                "source": TABLE["env"],
+            }.items()
         }
         sizes = [len(table["env"]) for table in tables]
         self.table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
@@ -120,12 +128,48 @@ class Catalog:
     def locate(self, episodes: Array, steps: Array) -> EntryLocator:
         return EntryLocator(self.table, episodes, steps, len(self.parts))
 
+    @cached_property
+    def _edited(self) -> dict[Keys, list[FieldValues]]:
+        found: dict[Keys, list[FieldValues]] = {}
+        edges = self.table["part"].searchsorted(np.arange(len(self.parts) + 1))
+        for part, start, stop in zip(self.parts, edges, edges[1:], strict=False):
+            places = self.table["env"][start:stop], self.table["start"][start:stop]
+            for field, pieces in resolve(part.edits, *places).items():
+                found.setdefault(field, []).extend(FieldValues(start + at, x) for at, x in pieces)
+        return found
+
+    @cached_property
+    def labels(self) -> dict[Keys, LabelReader]:
+        """Each label that any episode has. They are read when they are first wanted."""
+        count = len(self.table["env"])
+        return {
+            k: LabelReader(k, pieces, count) for k, pieces in self._edited.items() if k[0] == LABELS
+        }
+
+    def metadata_of(self, episode: int) -> dict[str, Any]:
+        """Returns what an episode was recorded with, which in a copy may not be its part's."""
+        part = self.parts[int(self.table["part"][episode])]
+        for episodes, numbers in self._edited.get(OWN_METADATA, ()):
+            at = episodes.searchsorted(episode)
+            if at < len(episodes) and episodes[at] == episode:
+                return part.document(numbers.item(at))
+        metadata: dict[str, Any] = part.record.metadata
+        return metadata
+
+    def column(self, keys: Keys) -> ColumnReader:
+        """Returns a stored column or a label."""
+        return self.labels[keys] if keys[0] == LABELS else self.columns[keys]
+
+    def _columns_for(self, name: Name) -> Mapping[Keys, ColumnReader]:
+        keys = name if isinstance(name, tuple) else tuple(str(name).split("/"))
+        return {**self.columns, **self.labels} if keys[:1] == (LABELS,) else self.columns
+
     def find(self, name: Name) -> Keys:
         """Returns the keys of a column or a subtree, or raises with the names that there are."""
-        keys = find(name, [*self.columns, *((kind,) for kind in self.spaces)])
+        keys = find(name, [*self._columns_for(name), *((kind,) for kind in self.spaces)])
         if keys is None:
-            known = [column.name for column in self.columns.values()]
-            raise UnknownColumnError(f"The dataset has no column {name!r}. It has {known}")
+            known = [column.name for column in self._columns_for(name).values()]
+            raise NotFoundError(f"The dataset has no column {name!r}. It has {known}")
         return keys
 
     def name_for(self, keys: Keys) -> Name:
@@ -134,14 +178,15 @@ class Catalog:
 
     def find_with_mask(self, name: Name) -> tuple[Keys, bool]:
         """Like `find`, but "infos/_lives" also means the mask of "infos/lives"."""
-        if isinstance(name, str) and name.startswith(MASKED) and not find(name, self.columns):
-            head, slash, key = name.rpartition("/_")
-            if slash and (keys := find(f"{head}/{key}", self.columns)):
+        if isinstance(name, str) and name.startswith((*MASKED, LABELS)):
+            columns, (head, slash, key) = self._columns_for(name), name.rpartition("/_")
+            if slash and not find(name, columns) and (keys := find(f"{head}/{key}", columns)):
                 return keys, True
         return self.find(name), False
 
     def under(self, prefix: Keys) -> list[ColumnReader]:
-        return [column for keys, column in self.columns.items() if keys[: len(prefix)] == prefix]
+        columns = self._columns_for(prefix)
+        return [column for keys, column in columns.items() if keys[: len(prefix)] == prefix]
 
     def space_at(self, prefix: Keys) -> Space | None:
         space = self.spaces.get(str(prefix[0]))
@@ -153,14 +198,14 @@ class Catalog:
         """Returns a column or subtree nested as it was recorded, with `_key` masks inside."""
         if (space := self.space_at(prefix)) is not None:
             return nest(space, lambda keys: read(keys)[0], prefix)
-        if prefix in self.columns:
+        if prefix in self._columns_for(prefix):
             return read(prefix)[0]
         found = {column.keys[len(prefix) :]: read(column.keys) for column in self.under(prefix)}
         return nest_masked(found)[0]
 
 
-class UnknownColumnError(KeyError, ValueError):
-    """A failed look-up to `episode[name]`, and a bad argument to everything else."""
+class NotFoundError(KeyError, ValueError):
+    """An unknown column or episode: a failed look-up to some, and a bad argument to others."""
 
     def __str__(self) -> str:
         return str(self.args[0])

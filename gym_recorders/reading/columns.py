@@ -83,7 +83,7 @@ class ColumnReader:
 
     def _declare(self, value_type: tuple[np.dtype[Any], Shape]) -> dict[int, str]:
         self.stored.append((value_type, {}))
-        self.info = _merged_info([form for form, _ in self.stored], self.keys[0] == "images")
+        self.info = merged_info([form for form, _ in self.stored], self.keys[0] == "images")
         self.is_uniform = self.info.dtype != object or len(self.stored) == 1
         return self.stored[-1][1]
 
@@ -175,11 +175,11 @@ class ColumnReader:
         """Joins what came in different dtypes, in one that holds all of it."""
         dtype, shape = self.info.dtype, self.info.shape
         if not self.is_uniform and found:
-            info = _merged_info([(v.dtype, v.shape[1:]) for v, _ in found], False)
+            info = merged_info([(v.dtype, v.shape[1:]) for v, _ in found], False)
             dtype, shape = info.dtype, info.shape
         if len(found) == 1 and found[0].values.dtype == dtype:
             return found[0]
-        if not all(_fits(values, dtype) for values, _ in found):
+        if not all(fits(values, dtype) for values, _ in found):
             dtype = np.dtype(object)  # integers past 2**53 beside floats
         is_text = dtype.kind == "O" and any(form == _OBJECT for form, _ in self.stored)
         out = np.full((count, *shape), "" if is_text else 0, dtype)
@@ -202,7 +202,7 @@ class FlagReader(ColumnReader):
         return Values((located.remaining == 1) & self._ended_so.take(located.episodes))
 
 
-def _merged_info(value_types: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> ColumnInfo:
+def merged_info(value_types: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> ColumnInfo:
     shapes = {shape for _, shape in value_types}
     if len(shapes) > 1 or _OBJECT in value_types:
         return ColumnInfo(*_OBJECT)
@@ -210,7 +210,7 @@ def _merged_info(value_types: list[tuple[np.dtype[Any], Shape]], is_frame: bool)
     return ColumnInfo(dtype, shape, is_frame or is_image(dtype, shape))
 
 
-def _fits(values: Array, dtype: np.dtype[Any]) -> bool:
+def fits(values: Array, dtype: np.dtype[Any]) -> bool:
     if dtype.kind == "O" or values.dtype in exact_sources(dtype):
         return True
     with np.errstate(all="ignore"):

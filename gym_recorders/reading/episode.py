@@ -40,6 +40,12 @@ class EpisodeReader:
         return EpisodeKey(self.part.identity, self.field("env"), self.field("start"))
 
     @property
+    def labels(self) -> dict[Keys, Array]:
+        """The labels that it has, each as an array of one entry."""
+        found = {keys: label.of_episode(self.index) for keys, label in self.catalog.labels.items()}
+        return {keys: values for keys, values in found.items() if values is not None}
+
+    @property
     def reaches_end(self) -> bool:
         return bool(self.steps.stop == self.field("length"))
 
@@ -56,12 +62,12 @@ class EpisodeReader:
 
     def pieces(self, columns: Iterable[Keys]) -> list[EpisodeReader]:
         """Returns stretches of which these columns fit into memory."""
-        sizes = (self.catalog.columns[keys].entry_bytes for keys in columns)
+        sizes = (self.catalog.column(keys).entry_bytes for keys in columns)
         return [self.stretch(span) for span in pieces(len(self), sizes)]
 
     def read(self, keys: Keys) -> Values:
         """Returns a column's entry for each step, and for a state the one after them too."""
-        column = self.catalog.columns[keys]
+        column = self.catalog.column(keys)
         count = len(self) + column.is_state
         if count * max(column.entry_bytes, 8) > LARGE_BYTES:
             self._check_claim(column)
@@ -69,11 +75,11 @@ class EpisodeReader:
 
     def read_at(self, keys: Keys, steps: Array) -> Values:
         """Returns a column's entries at some steps, counted from the start of the stretch."""
-        return self.catalog.columns[keys].read(self._locate(steps))
+        return self.catalog.column(keys).read(self._locate(steps))
 
     def existing_steps(self, keys: Keys, wanted: Array) -> Array:
         """Returns those of some steps at which a column has an entry of its own."""
-        has_final = self.catalog.columns[keys].is_state and not self.missing_finals([keys])
+        has_final = self.catalog.column(keys).is_state and not self.missing_finals([keys])
         return wanted[wanted < len(self) + has_final]
 
     def missing_finals(self, among: Iterable[Keys]) -> list[Keys]:

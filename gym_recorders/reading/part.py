@@ -1,18 +1,21 @@
 """One part, as it was committed at some moment."""
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.format import paths
-from gym_recorders.format.identity import part_identity
-from gym_recorders.format.paths import REWARDS_ARRAY, Tree
+from gym_recorders.format import edits, paths
+from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
+from gym_recorders.format.identity import EpisodeKey, part_identity
+from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, SOURCES_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
+from gym_recorders.reading.edited import resolve
 from gym_recorders.reading.part_files import PartFiles
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
@@ -28,6 +31,9 @@ class PartReader:
         rows: The rows that count. With a snapshot, the record may have more.
         episodes: Likewise, the ended episodes.
         columns: Likewise, the columns.
+        log_bytes: Likewise, the length of its writer's log of edits.
+        later_edits: Those of the dataset's edit files that are for this part.
+        deleted: The keys of the episodes that `without_deleted` has left out for being deleted.
     """
 
     def __init__(self, store: Store, folder: str, record: CommitRecord, cache: Cache) -> None:
@@ -37,6 +43,9 @@ class PartReader:
         self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
+        self.log_bytes = record.arrays[LOG_ARRAY].rows if LOG_ARRAY in record.arrays else 0
+        self.later_edits: list[Edit] = []
+        self.deleted: list[EpisodeKey] = []
         self.open_count = 0
         self._cache = cache
         self._files = PartFiles(store, folder, record)
@@ -46,7 +55,7 @@ class PartReader:
     def counts(self) -> list[int]:
         return [self.rows, self.episodes, len(self.columns)]
 
-    def rewind(self, counts: list[int], part_id: str | None) -> None:
+    def rewind(self, counts: list[int], part_id: str | None, log_bytes: int) -> None:
         """Goes back to a snapshot's counts. Everything in a part only ever grows."""
         if counts[0] and part_id is not None and part_id != (self.record.id or ""):
             raise DatasetError(
@@ -59,6 +68,7 @@ class PartReader:
                 f"{counts}, but that of {self.store.location} has only {self.counts}"
             )
         self.rows, self.episodes, self.columns = *counts[:2], self.columns[: counts[2]]
+        self.log_bytes = min(self.log_bytes, log_bytes)
 
     def has_files_for(self, column: StoredColumn) -> bool:
         """Says whether a column holds any entry. If so, its files must be large enough."""
@@ -83,7 +93,10 @@ class PartReader:
         return self.store.damaged(f"{self.folder}/{Tree.TABLE}", cause)
 
     def read_table(self, unfinished: bool) -> dict[str, Array]:
-        """Returns the table. `final` is each episode's index in the finals, or -1."""
+        """Returns the table, deleted episodes included.
+
+        `final` is each episode's index in the finals or -1, and `source` its env in the vector env.
+        """
         count = self.record.episodes
 
         def read(field: str) -> Array:
@@ -97,6 +110,9 @@ class PartReader:
         self.open_count = len(still_open)
         table = {field: values[: self.episodes] for field, values in table.items()}
         table["final"] = np.arange(self.episodes)
+        table["source"] = np.array(self.record.env_indices, np.int32)[table["env"]]
+        if SOURCES_ARRAY in self.record.arrays and self.episodes:
+            table["source"] = self.array(SOURCES_ARRAY).stretch(0, self.episodes, cached=False)
         if unfinished and still_open:
             more = self._table_of_open(still_open)
             table = {
@@ -104,6 +120,42 @@ class PartReader:
                 for field, values in table.items()
             }
         return table
+
+    @cached_property
+    def edits(self) -> list[Edit]:
+        """All that applies to this part, the earliest first."""
+        if not self.log_bytes:
+            return self.later_edits
+        log = self.array(LOG_ARRAY).stretch(0, self.log_bytes, cached=False)
+        with self.store.blaming(f"{self.folder}/{LOG_ARRAY}"):
+            return [*edits.from_lines(log.tobytes()), *self.later_edits]
+
+    @cached_property
+    def _documents(self) -> dict[int, dict[str, Any]]:
+        own = (edit for edit in self.edits if edit.field == OWN_METADATA and edit.values.size)
+        return {edit.values.item(0): edit.document for edit in own if edit.document is not None}
+
+    def document(self, number: int) -> dict[str, Any]:
+        """Returns the metadata that some of its episodes have in place of the part's."""
+        if number not in self._documents:
+            raise self.store.damaged(f"{self.folder}/{LOG_ARRAY}", "it lacks an episode's metadata")
+        return self._documents[number]
+
+    def deletions(self, table: dict[str, Array]) -> Array:
+        """Returns a mask of the deleted episodes in its table."""
+        # The log may be long with labels, which can wait until someone wants them.
+        candidates = self.edits if self.record.discards else self.later_edits
+        relevant = (edit for edit in candidates if edit.field == DELETED)
+        mask = np.zeros(len(table["env"]), bool)
+        for episodes, values in resolve(relevant, table["env"], table["start"]).get(DELETED, ()):
+            mask[episodes] = values
+        return mask
+
+    def without_deleted(self, table: dict[str, Array]) -> dict[str, Array]:
+        mask = self.deletions(table)
+        places = zip(table["env"][mask].tolist(), table["start"][mask].tolist(), strict=True)
+        self.deleted = [EpisodeKey(self.identity, env, start) for env, start in places]
+        return {field: values[~mask] for field, values in table.items()} if self.deleted else table
 
     def _check(self, table: dict[str, Array]) -> None:
         env, start, length = table["env"], table["start"], table["length"]
@@ -145,4 +197,5 @@ class PartReader:
             "seed": [seed or 0 for seed in seeds],
             "seeded": [seed is not None for seed in seeds],
             "final": [-1] * count,
+            "source": [self.record.env_indices[env] for env in envs],
         }

@@ -98,7 +98,7 @@ class _Task:
             return _Summary.merge(self._summaries())
 
     def _summaries(self) -> Iterator[_Summary]:
-        catalog, column = self.catalog, self.catalog.columns[self.keys]
+        catalog, column = self.catalog, self.catalog.column(self.keys)
         index = StepIndex(self.episodes, catalog.table["length"][self.episodes] + column.is_state)
         size = _read_size(column.info.shape)
         for start in self.entries[::size]:
@@ -127,7 +127,7 @@ def statistics_of(
     executor: Executor | None = None,
 ) -> dict[str, Any]:
     """Computes `Dataset.statistics` for a leaf. How it is cut up depends on the data alone."""
-    column = catalog.columns[keys]
+    column = catalog.column(keys)
     dtype, shape = column.info.dtype, column.info.shape
     if dtype.kind not in "biuf":
         raise ValueError(f"{column.name} holds no real numbers of one shape, so has no statistics")

@@ -38,6 +38,13 @@ class ViewReader:
             return np.arange(ids.start, ids.stop, ids.step)
         return ids.astype(int)
 
+    @cached_property
+    def members(self) -> Array:
+        """A mask of the catalog's episodes that are in the view."""
+        mask = np.zeros(len(self.catalog.table["env"]), bool)
+        mask[self.ids] = True
+        return mask
+
     def episode(self, position: int) -> EpisodeReader:
         return EpisodeReader(self.catalog, int(self._ids[position]))
 
@@ -72,10 +79,7 @@ class ViewReader:
         table = {"id": self.ids.copy(), "part": np.array(catalog.part_names, object)[owners]}
         table |= {name: self.field(name) for name in TABLE}
         table["unfinished"] = self.field("final") < 0
-        indices = [part.record.env_indices for part in catalog.parts]
-        offsets = np.cumsum([0, *map(len, indices)])
-        all_indices = np.array([env for of_part in indices for env in of_part], np.int32)
-        table["env"] = all_indices[offsets[owners] + table["env"]]
+        table["env"] = self.field("source")
         for values in table.values():
             values.flags.writeable = False
         return table
@@ -91,6 +95,14 @@ class ViewReader:
         """Returns a field of the commit records if all of these parts agree on it, or None."""
         values = self.of_parts(field)
         return values[0] if values and all(value == values[0] for value in values) else None
+
+    def names(self) -> dict[str, list[str]]:
+        """Returns the names of each column for which the parts that have any agree."""
+        found: dict[str, set[tuple[str, ...]]] = {}
+        for of_part in self.of_parts("names"):
+            for column, names in of_part.items():
+                found.setdefault(column, set()).add(tuple(names))
+        return {column: list(names.pop()) for column, names in found.items() if len(names) == 1}
 
     def merged_metadata(self) -> dict[str, Any]:
         """Returns the metadata of the episodes' parts if they agree, and else that of each."""

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
-from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.leaves import Array, Keys, Space
 from gym_recorders.writing.planning import ValueType
 
 
@@ -29,6 +29,7 @@ class Capture(abc.ABC):
         names: The subtrees that it records. No two captures of a recording share one.
         schema: The sections of the dataset's schema that are known before the first reset.
         infos: The info keys to store, True for all, or none.
+        spaces: Those of its "observations" and "actions".
         transforms: Which of "observations" and "actions" are not stored as the env has them.
     """
 
@@ -37,11 +38,12 @@ class Capture(abc.ABC):
         self.names: list[Keys] = []
         self.schema: dict[str, Any] = {}
         self.infos: Collection[str] | bool = ()
+        self.spaces: dict[str, Space] = {}
         self.transforms: tuple[str, ...] = ()
 
     @abc.abstractmethod
-    def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
-        """Returns the types of its columns, given the states of the first reset."""
+    def types(self) -> dict[Keys, ValueType]:
+        """Returns the types of its columns. Some are known only once `states` has been called."""
 
     @abc.abstractmethod
     def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:

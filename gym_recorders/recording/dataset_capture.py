@@ -113,6 +113,7 @@ class DatasetCapture(Capture):
         self._observations, self._actions = observations, actions
         self._both = {"observations": observations, "actions": actions}
         self.names = [(kind,) for kind in self._both]
+        self.spaces = {kind: part.space for kind, part in self._both.items()}
         self.transforms = tuple(kind for kind, part in self._both.items() if part.is_transformed)
         self.schema = {
             "observation_space": to_json(observations.space),
@@ -133,7 +134,7 @@ class DatasetCapture(Capture):
                     "Make it with shared_memory=False"
                 )
 
-    def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
+    def types(self) -> dict[Keys, ValueType]:
         return {
             keys: ValueType.of_space(leaf)
             for kind, part in self._both.items()

@@ -48,7 +48,7 @@ class ImageCapture(Capture):
                 known[name_of(name[1:] + keys)] = (dtype.name, self._stored_shape(name + keys))
         self.schema = {"some_images": known}
 
-    def types(self, states: dict[Keys, Any]) -> dict[Keys, ValueType]:
+    def types(self) -> dict[Keys, ValueType]:
         return {
             keys: ValueType(dtype, self._stored_shape(keys), is_frame=True)
             for keys, (dtype, _, _) in self._raw.items()

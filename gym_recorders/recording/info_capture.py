@@ -6,13 +6,14 @@ import numpy as np
 
 from gym_recorders.envs.adapter import FINAL_KEYS
 from gym_recorders.envs.finals import Finals
+from gym_recorders.envs.infos import statistics_keys
 from gym_recorders.recording.capture import Capture
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.entries import Flattener
 from gym_recorders.writing.masked import MaskedKeys
 from gym_recorders.writing.values import Columns
 
-_SKIPPED = (*FINAL_KEYS, *(f"_{key}" for key in FINAL_KEYS), "terminal_observation")
+_SKIPPED = (*FINAL_KEYS, *(f"_{key}" for key in FINAL_KEYS))
 
 
 class InfoCapture:
@@ -22,9 +23,7 @@ class InfoCapture:
         self.capture = capture
         self._strict = capture.infos is not True
         self._wanted = None if isinstance(capture.infos, bool) else frozenset(capture.infos)
-        # Statistics wrappers write beside the reset's info what belongs to the episode that ended.
-        own_keys = (vars(layer).get("_stats_key") for layer in capture.adapter.layers)
-        self._stats_keys = {"episode", *filter(None, own_keys)}
+        self._stats_keys = statistics_keys(capture.adapter)
 
     def flatten(self, infos: Any) -> Flattener:
         """Returns the wanted keys of what `reset` or `step` returned, for all envs."""

@@ -7,7 +7,7 @@ from gym_recorders.writing.values import Columns
 
 
 class MaskedRows:
-    """Remembers which infos, or which extras, the newest rows have. A `StepWriter` has both."""
+    """Remembers which infos, or which extras, the newest rows have. A `RowWriter` has both."""
 
     def __init__(self, part: PartWriter) -> None:
         self._part = part

@@ -1,183 +1,95 @@
-"""Writing steps and resets as rows of a part.
+"""What a `RecorderGroup` asks of the thing that stores its resets and steps."""
 
-Row t holds what the agent saw before action t, that action, and its reward. A step first stages
-its values beyond what is published, where a failure harms nothing, and then publishes them.
-"""
-
+import abc
 from typing import Any
 
-import numpy as np
-
-from gym_recorders.envs.adapter import VectorAdapter
-from gym_recorders.envs.boundaries import NOBODY, Boundaries
-from gym_recorders.envs.finals import Finals
-from gym_recorders.format.record import STATES
+from gym_recorders.envs.adapter import Seeds, VectorAdapter
+from gym_recorders.envs.boundaries import Boundaries
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.final_check import FinalCheck
 from gym_recorders.recording.info_capture import InfoCapture
-from gym_recorders.recording.masked_rows import MaskedRows
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.writing.column import ColumnWriter
-from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.entries import Entry, Flattener
-from gym_recorders.writing.part import PartWriter
-from gym_recorders.writing.table import Ending
-from gym_recorders.writing.values import Checked
+from gym_recorders.writing.masked import MaskedKeys
 
 
-class StepWriter:
-    """Turns the resets and steps that a `RecorderGroup` sees into the rows of one part.
+class StepWriter(abc.ABC):
+    """Stores resets and steps. `RowWriter` takes all of them, and `ChosenWriter` chosen episodes.
+
+    The methods of a call come in the order in which they stand here. Each stages its values where
+    a failure harms nothing, and `finish_reset` or `finish_step` makes them count.
 
     Args:
-        part: Where the rows go.
         adapter: The env as the innermost recorder sees it. Rewards and flags come from there.
-        envs: The recorded envs, or None for all. Elsewhere, indices count among the recorded.
+        envs: The recorded envs, or None for all.
         infos: What takes the infos, if any are stored.
     """
 
+    masked: MaskedKeys
+
     def __init__(
-        self,
-        part: PartWriter,
-        adapter: VectorAdapter,
-        envs: Array | None,
-        infos: InfoCapture | None,
+        self, adapter: VectorAdapter, envs: Array | None, infos: InfoCapture | None
     ) -> None:
-        self.part = part
         self.boundaries = Boundaries(adapter)
         self._adapter = adapter
         self._envs = envs
         self._infos = infos
-        self._info_rows, self._extra_rows = MaskedRows(part), MaskedRows(part)
-        self._check = FinalCheck(adapter)
-        self._rewards = part.declared["rewards",]
-        self._states = [column for column in part.declared.values() if column.kind in STATES]
-        self._finals: dict[ColumnWriter, Checked] = {}
-        # What the step under way will publish: its cursor, and the episodes that it ends.
-        self._next = part.cursor
-        self._ended = NOBODY
-        self._ending = part.cursor.ending(NOBODY, NOBODY, NOBODY, False)
-        self._positions = np.full(adapter.num_envs, -1)
-        if envs is not None:
-            self._positions[envs] = np.arange(len(envs))
+        self._final_check = FinalCheck(adapter)
 
-    def _recorded(self, values: Array) -> Array:
-        return values if self._envs is None else values[self._envs]
+    @property
+    @abc.abstractmethod
+    def has_steps(self) -> bool: ...
 
-    def _among_recorded(self, envs: Array) -> Array:
-        if self._envs is None:
-            return envs
-        positions = self._positions[envs]
-        return positions[positions >= 0]
+    @property
+    @abc.abstractmethod
+    def is_on_disk(self) -> bool:
+        """Whether its part has been set up."""
 
-    def _write(self, batches: dict[Keys, Any], row: int) -> None:
-        columns = self.part.declared
-        for keys, batch in batches.items():
-            columns[keys].put(row, batch)
+    @property
+    @abc.abstractmethod
+    def seconds_waited(self) -> float:
+        """How long full buffers have held the env up."""
 
+    @abc.abstractmethod
+    def get_ready(self) -> None:
+        """Comes first in each call. It raises whatever has stopped the recording."""
+
+    @abc.abstractmethod
     def interrupt(self, mask: Array | None = None) -> None:
-        """Ends the open episodes of some envs, or all, at the last published step."""
-        cursor = self.part.cursor
-        is_open = cursor.starts < cursor.rows
-        envs = np.flatnonzero(is_open if mask is None else is_open & self._recorded(mask))
-        if envs.size:
-            cut = np.ones(len(envs), bool)
-            ending = cursor.ending(envs, ~cut, cut, True)
-            self._end(ending, cursor.after_ending(envs, cursor.rows), {}, was_reset=False)
+        """Ends the open episodes of some envs, or all, at the last step that counts."""
 
-    def write_reset(self, states: dict[Keys, Any], infos: Flattener | None, mask: Array) -> None:
-        row = self.part.cursor.rows
-        only = None if mask.all() else self._recorded(mask)
-        for keys, batch in states.items():
-            column = self.part.declared[keys]
-            column.write_row(row, Checked(column.check(batch, self.part.envs)), only)
-        if self._infos and infos:
-            self._info_rows.write(row, self._infos.check(self.part.masked, infos, self._envs), only)
+    @abc.abstractmethod
+    def begin_episodes(self, mask: Array, seeds: Seeds, infos: Any) -> Array | None:
+        """Follows the env's reset. Returns the envs whose states are needed, or None for all."""
 
-    def finish_reset(self, mask: Array, seeds: list[int | None] | None, infos: Any) -> None:
-        delayed = self._recorded(self.boundaries.reset(mask, infos))
-        if seeds and self._envs is not None:
-            seeds = [seeds[env] for env in self._envs]
-        self.part.publish(self.part.cursor.after_reset(self._recorded(mask), delayed, seeds))
+    @abc.abstractmethod
+    def finish_reset(self, states: dict[Keys, Any], infos: Flattener | None) -> None: ...
 
-    def write_actions(self, capture: Capture, actions: Any) -> None:
-        self._write(capture.actions(actions, self._envs), self.part.cursor.rows)
+    @abc.abstractmethod
+    def write_actions(self, capture: Capture, actions: Any) -> None: ...
 
-    def write_extras(self, entries: list[Entry]) -> None:
-        if self._envs is not None:
-            entries = [entry.select(self._envs) for entry in entries]
-        self._extra_rows.write(self.part.cursor.rows, self.part.masked.check(entries, strict=True))
+    @abc.abstractmethod
+    def write_extras(self, entries: list[Entry]) -> None: ...
 
-    def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
-        before, boundaries = self.part.cursor, self.boundaries
-        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
-        returns = before.returns + self._rewards.put(before.rows, self._recorded(rewards))
-        self._ended = self._among_recorded(boundaries.step(terminated, truncated, infos))
-        if boundaries.idle.size:
-            returns[self._among_recorded(boundaries.idle)] = 0.0
-        self._next = Cursor(before.rows + 1, before.episodes, before.starts, returns, *before[4:])
-        if self._ended.size:
-            ended = self._ended
-            flags = self._recorded(terminated)[ended], self._recorded(truncated)[ended]
-            self._ending = self._next.ending(ended, *flags, False)
-            self._finals = {}
+    @abc.abstractmethod
+    def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None: ...
 
-    def write_states(self, capture: Capture, observations: Any, infos: Any) -> None:
-        row, masked = self._next.rows, self.part.masked
-        self._write(capture.states(observations, infos, self._envs), row)
-        of_infos = self._infos if self._infos and self._infos.capture is capture else None
-        if self._ended.size and self.boundaries.resets_in_step:
-            envs = self._ended if self._envs is None else self._envs[self._ended]
-            finals = Finals(capture.adapter, envs, observations, infos)
-            if finals.known.any() or finals.infos is not None:
-                self._stage_finals(capture, finals, row)
-            if of_infos:
-                flat, last = of_infos.split(infos, finals)
-                self._finals |= self.part.columns_for(of_infos.check(masked, last, envs))
-                self._info_rows.write(row, of_infos.check(masked, flat, self._envs))
-        elif of_infos:
-            self._info_rows.write(row, of_infos.check(masked, of_infos.flatten(infos), self._envs))
+    @abc.abstractmethod
+    def write_states(self, capture: Capture, observations: Any, infos: Any) -> None: ...
 
-    def _stage_finals(self, capture: Capture, finals: Finals, row: int) -> None:
-        for keys, final in capture.finals(finals).items():
-            column = self.part.declared[keys]
-            values, exists = column.check(final.values, len(self._ended)), finals.known
-            if column.value.packed_as is None:
-                before, after = (column.steps.row(at)[self._ended] for at in (row - 1, row))
-                exists = ~self._check.missing(finals, final, values, before, after)
-            self._finals[column] = column.stored_finals(
-                row - 1, self._ended, Checked(values, exists)
-            )
+    @abc.abstractmethod
+    def finish_step(self) -> None: ...
 
-    def finish_step(self) -> None:
-        ended, cursor = self._ended, self._next
-        if not ended.size:
-            self.part.publish(cursor)
-            return
-        after = cursor.after_ending(ended, cursor.rows + self.boundaries.gap)
-        self._end(self._ending, after, self._finals, was_reset=self.boundaries.resets_in_step)
-        self._finals = {}
+    @abc.abstractmethod
+    def edit(self, entries: list[Entry]) -> None:
+        """Sets fields of each env's latest episode. A signal handler may call it at any moment."""
 
-    def _end(
-        self, ending: Ending, after: Cursor, finals: dict[ColumnWriter, Checked], *, was_reset: bool
-    ) -> None:
-        """Stores the finals and table entries of episodes, and publishes them.
+    @abc.abstractmethod
+    def settle(self) -> None:
+        """Deals with what had to wait for the next call. It comes before `flush`."""
 
-        Finals that are not given come from the newest row. After a reset that is the next
-        episode's, so the row before it repeats and is marked as missing.
-        """
-        part, envs = self.part, ending.envs
-        episode = part.cursor.episodes
-        from_row = (
-            self._states if was_reset else [*self._states, *self._info_rows.columns_in(after.rows)]
-        )
+    @abc.abstractmethod
+    def flush(self) -> None: ...
 
-        def write() -> None:
-            for column, checked in finals.items():
-                column.write_finals(episode, checked)
-            for column in from_row:
-                if column not in finals:
-                    column.copy_finals(episode, after.rows - was_reset, envs, missing=was_reset)
-            part.table.note(episode, ending)
-            part.publish(after)
-
-        part.pending.run(write)
+    @abc.abstractmethod
+    def close(self) -> None: ...

@@ -1,5 +1,6 @@
 """Turning what envs and users hand over into arrays of a given dtype, exactly or not at all."""
 
+import copy
 import functools
 import warnings
 from typing import Any
@@ -113,3 +114,8 @@ def exact_sources(target: np.dtype[Any]) -> frozenset[np.dtype[Any]]:
         if np.can_cast(source, target)
         and not (source.kind in "iu" and source.itemsize == 8 and target.kind in "fc")
     )
+
+
+def plain_label(value: Any) -> Any:
+    """Returns one entry as a Python number or text, or as an array of its own."""
+    return value.item() if isinstance(value, np.generic) else copy.copy(value)

@@ -12,13 +12,13 @@ from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.episode import EpisodeReader
-from gym_recorders.spaces.leaves import Keys, Space, nest
+from gym_recorders.spaces.leaves import Keys, Space, name_of, nest
 from gym_recorders.spaces.subsets import subspace
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.writing.dataset_writer import DatasetWriter
-from gym_recorders.writing.entries import FlatEntries, split_by_type
+from gym_recorders.writing.entries import Entry, FlatEntries, split_by_type
 from gym_recorders.writing.options import WriterOptions
 
 
@@ -35,12 +35,13 @@ def save_dataset(
     """Writes a compact copy of a dataset or view, in its order, and opens it.
 
     It streams, so episodes may be larger than memory. A copy that is interrupted does not open.
-    In the copy, all episodes are of env 0.
+    In the copy, all episodes are of env 0, and have new keys. Deleted ones are not copied.
 
     Args:
         dataset: A dataset, a view, or the path of one.
         path: A folder or URL that holds nothing yet.
-        columns: The columns or subtrees to keep, or None for all. Rewards are always kept.
+        columns: The columns or subtrees to keep, or None for all. Rewards and labels are
+            always kept.
         skip_damaged: Leave out the episodes that cannot be read, and name them in a warning.
         executor: Any `concurrent.futures.Executor`. Each of its tasks writes a part.
         progress: Whether to show a bar on a terminal.
@@ -91,13 +92,19 @@ class _Copy:
         return len(self.dataset)
 
     def describe(self) -> dict[str, Any]:
-        dataset = self.dataset
+        dataset, names = self.dataset, self.dataset.names
+        origins = self._origins | {keys: keys for keys in self.kept if keys[0] in MASKED}
         return {
             "observation_space": self._spaces.get("observations"),
             "action_space": self._spaces.get("actions"),
             "env_spec": dataset.env_spec,
             "render_fps": dataset.render_fps,
             "metadata": dataset.reader.merged_metadata(),
+            "names": {
+                name_of(new): names[name_of(old)]
+                for new, old in origins.items()
+                if name_of(old) in names
+            },
         }
 
     def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
@@ -125,6 +132,8 @@ class _Copy:
             "truncated": piece.field("truncated"),
             "interrupted": episode.interrupted,
             "seed": episode.seed,
+            "labels": FlatEntries(Entry(keys, x, None) for keys, x in piece.labels.items()),
+            "metadata": piece.catalog.metadata_of(episode.id),
             "missing_finals": [new for new, old in self._origins.items() if old in missing],
         }
 

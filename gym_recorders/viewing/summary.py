@@ -12,8 +12,10 @@ from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs.recovering import env_id
 from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
 from gym_recorders.reading.part import PartReader
-from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.stores.locations import Location
+
+_COMMONEST = 5
 
 
 def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
@@ -22,7 +24,8 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
     Returns:
         `total_episodes` and `total_steps`; the counts of `terminated`, `truncated`, `interrupted`
         and `unfinished` episodes; statistics of `return` and `length`; `env_id`, `render_fps`,
-        `stored_bytes`, and an entry for each of the `parts` and `columns`. The sizes of a view
+        `stored_bytes`, and an entry for each of the `parts`, `columns` and `labels`; the count
+        of `deleted` episodes. That count and the sizes of a view
         are those of the whole dataset. The statistics leave interrupted episodes out, unless there
         are no others, and `left_out` says how many.
 
@@ -68,6 +71,11 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
             for index, (name, part) in enumerate(zip(catalog.part_names, parts, strict=True))
         },
         "columns": _columns(dataset, sizes),
+        "deleted": sum(len(part.deleted) for part in parts),
+        "labels": {
+            name_of(keys[1:]): _label(*label.of_episodes(dataset.reader.ids))
+            for keys, label in catalog.labels.items()
+        },
     }
 
 
@@ -116,3 +124,19 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
         for name, (keys, column) in zip(dataset.columns, catalog.columns.items(), strict=True)
         if keys in codecs  # terminations and truncations follow from the table
     }
+
+
+def _label(values: Array, present: Array | None) -> dict[str, Any]:
+    """Returns how many episodes have a label, and its commonest values or its range."""
+    values = values[present]
+    found: dict[str, Any] = {
+        "dtype": str(values.dtype),
+        "shape": list(values.shape[1:]),
+        "episodes": len(values),
+    }
+    if values.ndim == 1 and values.dtype.kind in "bO":
+        counts = collections.Counter(map(str, values.tolist()))
+        return found | {"distinct": len(counts), "commonest": dict(counts.most_common(_COMMONEST))}
+    if values.ndim == 1 and values.dtype.kind in "iuf":
+        return found | {"statistics": _statistics(values.astype(float), np.ones(len(values), bool))}
+    return found

@@ -3,6 +3,10 @@
 import json
 from typing import Any
 
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+
+_LONGEST_TEXT = 60
+
 
 def size(count: float) -> str:
     for unit in ("B", "kB", "MB", "GB", "TB"):
@@ -67,3 +71,31 @@ def part_rows(summary: dict[str, Any]) -> list[list[str]]:
         ]
         for name, part in summary["parts"].items()
     ]
+
+
+def label_rows(summary: dict[str, Any]) -> list[list[str]]:
+    """The first row is the header."""
+    rows = [["label", "episodes", "values"]]
+    for name, label in summary["labels"].items():
+        values = f"{label['dtype']} of shape {tuple(label['shape'])}"
+        if "statistics" in label:
+            values = spread(label["statistics"])
+        elif "commonest" in label:
+            shown = [f"{shortened(text)} ({count:,})" for text, count in label["commonest"].items()]
+            more = label["distinct"] - len(shown)
+            values = ", ".join(shown) + (f" and {more:,} more" if more else "")
+        rows.append([name, f"{label['episodes']:,}", values])
+    return rows
+
+
+def labels_text(labels: dict[Keys, Array]) -> str:
+    """Returns one episode's labels in a line. Arrays show only their shapes."""
+    texts = {
+        name_of(keys[1:]): str(x[0]) if x.ndim == 1 else f"array {x.shape[1:]}"
+        for keys, x in labels.items()
+    }
+    return ", ".join(f"{name}: {shortened(text)}" for name, text in texts.items())
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= _LONGEST_TEXT else f"{text[:_LONGEST_TEXT]}..."

@@ -36,6 +36,14 @@ class RecordDataset(Recorder):
 
     Keyword Args:
         env_indices: Record only these envs.
+        episode_trigger: Record episode `k` only if `episode_trigger(k)`. `k` counts from 0 the
+            episodes that begin in the recorded envs.
+        keep: Store an episode that has ended only if this returns True. It gets a dict of `env`,
+            `length`, `return`, `terminated`, `truncated`, `interrupted`, `labels` and `info`.
+        max_bytes: Begin no more episodes once this much is stored.
+        render_fps: The steps a second. The default is the env's.
+        names: For some columns, a name for each entry along the last axis, such as
+            `{"actions": ["shoulder", "elbow"]}`.
         part: A name for this writer. The default sorts by start time.
         metadata: A dict of JSON to keep with the part.
         compression: "zstd" (the default), "lz4", "gzip" or None.

@@ -19,6 +19,11 @@ class RecorderOptions(WriterOptions, total=False):
     """The keyword arguments of both recorders."""
 
     env_indices: Sequence[int] | Array | None
+    episode_trigger: Callable[[int], Any] | None
+    keep: Callable[[dict[str, Any]], Any] | None
+    max_bytes: float | None
+    render_fps: float | None
+    names: Mapping[str, Sequence[str]] | None
 
 
 class Recorder(EnvWrapper):
@@ -47,9 +52,10 @@ class Recorder(EnvWrapper):
         store = open_store(path, given.get("storage_options"))
         groups = [vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, Recorder)]
         shared = [group for group in groups if group.location == store.location]
-        self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store)
-        depth = self._group.join(capture, given)
-        self._hooks = Hooks._make([*self._group.hooks(depth), self._group.close])
+        if shared:
+            shared[0].join(capture, given)
+        self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store, capture, given)
+        self._hooks = Hooks._make([*self._group.outermost_hooks(), self._group.close])
 
     @property
     def spec(self) -> Any:
@@ -59,7 +65,8 @@ class Recorder(EnvWrapper):
     def annotate(self, /, **values: Any) -> None:
         """Stores values of your own with the next step, as `extras/<name>`.
 
-        Steps without a name have False in the `_<name>` mask beside it.
+        Steps without a name have False in the `_<name>` mask beside it. For a value that holds
+        for a whole episode, see `label`.
 
         Args:
             **values: Numbers, arrays or text of shape `(num_envs, ...)`, or dicts of them.
@@ -75,6 +82,45 @@ class Recorder(EnvWrapper):
             {'log_prob': array([-0.25]), '_log_prob': array([ True])}
         """
         self._group.annotate(values)
+
+    def label(self, /, *, where: Any = None, **values: Any) -> None:
+        """Labels the episode of the latest `reset` or `step`, also if that step ended it.
+
+        A later label of the same name replaces an earlier one.
+
+        Args:
+            where: The envs to label, as a mask or as indices. The default is all.
+            **values: Numbers, bools, text or small arrays, of shape `(num_envs, ...)` or one for
+                all. For a single env, the values themselves.
+
+        Example:
+            >>> import gymnasium as gym, gym_recorders as gr
+            >>> env = gym.make("CartPole-v1", max_episode_steps=1)
+            >>> with gr.RecordDataset(env, "run.zarr") as env:
+            ...     _ = env.reset(), env.step(0)
+            ...     env.label(task="balance", success=True)
+            >>> gr.open_dataset("run.zarr")[0].labels
+            {'task': 'balance', 'success': True}
+        """
+        self._group.label(values, where)
+
+    def discard(self, where: Any = None) -> None:
+        """Drops the episode of the latest `reset` or `step`, whether it is under way or has ended.
+
+        It does not reset the env. Steps that were stored already stay on disk until a copy.
+
+        Args:
+            where: The envs whose episodes to drop, as a mask or as indices. The default is all.
+
+        Example:
+            >>> import gymnasium as gym, gym_recorders as gr
+            >>> with gr.RecordDataset(gym.make_vec("CartPole-v1", 3), "run.zarr") as envs:
+            ...     _ = envs.reset(), envs.step(envs.action_space.sample())
+            ...     envs.discard(where=[1])
+            >>> [episode.env for episode in gr.open_dataset("run.zarr")]
+            [0, 2]
+        """
+        self._group.discard(where)
 
     def flush(self) -> None:
         """Returns once every finished episode is durable, and visible to readers.

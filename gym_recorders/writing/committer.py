@@ -20,6 +20,7 @@ from gym_recorders.format.record import CommitRecord
 from gym_recorders.writing.array_writer import ArrayWriter
 from gym_recorders.writing.compressing import CALL_BYTES, COMPRESSORS, compress
 from gym_recorders.writing.cursor import Cursor
+from gym_recorders.writing.edit_log import EditLog
 from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.row_buffer import RowBuffer
 
@@ -41,6 +42,7 @@ class BufferedPart(Protocol):
 
     cursor: Cursor
     buffers: dict[str, RowBuffer]
+    log: EditLog
 
     def collect(self, cursor: Cursor) -> None: ...
     def describe(self) -> tuple[CommitRecord, list[RowBuffer]]: ...
@@ -59,12 +61,15 @@ class Committer:
         self._writers: dict[RowBuffer, ArrayWriter] = {}
         self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
         self._committed = part.cursor
+        self._committed_log = 0
         self._journals = range(0)
         self._journal_bytes = 0
 
     @property
     def is_behind(self) -> bool:
-        return self._part.cursor is not self._committed
+        log = self._part.log
+        has_edits = bool(log.waiting) or log.size > self._committed_log
+        return has_edits or self._part.cursor is not self._committed
 
     def drain(self, deadline: float) -> None:
         """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
@@ -91,7 +96,7 @@ class Committer:
         before = self._journals
         if folding:
             self._fold(extents)
-        elif cursor.rows:
+        elif cursor.rows or self._part.log.size:
             self._write_journal(extents)
         arrays = {
             writer.buffer.path: dataclasses.replace(writer.buffer.layout, rows=rows)
@@ -107,7 +112,7 @@ class Committer:
             journals=self._journals,
         )
         self._folder.commit(record)
-        self._committed = cursor
+        self._committed, self._committed_log = cursor, self._part.log.size
         self._folder.delete_journals(range(before.start, self._journals.start))
 
     def finish(self) -> None:

@@ -21,6 +21,8 @@ class Cursor(NamedTuple):
     # For each env, the last seed and the row whose episode it belongs to, or -1.
     seeds: Array
     seeded_starts: Array
+    # Where the latest step ended episodes, the starts from before that. Labels go by these.
+    latest_starts: Array | None = None
 
     @classmethod
     def empty(cls, envs: int) -> Cursor:
@@ -46,7 +48,8 @@ class Cursor(NamedTuple):
         starts[envs] = next_start
         returns[envs] = 0
         episodes = self.episodes + len(envs)
-        return Cursor(self.rows, episodes, starts, returns, self.seeds, self.seeded_starts)
+        latest = self.starts if self.latest_starts is None else self.latest_starts
+        return Cursor(self.rows, episodes, starts, returns, self.seeds, self.seeded_starts, latest)
 
     def after_reset(self, reset: Array, delayed: Array, seeds: list[int | None] | None) -> Cursor:
         """Begins episodes here for the mask `reset`, or a row later where `delayed` is set.
@@ -59,7 +62,8 @@ class Cursor(NamedTuple):
                 values[env], seeded_starts[env] = seed, self.rows
         starts = np.where(reset, self.rows + delayed, self.starts)
         returns = np.where(reset, 0.0, self.returns)
-        return Cursor(self.rows, self.episodes, starts, returns, values, seeded_starts)
+        latest = None if self.latest_starts is None else np.where(reset, starts, self.latest_starts)
+        return Cursor(self.rows, self.episodes, starts, returns, values, seeded_starts, latest)
 
     def open_episodes(self) -> list[list[Any]]:
         envs = np.flatnonzero(self.starts < self.rows)

@@ -1,9 +1,8 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-import dataclasses
 import numbers
 import reprlib
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, Unpack
 
 from gym_recorders.format.record import CommitRecord
@@ -16,7 +15,14 @@ from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writing.appender import Appender, EpisodeEnd
 from gym_recorders.writing.given_steps import GivenSteps, check_steps
 from gym_recorders.writing.guard import GuardedWriter
-from gym_recorders.writing.options import Options, WriterOptions, check_fps
+from gym_recorders.writing.labels import check_labels
+from gym_recorders.writing.options import (
+    Options,
+    WriterOptions,
+    check_fps,
+    check_metadata,
+    check_names,
+)
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.planning import ValueType
@@ -31,6 +37,7 @@ class DatasetWriter(GuardedWriter):
         action_space: The space of one action, or None to store none.
         env_spec: What `Dataset.env_spec` gives back, such as `{"id": "CartPole-v1"}`.
         render_fps: The frame rate of the images, if it is known.
+        names: For some columns, a name for each entry along the last axis.
         **options: `part`, `metadata`, `compression`, `compression_level`, `buffer_bytes`,
             `flush_interval` and `storage_options`, as for `RecordDataset`.
 
@@ -51,6 +58,7 @@ class DatasetWriter(GuardedWriter):
         *,
         env_spec: Mapping[str, Any] | None = None,
         render_fps: float | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
         **options: Unpack[WriterOptions],
     ) -> None:
         self._options = Options.check(options)
@@ -67,6 +75,7 @@ class DatasetWriter(GuardedWriter):
             render_fps=check_fps(render_fps),
             metadata=self._options.metadata,
             env_indices=[0],
+            names=check_names(names, self._spaces),
         )
         self._appender: Appender | None = None
         self._part_folder = PartFolder(
@@ -90,6 +99,8 @@ class DatasetWriter(GuardedWriter):
         seed: int | None = None,
         interrupted: bool = False,
         missing_finals: Collection[str] = (),
+        labels: Mapping[str, Any] | None = None,
+        metadata: Mapping[str, Any] | None = None,
     ) -> None:
         """Adds an episode of T steps, or the last T steps of one begun with `add_steps`.
 
@@ -98,7 +109,7 @@ class DatasetWriter(GuardedWriter):
         Args:
             observations: `(T + 1, ...)` for each leaf, nested like the space.
             actions: `(T, ...)` for each leaf.
-            rewards: `(T,)`.
+            rewards: `(T,)`, or None for zeros.
             terminated: Whether the last step terminated.
             truncated: Whether the last step was truncated.
             images: `(T + 1, H, W, ...)` by name. The first steps settle their shapes and dtypes.
@@ -110,6 +121,8 @@ class DatasetWriter(GuardedWriter):
                 does an episode with neither flag.
             missing_finals: The columns, such as `"observations"` or `"images/wrist"`, whose last
                 entry does not exist. Give these T entries.
+            labels: Values for the whole episode: numbers, bools, text or small arrays.
+            metadata: JSON for `Episode.metadata`, where it differs from the writer's.
         """
         terminated = _flag("terminated", terminated)
         truncated, interrupted = _flag("truncated", truncated), _flag("interrupted", interrupted)
@@ -118,7 +131,10 @@ class DatasetWriter(GuardedWriter):
         if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**64):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
         interrupted = interrupted or not (terminated or truncated)
-        end = EpisodeEnd(terminated, truncated or interrupted, interrupted, seed)
+        entries = [] if labels is None else check_labels(labels, None)
+        own = None if metadata is None else check_metadata(metadata)
+        own = None if own == self._options.metadata else own
+        end = EpisodeEnd(terminated, truncated or interrupted, interrupted, seed, entries, own)
         given = GivenSteps(observations, actions, rewards, images, infos, extras)
         self._begin(self._add, given, end, missing_finals)
 
@@ -170,14 +186,14 @@ class DatasetWriter(GuardedWriter):
     def _finish(self) -> None:
         if self._appender and self._has_started():
             self._appender.part.close(self._appender.interrupt)
-        elif self._part_folder.held:  # the record keeps the spaces, and says that the name is free
-            self._part_folder.commit(dataclasses.replace(self._record, closed=True))
-            self._part_folder.held = False
+        else:
+            self._part_folder.close_empty(self._record)
 
     def _add(
         self, given: GivenSteps, end: EpisodeEnd | None, missing_finals: Collection[str] | None
     ) -> None:
         batches = given.leaves(self._spaces)
+        batches["rewards",] = given.rewards_of(batches, missing_finals)
         appender = self._appender_for(batches)
         part = appender.part
         part.get_ready()

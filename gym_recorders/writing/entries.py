@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import enum
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.envs.infos import masks_in
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.serialization import DTYPES
@@ -95,7 +95,7 @@ class Flattener:
 
     def _batch(self, keys: Keys, values: Any, present: Array | None, chosen: bool) -> None:
         if type(values) is not np.ndarray and isinstance(values, Mapping):
-            masks = _masks_in(values)
+            masks = masks_in(values)
             for key, inner in values.items():
                 if key not in masks:
                     self._visit(keys, key, inner, masks.get(f"_{key}", present), chosen)
@@ -154,18 +154,6 @@ def split_by_type(keys: Keys, values: Array, present: Array | None) -> list[Entr
         len(values),
     )
     return [entry._replace(keys=keys) for entry in flat.entries]
-
-
-def _masks_in(values: Mapping[Any, Any]) -> dict[str, Array]:
-    """Returns each `_key` that is the mask of a `key`: it holds bools, and has no mask itself."""
-    masks = {}
-    for key in values:
-        name = f"_{key}"
-        if name in values and f"_{name}" not in values and not isinstance(values[name], Mapping):
-            with contextlib.suppress(ValueError):  # lists of unequal lengths are no mask
-                if (mask := to_numpy(values[name])).dtype == bool:
-                    masks[name] = mask
-    return masks
 
 
 def _plain_key(key: Any) -> str | int:

@@ -3,6 +3,8 @@
 from collections.abc import Collection
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of, pick
@@ -25,7 +27,7 @@ class GivenSteps(NamedTuple):
     extras: Any
 
     def leaves(self, spaces: dict[str, Space]) -> dict[Keys, Any]:
-        """Returns the values of each column that every step has."""
+        """Returns the values of each observation, action and image."""
         found: dict[Keys, Any] = {}
         for kind in ("observations", "actions"):
             value = getattr(self, kind)
@@ -33,10 +35,20 @@ class GivenSteps(NamedTuple):
                 found |= {(kind, *keys): pick(value, keys, kind) for keys in leaves(spaces[kind])}
             elif value is not None:
                 raise ValueError(f"{kind} were given, but the writer has no space for them")
-        found["rewards",] = rewards = to_numpy(self.rewards)
-        if rewards.ndim == 0:
-            raise ValueError("rewards must have an entry for each step")
         return found | _image_leaves({} if self.images is None else self.images)
+
+    def rewards_of(self, batches: dict[Keys, Any], missing_finals: Collection[str] | None) -> Array:
+        """Returns the rewards. For None, they are as many zeros as the other columns have steps."""
+        if self.rewards is not None:
+            rewards = to_numpy(self.rewards)
+            if rewards.ndim == 0:
+                raise ValueError("rewards must have an entry for each step, or be None for zeros")
+            return rewards
+        short = _columns_under(missing_finals or (), [*batches, ("infos",)])
+        for keys, batch in sorted(batches.items(), key=lambda item: item[0][0] != "actions"):
+            has_final = missing_finals is not None and keys[0] in STATES and keys not in short
+            return np.zeros(max(len(batch) - has_final, 0))
+        raise ValueError("rewards cannot be None, as no other column says how many steps there are")
 
 
 def check_steps(
@@ -64,11 +76,12 @@ def check_steps(
         return length + (has_end and keys[0] in STATES and keys not in short)
 
     checked: Columns = {}
+    measure = "steps" if given.rewards is None else "rewards"
     for keys, batch in batches.items():
         if hasattr(batch, "__len__") and len(batch) != count(keys):
             hint = f" (or {length}, with missing_finals=)" if count(keys) > length else ""
             raise ValueError(
-                f"{name_of(keys)} has {len(batch)} entries, but {length} rewards "
+                f"{name_of(keys)} has {len(batch)} entries, but {length} {measure} "
                 f"call for {count(keys)}{hint}"
             )
         if count(keys):

@@ -20,6 +20,7 @@ from gym_recorders.writing.background import BackgroundThread
 from gym_recorders.writing.column import ColumnSetup, ColumnWriter
 from gym_recorders.writing.committer import Committer
 from gym_recorders.writing.cursor import Cursor
+from gym_recorders.writing.edit_log import EditLog
 from gym_recorders.writing.masked import MaskedKeys, type_of
 from gym_recorders.writing.options import Options
 from gym_recorders.writing.part_folder import PartFolder
@@ -44,6 +45,7 @@ class PartWriter:
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has, other than the rewards.
         options: The size of the buffer and the time between commits.
+        has_sources: Whether the table says which env of a vector env each episode is from.
 
     Attributes:
         masked: Checks infos and extras. Each gets its column when it is first written.
@@ -56,6 +58,8 @@ class PartWriter:
         record: CommitRecord,
         declared: dict[Keys, ValueType],
         options: Options,
+        *,
+        has_sources: bool = False,
     ) -> None:
         declared = {**declared, **REWARDS}
         if len(declared) > limits.MAX_COLUMNS:
@@ -79,7 +83,8 @@ class PartWriter:
         self._error_was_raised = False
         self._is_closed = False
         self._longest_lag = max(2 * options.flush_interval, _UNREMARKABLE_LAG_SECONDS)
-        self.table = EpisodeTable(self._budget.minor, self._thread.wake, self._wait)
+        self.table = EpisodeTable(self._budget.minor, self._thread.wake, self._wait, has_sources)
+        self.log = EditLog(self._budget.minor, self._thread.wake, self._make_buffer)
         self.buffers |= {buffer.path: buffer for buffer in self.table.buffers.values()}
         self.declared = {keys: self._add_column((keys, None), v) for keys, v in declared.items()}
 
@@ -98,12 +103,15 @@ class PartWriter:
         """Returns a record with the columns so far, and their buffers."""
         columns = list(self.columns.values())
         buffers = [buffer for column in columns for buffer in column.buffers()]
-        record = dataclasses.replace(self._record, columns=[column.stored for column in columns])
+        stored = [column.stored for column in columns]
+        record = dataclasses.replace(self._record, columns=stored, discards=self.log.discards)
+        buffers += [self.log.buffer] if self.log.buffer else []
         return record, [*buffers, *self.table.buffers.values()]
 
     def collect(self, cursor: Cursor) -> None:
         """Moves what has only been noted into the buffers. The background thread calls this."""
         self.table.collect(cursor.episodes)
+        self.log.collect()
 
     def columns_for(self, values: Columns, leading_axes: int = 1) -> dict[ColumnWriter, Checked]:
         """Returns checked values by their columns, and adds those that are new."""
@@ -143,20 +151,19 @@ class PartWriter:
         if filled_a_block:
             self._thread.wake()
 
-    def append(
-        self, before: Cursor, steps: Columns, finals: Columns, ending: Ending | None, after: Cursor
-    ) -> None:
-        """Adds many rows, of shape `(rows, envs, ...)`, and publishes them. It is safe to repeat.
-
-        `finals` has an entry for each episode of `ending`.
-        """
+    def write_rows(self, row: int, steps: Columns) -> None:
+        """Fills many rows with values of shape `(rows, envs, ...)`. It is safe to repeat."""
         for column, checked in self.columns_for(steps, leading_axes=2).items():
-            column.write_rows(before.rows, checked)
-        if ending:
-            for column, checked in self.columns_for(finals).items():
-                column.write_finals(before.episodes, checked)
-            self.table.note(before.episodes, ending)
-        self.publish(after)
+            column.write_rows(row, checked)
+
+    def write_ending(self, episode: int, ending: Ending, finals: Columns) -> None:
+        """Notes episodes from an index on, with an entry of each final. It is safe to repeat."""
+        for column, checked in self.columns_for(finals).items():
+            column.write_finals(episode, checked)
+        self.table.note(episode, ending)
+
+    def stored_bytes(self) -> int:
+        return sum(self._folder.store.sizes(self._folder.folder).values())
 
     def get_ready(self) -> None:
         """Comes before each write. Raises what has stopped the recording, and warns of delays."""

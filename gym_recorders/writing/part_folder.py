@@ -154,6 +154,12 @@ class PartFolder:
                 self.confirm()
                 self.store.remove(self.folder)
 
+    def close_empty(self, record: CommitRecord) -> None:
+        """Ends a part without data. Its record keeps the spaces, and frees its name."""
+        if self.held:
+            self.held = False
+            self.commit(dataclasses.replace(record, closed=True))
+
     def _record_of(self, folder: str) -> CommitRecord | None:
         try:
             return root.read_record(self.store, folder)

@@ -29,16 +29,22 @@ class Ending(NamedTuple):
     truncated: Array
     seeds: Array
     seeded_starts: Array
+    # Their envs in the vector env, where the part holds those of several one after another.
+    sources: Array | None = None
 
 
 class EpisodeTable:
     """The table of a `PartWriter`, from the endings that steps note to buffers of its fields."""
 
     def __init__(
-        self, allowance: float, wake: Callable[[], None], wait: Callable[[], None]
+        self,
+        allowance: float,
+        wake: Callable[[], None],
+        wait: Callable[[], None],
+        has_sources: bool,
     ) -> None:
         self.buffers = {}
-        for field, dtype in TABLE.items():
+        for field, dtype in (TABLE | ({"source": TABLE["env"]} if has_sources else {})).items():
             # The thread that fills these also empties them, so it must never wait for room.
             planned = plan(ValueType(dtype, ()), None, 0, allowance)._replace(
                 max_blocks=sys.maxsize
@@ -68,7 +74,7 @@ class EpisodeTable:
         sizes = [len(ending.envs) for ending in endings]
         rows, interrupted = (_for_each(values, sizes) for values in fields[:2])
         envs, starts, returns, terminated, truncated, seeds, seeded_starts = map(
-            np.concatenate, fields[2:]
+            np.concatenate, fields[2:-1]
         )
         seeded = seeded_starts == starts
         columns = {
@@ -82,6 +88,8 @@ class EpisodeTable:
             "seed": seeds * seeded,
             "seeded": seeded,
         }
+        if "source" in self.buffers:
+            columns["source"] = np.concatenate(fields[-1])
         for field, buffer in self.buffers.items():
             buffer.extend(start, columns[field])
 

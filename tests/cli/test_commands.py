@@ -296,3 +296,25 @@ def test_a_missing_extra_is_named(run, small, monkeypatch, line, module, extra):
     (message,) = run(line.format(small.as_posix()), 1).output.splitlines()
     assert f'pip install "gym-recorders[{extra}]"' in message
     assert os.listdir() == []
+
+
+def test_label_delete_and_restore(run):
+    count = len(record_counters("run.zarr"))
+    run('label run.zarr --episodes 0:2 success=true "task=a = b" pose=[1,2] id=007')
+    labels = gr.open_dataset("run.zarr")[1].labels
+    assert labels | {"pose": labels["pose"].tolist()} == {
+        "success": True,
+        "task": "a = b",
+        "pose": [1, 2],
+        "id": "007",
+    }
+    assert "a = b (2)" in run("info run.zarr").output
+    assert "There is no episode 99" in run("delete run.zarr --episodes 0,99", 1).output
+    key = run("delete run.zarr --episodes 0").output.split()[-1]
+    run(f"delete run.zarr --episodes {gr.open_dataset('run.zarr')[-1].key}")
+    assert run("restore run.zarr --list").output.split()[0] == key
+    assert "deleted   2" in run("info run.zarr").output
+    assert "Restored 1 episode" in run(f"restore run.zarr {key}").output
+    assert "no episode's key" in run("restore run.zarr --episodes 3", 1).output
+    run("restore run.zarr --all")
+    assert len(gr.open_dataset("run.zarr")) == count

@@ -241,3 +241,17 @@ def test_a_timed_commit_takes_five_requests_whatever_the_columns(s3, url):
         assert_counts(live[0])
     assert gr.verify_dataset(live, progress=False).ok
     assert live[-1].infos["key9"].all()
+
+
+def test_choosing_and_editing(s3, url):
+    options = {"storage_options": s3.options}
+    with gr.RecordDataset(
+        counters(), url, keep=lambda e: e["env"], buffer_bytes=1, **options
+    ) as envs:
+        play(envs, 4)
+    dataset = gr.open_dataset(url, **options)
+    gr.label_episodes(dataset, task=["a", "b"])
+    keys = gr.delete_episodes(dataset[0])
+    assert gr.open_dataset(url, **options).labels["task"].tolist() == ["b"]
+    gr.restore_episodes(url, keys, **options)
+    assert_same_episodes(gr.open_dataset(url, **options), dataset)

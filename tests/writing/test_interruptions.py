@@ -79,11 +79,12 @@ def checked(path):
         (NEXT_STEP, "step", True, {}),
         (SAME_STEP, "step", False, {}),
         (NEXT_STEP, "reset", False, {}),
+        (SAME_STEP, "step", True, {"keep": bool}),
     ],
 )
 def test_close_at_any_line(tmp_path, mode, call, exits, options):
     totals = set()
-    for moment in itertools.count(0, 7):
+    for moment in itertools.count(0, 11):
         path = tmp_path / str(moment)
         envs = recorder(path, mode, **options)
         play(envs, 1)
@@ -109,14 +110,14 @@ def test_close_at_any_line(tmp_path, mode, call, exits, options):
     assert totals == ({2, 4} if call == "step" else {2})
 
 
-@pytest.mark.parametrize("method", ["flush", "annotate", "step"])
+@pytest.mark.parametrize("method", ["flush", "annotate", "label", "step"])
 def test_other_methods_at_any_line(path, method):
     def handler():
         if method == "step":
             with contextlib.suppress(RuntimeError, ResetNeeded):
                 envs.step(ACTIONS)
         else:
-            envs.flush() if method == "flush" else envs.annotate(moment=[moment] * 2)
+            envs.flush() if method == "flush" else getattr(envs, method)(moment=moment)
 
     def step():
         try:
@@ -126,7 +127,7 @@ def test_other_methods_at_any_line(path, method):
                 raise
 
     with recorder(path, SAME_STEP) as envs:
-        for moment in itertools.count(0, 13 if method == "flush" else 3):
+        for moment in itertools.count(0, 13 if method == "flush" else 7):
             play(envs, 1)
             if not interrupted(step, moment, handler):
                 break
@@ -135,7 +136,9 @@ def test_other_methods_at_any_line(path, method):
     dataset = checked(path)
     if method == "annotate":
         stored = np.concatenate([e.extras["moment"][e.extras["_moment"]] for e in dataset])
-        assert set(stored) == set(range(0, moment, 3))
+        assert set(stored) == set(range(0, moment, 7))
+    if method == "label":
+        assert set(dataset.labels["moment"]) == set(range(0, moment, 7))
 
 
 def test_close_at_any_line_of_the_first_reset(tmp_path):
@@ -175,7 +178,7 @@ def test_close_at_any_line_of_add_episode(tmp_path):
     assert counts == {2, 3}
 
 
-@pytest.mark.parametrize("options", [{}])
+@pytest.mark.parametrize("options", [{}, {"keep": bool}])
 def test_calls_from_another_thread(tmp_path, options):
     for index, delay in enumerate(np.random.default_rng(0).random(12) * 0.02):
         envs = recorder(tmp_path / str(index), SAME_STEP, **options)

@@ -1,6 +1,7 @@
 """Writing LeRobot's datasets, of version 3."""
 
 import contextlib
+import functools
 import json
 from pathlib import Path
 from typing import Any
@@ -29,7 +30,8 @@ _DERIVED |= dict.fromkeys(INDICES, "int64")
 
 
 def write(export: Export, path: Path) -> None:
-    export.name(_propose, [(name,) for name in _DERIVED])
+    has_label = any(isinstance(episode.labels.get("task"), str) for episode in export.dataset)
+    export.name(functools.partial(_propose, has_label), [(name,) for name in _DERIVED])
     leaves = {names[0]: leaf for names, leaf in export.columns.items()}
     fps = export.fps or export.dataset.render_fps or _DEFAULT_FPS
     if not (export.fps or export.dataset.render_fps):
@@ -41,7 +43,7 @@ def write(export: Export, path: Path) -> None:
     features |= {name: {"dtype": x, "shape": [1], "names": None} for name, x in _DERIVED.items()}
     if export.video and not any(leaf.is_colour for leaf in leaves.values()):
         export.notes.append("There is no video, as the dataset has no colour images")
-    tasks = _Tasks(export)
+    tasks = _Tasks(export, has_label)
     histograms = {name: np.zeros((3, 256), np.int64) for name, x in leaves.items() if x.is_colour}
     table, count = [], 0
     with (
@@ -54,7 +56,7 @@ def write(export: Export, path: Path) -> None:
             for start, found in export.stretches(episode, finals=True):
                 steps = np.arange(start, start + len(found["next.reward",]))
                 columns = {name: found[name,][: len(steps)] for name in leaves}
-                texts = tasks.texts(columns, len(steps))
+                texts = tasks.texts(episode, columns, len(steps))
                 used |= dict.fromkeys(texts)
                 columns |= _derived(episode, index, steps, count, fps)
                 columns["task_index"] = tasks.numbers(texts)
@@ -77,14 +79,14 @@ def write(export: Export, path: Path) -> None:
     (path / "meta/info.json").write_text(json.dumps(_info(export, features, fps, tasks), indent=4))
 
 
-def _propose(leaf: Leaf) -> Names:
+def _propose(task_is_label: bool, leaf: Leaf) -> Names:
     inner = ".".join(leaf.inner)
     match leaf.kind:
         case "observations" | "images" if leaf.is_colour:
             return (f"observation.images.{inner.removeprefix('images.') or 'image'}",)
         case "observations" | "images":
             return (f"observation.{inner or 'state'}",)
-        case "extras" if leaf.keys == _TASK and leaf.is_text:
+        case "extras" if leaf.keys == _TASK and leaf.is_text and not task_is_label:
             return ("task",)
         case "extras":  # which a policy would take for its input or output, by their names
             is_taken = inner.startswith(("observation", "action")) or inner in (*_DERIVED, "task")
@@ -102,6 +104,7 @@ def _feature(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any
     feature: dict[str, Any] = {"shape": leaf.shape or (1,)}
     if not leaf.is_colour:
         names = export.original("lerobot").get("features", {}).get(name, {}).get("names")
+        names = export.dataset.names.get(name_of(leaf.keys), names)
         return feature | {"dtype": "string" if leaf.is_text else leaf.dtype.name, "names": names}
     feature |= {"dtype": "image", "names": ["height", "width", "channels"]}
     if export.video:
@@ -128,16 +131,25 @@ def _derived(
 class _Tasks:
     """LeRobot wants a task's text for each frame."""
 
-    def __init__(self, export: Export) -> None:
+    def __init__(self, export: Export, has_label: bool) -> None:
         texts = {leaf.keys: names[0] for names, leaf in export.columns.items() if leaf.is_text}
         self._column = next((texts[keys] for keys in _TASKS if keys in texts), None)
         self._default = str((export.dataset.env_spec or {}).get("id", "unknown"))
         self.known: dict[str, int] = {}
-        if self._column is None:
-            export.notes.append(f"There is no extras/task, so every task is {self._default!r}")
+        self._notes = export.notes
+        self._lacking = (
+            "Episodes without the label task have"
+            if has_label
+            else "There is no label task and no extras/task, so every episode has"
+        )
 
-    def texts(self, columns: dict[str, Array], count: int) -> list[str]:
-        return [self._default] * count if self._column is None else list(columns[self._column])
+    def texts(self, episode: Episode, columns: dict[str, Array], count: int) -> list[str]:
+        if isinstance(label := episode.labels.get("task"), str):
+            return [label] * count
+        if self._column is not None:
+            return list(columns[self._column])
+        self._notes.append(f"{self._lacking} the task {self._default!r}")
+        return [self._default] * count
 
     def numbers(self, texts: list[str]) -> Array:
         return np.array([self.known.setdefault(text, len(self.known)) for text in texts], np.int64)

@@ -86,7 +86,8 @@ def save_report(
             data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
             facts=_facts(summary),
             plot=data_url("png", figure.getvalue()),
-            columns=html_table(tables.column_rows(summary)),
+            columns=html_table(tables.column_rows(summary))
+            + (html_table(tables.label_rows(summary)) if summary["labels"] else ""),
             parts=html_table(tables.part_rows(summary)),
         )
         temporary.write_bytes(page.encode())
@@ -130,7 +131,7 @@ def _say_listed(listed: int, total: int) -> str:
 
 
 def _rows(dataset: Dataset) -> list[list[Any]]:
-    table = dataset.episodes
+    table, has_labels = dataset.episodes, bool(dataset.reader.catalog.labels)
     return [
         [
             table["id"].item(index),
@@ -140,6 +141,7 @@ def _rows(dataset: Dataset) -> list[list[Any]]:
             table["env"].item(index),
             str(table["seed"][index]) if table["seeded"][index] else "",  # too long for a double
             printable(table["part"][index]),
+            *([printable(tables.labels_text(dataset[index].reader.labels))] if has_labels else []),
         ]
         for index in range(len(dataset))
     ]

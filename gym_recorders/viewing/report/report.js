@@ -2,8 +2,8 @@
 "use strict";
 
 const COLOURS = ["#2563eb", "#c2410c", "#0f766e", "#9333ea", "#be123c", "#4d7c0f", "#a16207", "#475569"];
-const HEADINGS = ["id", "return", "length", "ending", "env", "seed", "part"];
-const TEXT_HEADINGS = ["ending", "part"];
+const HEADINGS = ["id", "return", "length", "ending", "env", "seed", "part", "labels"];
+const TEXT_HEADINGS = ["ending", "part", "labels"];
 const PAGE_ROWS = 15;
 const data = JSON.parse(document.getElementById("data").textContent);
 
@@ -145,7 +145,7 @@ function addTable(rows) {
     show(0);
   }
 
-  HEADINGS.forEach((heading, column) => {
+  HEADINGS.slice(0, rows[0].length).forEach((heading, column) => {
     const cell = append(section.querySelector("thead tr"), "th");
     append(cell, "button", heading);
     cell.addEventListener("click", () => sort(cell, column));

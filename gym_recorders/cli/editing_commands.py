@@ -1,0 +1,102 @@
+"""The commands that edit a dataset in place: label, delete and restore."""
+# ruff: noqa: D301 (click needs the \b itself)
+
+import json
+from typing import Any
+
+import click
+
+from gym_recorders.cli import options
+from gym_recorders.cli.terminal import say
+from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.dataset.text import counted
+from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
+
+_SHOWN_KEYS = 20
+_episodes = click.option(
+    "--episodes", required=True, metavar="LIST", help="Ids or keys, such as 0:100,250. All is ':'."
+)
+
+
+@click.command()
+@click.argument("path")
+@click.argument("labels", nargs=-1, required=True, metavar="NAME=VALUE...")
+@_episodes
+@options.unfinished
+@options.storage
+def label(path: str, labels: tuple[str, ...], episodes: str, **opening: Any) -> None:
+    """Set labels of episodes. A value is a number, true, false, a JSON list, or else text.
+
+    \b
+    Example:
+      gym-recorders label run.zarr --episodes 0:2 success=true "task=open the drawer"
+    """
+    view = options.chosen(open_dataset(path, **opening), episodes)
+    values = {}
+    for name, equals, text in (setting.partition("=") for setting in labels):
+        if not (name and equals):
+            raise click.UsageError(f"Write a label as NAME=VALUE, got {name + equals + text!r}")
+        values[name] = [_parse_value(text)] * len(view)
+    label_episodes(view, **values)
+    say(f"Labelled {counted(len(view), 'episode')} with {', '.join(values)}")
+
+
+@click.command()
+@click.argument("path")
+@_episodes
+@options.unfinished
+@options.storage
+def delete(path: str, episodes: str, **opening: Any) -> None:
+    """Hide episodes. `restore` brings them back, and `copy` frees their space.
+
+    \b
+    Example:
+      gym-recorders delete run.zarr --episodes 1
+    """
+    keys = delete_episodes(options.chosen(open_dataset(path, **opening), episodes))
+    say(f"Deleted {counted(len(keys), 'episode')}. The ids of those after them have moved up")
+    if len(keys) <= _SHOWN_KEYS:
+        say(f"To undo it, give `restore` these keys: {' '.join(keys)}")
+    else:
+        say("To undo it, see `restore --list`")
+
+
+@click.command()
+@click.argument("path")
+@click.argument("keys", nargs=-1, metavar="[KEY]...")
+@click.option("--episodes", metavar="LIST", help="Keys, with commas between them.")
+@click.option("--all", "everything", is_flag=True, help="Restore every deleted episode.")
+@click.option("--list", "listing", is_flag=True, help="Only print the deleted episodes' keys.")
+@options.storage
+def restore(
+    path: str,
+    keys: tuple[str, ...],
+    episodes: str | None,
+    everything: bool,
+    listing: bool,
+    storage_options: dict[str, str],
+) -> None:
+    """Bring deleted or discarded episodes back, by their keys.
+
+    \b
+    Example:
+      gym-recorders restore run.zarr --all
+    """
+    wanted = [key for word in (*keys, episodes or "") for key in word.split(",") if key]
+    if bool(wanted) + everything + listing != 1:
+        raise click.UsageError("Give keys, --all or --list")
+    dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
+    deleted = dataset.deleted_keys
+    if listing:
+        say(*deleted)
+        return
+    restore_episodes(dataset, wanted or deleted)
+    say(f"Restored {counted(len(set(wanted or deleted).intersection(deleted)), 'episode')}")
+
+
+def _parse_value(text: str) -> Any:
+    try:
+        value = json.loads({"True": "true", "False": "false"}.get(text, text), parse_constant=str)
+    except (RecursionError, ValueError):
+        return text
+    return text if value is None or isinstance(value, dict) else value

@@ -1,0 +1,94 @@
+"""Edits: values that are set for whole episodes, as lines of JSON. The later one wins."""
+
+from __future__ import annotations
+
+import base64
+import json
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from gym_recorders import limits
+from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.serialization import parse_dtype, parse_shape
+
+# What an edit can set: a label below LABELS, whether an episode is deleted, and the number of the
+# document that is its metadata.
+LABELS = "labels"
+DELETED: Keys = ("deleted",)
+OWN_METADATA: Keys = ("metadata",)
+_FIXED_TYPES = {DELETED: "bool", OWN_METADATA: "int64"}
+
+
+class Edit(NamedTuple):
+    """Sets one field of some episodes of one part. Each array has an entry for each of them."""
+
+    field: Keys
+    envs: Array
+    starts: Array
+    # Numbers, or an object array of text.
+    values: Array
+    # The part's identity, unless the edit is in that part's own log.
+    part: str | None = None
+    # The metadata that the number stands for, the first time that number is used.
+    document: dict[str, Any] | None = None
+
+    def at(self, picks: Array) -> Edit:
+        return self._replace(
+            envs=self.envs[picks], starts=self.starts[picks], values=self.values[picks]
+        )
+
+
+def to_json(edit: Edit) -> dict[str, Any]:
+    values = edit.values
+    line: dict[str, Any] = {
+        "field": edit.field,
+        "envs": edit.envs.tolist(),
+        "starts": edit.starts.tolist(),
+    }
+    if values.dtype.kind == "O":
+        line["texts"] = values.tolist()
+    else:
+        data = base64.b64encode(values.tobytes()).decode()
+        line |= {"dtype": values.dtype.name, "shape": values.shape[1:], "data": data}
+    optional = {"part": edit.part, "document": edit.document}
+    return line | {name: value for name, value in optional.items() if value is not None}
+
+
+def from_json(line: Any) -> Edit:
+    """Parses an untrusted edit. Whatever is wrong with it is a ValueError."""
+    try:
+        field = tuple(line["field"])
+        envs, starts = (np.array(line[name], np.int64) for name in ("envs", "starts"))
+        if "texts" in line:
+            values = np.array([str.__str__(text) for text in line["texts"]], object)
+        else:
+            values = np.frombuffer(base64.b64decode(line["data"]), parse_dtype(line["dtype"]))
+            values = values.reshape(len(envs), *parse_shape(line["shape"]))
+        edit = Edit(field, envs, starts, values, line.get("part"), line.get("document"))
+        is_label = field[0] == LABELS and 1 < len(field) <= limits.MAX_NESTING + 1
+        sound = is_label or (values.dtype == _FIXED_TYPES[field] and values.ndim == 1)
+        sound = sound and all(type(key) in (str, int) for key in field)
+        sound = sound and envs.shape == starts.shape == (len(values),)
+        sound = (
+            sound and isinstance(edit.part, str | None) and isinstance(edit.document, dict | None)
+        )
+    except (AttributeError, LookupError, OverflowError, TypeError) as error:
+        raise ValueError(f"an edit is malformed ({error!r})") from error
+    if not sound:
+        raise ValueError("an edit is malformed")
+    return edit
+
+
+def to_lines(edits: Iterable[Edit]) -> bytes:
+    return "".join(
+        json.dumps(to_json(edit), separators=(",", ":")) + "\n" for edit in edits
+    ).encode()
+
+
+def from_lines(data: bytes) -> list[Edit]:
+    try:
+        return [from_json(json.loads(line)) for line in data.splitlines()]
+    except RecursionError:
+        raise ValueError("an edit nests too deep") from None

@@ -1,0 +1,63 @@
+"""The values of `annotate`, from that call to the next step."""
+
+import collections
+import copy
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.writing.entries import Entry, Flattener
+
+_ASTRAY = (
+    "annotate() stores values with the next step, but {names} reached no step of the same episode. "
+    "For a value about a whole episode, also one that has just ended, use label()"
+)
+
+
+class Annotations:
+    """Holds what `annotate` was given. Any thread or signal handler may add at any moment.
+
+    Attributes:
+        were_given: Whether there ever were any.
+    """
+
+    def __init__(self, adapter: VectorAdapter) -> None:
+        self.were_given = False
+        self._adapter = adapter
+        self._waiting: collections.deque[tuple[str, list[Entry]]] = collections.deque()
+        self._previous_names: set[str] = set()
+        self._has_warned = False
+
+    def add(self, values: dict[str, Any]) -> None:
+        adapter = self._adapter
+        flat = Flattener("extras", [values] if adapter.is_single else values, adapter.num_envs)
+        if flat.problems:
+            causes = [f"{name_of(keys[1:])} ({cause})" for keys, cause in flat.problems.items()]
+            raise ValueError(f"Cannot annotate with {', '.join(causes)}")
+        self.were_given = True
+        entries = copy.deepcopy(flat.entries)
+        self._waiting.extend([(name, [e for e in entries if e.keys[1] == name]) for name in values])
+
+    def take(self, only_resetting: Array) -> list[Entry]:
+        """Returns the entries of a step, in which some envs may do nothing but reset."""
+        latest = dict(self._waiting.popleft() for _ in range(len(self._waiting)))
+        # What comes at every step is bound to meet such steps, and is not meant for the episode.
+        for name in latest.keys() - self._previous_names if only_resetting.size else ():
+            given = np.flatnonzero(np.logical_or.reduce([entry.mask() for entry in latest[name]]))
+            if given.size and np.isin(given, only_resetting).all():
+                self._warn([name])
+        self._previous_names = set(latest)
+        return [entry for entries in latest.values() for entry in entries]
+
+    def warn_if_waiting(self, envs: Array | None = None) -> None:
+        """Call it when the episodes of some envs, by a mask, or of all get no further step."""
+        reach = slice(None) if envs is None else envs
+        waiting = dict(self._waiting.copy())
+        self._warn([name for name, of in waiting.items() if any(e.mask()[reach].any() for e in of)])
+
+    def _warn(self, names: list[str]) -> None:
+        if names and not self._has_warned:
+            self._has_warned = True
+            self._adapter.warn_once(_ASTRAY.format(names=", ".join(names)))

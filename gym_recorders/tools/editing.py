@@ -1,0 +1,127 @@
+"""Labelling, deleting and restoring episodes in place. No recorded file changes."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.opening import as_dataset, open_dataset
+from gym_recorders.errors import DatasetError
+from gym_recorders.format import edit_files, root
+from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.format.identity import EpisodeKey
+from gym_recorders.reading.catalog import NotFoundError
+from gym_recorders.reading.part import PartReader
+from gym_recorders.reading.view import ViewReader
+from gym_recorders.stores.locations import Location
+from gym_recorders.stores.store import Store
+from gym_recorders.writing.entries import Entry
+from gym_recorders.writing.labels import as_edit, check_labels
+
+
+def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None:
+    """Sets labels of episodes, in their dataset. Open it again to see them.
+
+    Args:
+        view: A dataset, a view, one episode, or the path of a dataset.
+        **values: Numbers, bools, text or small arrays, of shape `(len(view), ...)` or one for
+            all. For one episode, the values themselves.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> gr.label_episodes(dataset, task="balance", success=dataset.episodes["return"] >= 10)
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> len(dataset[dataset.labels["success"]])
+        4
+    """
+    reader = _reader_of(view)
+    _edit(reader, check_labels(values, None if isinstance(view, Episode) else len(reader)))
+
+
+def delete_episodes(view: Dataset | Episode | Location) -> list[str]:
+    """Hides episodes from whoever opens their dataset from now on. A copy frees their space.
+
+    Args:
+        view: A dataset, a view, one episode, or the path of a dataset.
+
+    Returns:
+        Their keys, which `restore_episodes` takes.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> keys = gr.delete_episodes(gr.open_dataset("cartpole.zarr")[:3])
+        >>> len(gr.open_dataset("cartpole.zarr"))
+        5
+    """
+    reader = _reader_of(view)
+    _edit(reader, [Entry(DELETED, np.ones(len(reader), bool), None)])
+    return [str(reader.episode(position).key) for position in range(len(reader))]
+
+
+def restore_episodes(
+    path: Dataset | Location,
+    keys: Iterable[str] | str,
+    *,
+    storage_options: Mapping[str, Any] | None = None,
+) -> None:
+    """Brings deleted or discarded episodes back. If a key is unknown, nothing changes.
+
+    Args:
+        path: A folder or URL, or a dataset that was opened from it.
+        keys: What `delete_episodes` returned, or some of `Dataset.deleted_keys`.
+        storage_options: The settings of the object store, for a URL.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> keys = gr.delete_episodes(gr.open_dataset("cartpole.zarr")[:3])
+        >>> gr.restore_episodes("cartpole.zarr", keys[:2])
+        >>> len(gr.open_dataset("cartpole.zarr"))
+        7
+    """
+    dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
+    parts = {key: part for part in dataset.reader.catalog.parts for key in part.deleted}
+    changes: dict[PartReader, list[EpisodeKey]] = {}
+    for key in map(EpisodeKey.parse, [keys] if isinstance(keys, str) else keys):
+        if key in parts:
+            changes.setdefault(parts[key], []).append(key)
+        elif not dataset.reader.positions_of(key):
+            raise NotFoundError(f"The dataset has no episode {key}, so nothing was restored")
+    edits = {}
+    for part, restored in changes.items():
+        envs, starts = np.array([key[1:] for key in restored]).T
+        edits[part] = [Edit(DELETED, envs, starts, np.zeros(len(envs), bool))]
+    _write(edits)
+
+
+def _reader_of(view: Dataset | Episode | Location) -> ViewReader:
+    if isinstance(view, Episode):
+        return ViewReader(view.reader.catalog, range(view.id, view.id + 1))
+    return as_dataset(view).reader
+
+
+def _edit(view: ViewReader, entries: list[Entry]) -> None:
+    owners, envs, starts = map(view.field, ("part", "env", "start"))
+    edits = {}
+    for owner in np.unique(owners) if entries else ():
+        own = np.flatnonzero(owners == owner)
+        edits[view.catalog.parts[owner]] = [
+            as_edit(x.select(own), envs[own], starts[own]) for x in entries
+        ]
+    _write(edits)
+
+
+def _write(edits: dict[PartReader, list[Edit]]) -> None:
+    by_store: dict[Store, list[Edit]] = {}
+    for part, of_part in edits.items():
+        record = root.read_record(part.store, part.folder)
+        if record is None or record.id != part.record.id:
+            raise DatasetError(
+                f"The part {part.name!r} of {part.store.location} has been removed or replaced "
+                "since it was opened, so nothing was changed. Open the dataset again"
+            )
+        by_store.setdefault(part.store, []).extend(e._replace(part=part.identity) for e in of_part)
+    for store, of_store in by_store.items():
+        edit_files.add(store, of_store)
