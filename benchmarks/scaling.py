@@ -139,7 +139,7 @@ def remote_parts(s3, url):
             for _ in range(50):
                 envs.step(envs.action_space.sample())
             envs.flush()
-        print(f"\nA commit of CartPole takes {len(s3.requests)} requests.")
+        print(f"\nA flush of CartPole takes {len(s3.requests)} requests.")
 
 
 def main():

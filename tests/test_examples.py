@@ -5,6 +5,7 @@ import importlib.util
 import os
 import pathlib
 import re
+import runpy
 import socket
 import subprocess
 import sys
@@ -92,6 +93,45 @@ def test_sb3_ppo(run):
         for episode in dataset[dataset.episodes["env"] == index]:
             states = [env.reset(seed=episode.seed)[0], *(env.step(a)[0] for a in episode.actions)]
             np.testing.assert_array_equal(episode.observations["obs"], [s["obs"] for s in states])
+
+
+def test_cleanrl_ppo(run):
+    output = run("cleanrl_ppo.py", "tensorboard")
+    assert last_mean_return(output) > 100
+    dataset, ended = gr.open_dataset("ppo.zarr"), int(re.search(r"of (\d+) episodes", output)[1])
+    assert len(dataset) - ended // 50 in (1, 2)
+    for episode in dataset:
+        assert (episode.rewards == 1).all()
+        assert episode.images["render"].shape == (len(episode) + 1, 200, 300, 3)
+        assert ("iteration" in episode.labels) != episode.interrupted
+    events = importlib.import_module("tensorboard.backend.event_processing.event_accumulator")
+    assert (
+        len(events.EventAccumulator("runs/ppo").Reload().Scalars("charts/episodic_return")) == ended
+    )
+
+
+def test_pusht_demonstrations(tmp_path, monkeypatch):
+    pytest.importorskip("gym_pusht")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
+    pygame = importlib.import_module("pygame")
+
+    def take(x, steps, key):
+        moves = [(pygame.MOUSEMOTION, {"pos": (x, 200 + step)}) for step in range(1, steps)]
+        click = (pygame.MOUSEBUTTONDOWN, {"pos": (x, 200)})
+        return [moves[0], click, *moves, (pygame.KEYDOWN, {"key": key})]
+
+    too_early = [(pygame.KEYDOWN, {"key": pygame.K_k})]
+    takes = [(100, 3, pygame.K_k), (200, 2, pygame.K_r), (300, 4, pygame.K_k), (400, 2, pygame.K_q)]
+    script = iter(too_early + [event for of_take in takes for event in take(*of_take)])
+    monkeypatch.setattr(pygame.event, "get", lambda: [pygame.event.Event(*next(script))])
+    runpy.run_path(EXAMPLES / "pusht_demonstrations.py")
+    first, second = dataset = gr.open_dataset("pusht.zarr")
+    assert first.actions.tolist() == [[100, 200], [100, 201], [100, 202]]
+    assert second.actions[:, 0].tolist() == [300] * 4
+    assert [task.split()[0] for task in dataset.labels["task"]] == ["push", "turn"]
+    assert (dataset.names["actions"], dataset.deleted_keys) == (["x", "y"], [])
+    assert gr.replay_dataset(dataset, progress=False).episodes == 2
 
 
 def test_dask_rollouts(run):
