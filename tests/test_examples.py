@@ -134,6 +134,15 @@ def test_pusht_demonstrations(tmp_path, monkeypatch):
     assert gr.replay_dataset(dataset, progress=False).episodes == 2
 
 
+def test_jax_rollouts(run):
+    run("jax_rollouts.py", "gymnax")
+    dataset = gr.open_dataset("jax.zarr")
+    assert dataset.total_steps == 4 * 128 * 256
+    for episode in dataset[dataset.episodes["terminated"]][::50]:
+        has_fallen = (abs(episode.observations[:, [0, 2]]) > [2.4, 12 * np.pi / 180]).any(axis=1)
+        assert has_fallen.tolist() == [False] * len(episode) + [True]
+
+
 def test_dask_rollouts(run):
     assert "6 parts" in run("dask_rollouts.py", "distributed")
     assert sorted(episode.seed for episode in gr.open_dataset("rollouts.zarr")) == list(range(24))

@@ -7,5 +7,4 @@ def commit_now(writer):
     if isinstance(writer, gr.DatasetWriter):
         writer._appender.part.commit()
     else:
-        steps = writer._group._writer
-        steps.part.commit() if hasattr(steps, "part") else steps._collector.flush(folding=False)
+        writer._group._writer.part.commit()

@@ -10,7 +10,7 @@ from gymnasium import spaces
 
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.reading.catalog import Catalog
-from gym_recorders.spaces.casting import Caster
+from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import (
     Array,
     Keys,
@@ -52,7 +52,8 @@ class Comparison:
             space = catalog.spaces["observations"]
             self._observations = dict(_comparable(space, env.observation_space, ("observations",)))
         self._live_leaves = leaves(env.observation_space, ("observations",))
-        self._read = [*self._observations, *self._actions, *_OUTCOME]
+        self._outcome = [keys for keys in _OUTCOME if keys[0] not in transformed]
+        self._read = [*self._observations, *self._actions, *self._outcome]
         self.left_out = {c.name: None for k, c in catalog.columns.items() if k not in self._read}
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
@@ -73,14 +74,17 @@ class Comparison:
                     observation, reward, terminated, truncated, _ = env.step(action)
                 except Exception as error:  # envs refuse an action in many ways
                     return f"Episode {episode.id}, step {step}: the env raised {error!r}"
-                outcome = [np.float64(reward), np.bool_(terminated), np.bool_(truncated)]
+                outcome = [to_numpy(value).squeeze() for value in (reward, terminated, truncated)]
                 if step == last and episode.interrupted:
-                    outcome[2] = np.True_  # the recorder set it, not the env
+                    outcome[2] = np.array(True)  # the recorder set it, not the env
                 found = self._compare_observation(
                     observation, stored, row + 1, missing if step == last else []
                 )
                 for keys, value in zip(_OUTCOME, outcome, strict=True):
-                    found = found or self._compare_arrays(keys, stored[keys][row], value)
+                    if keys in self._outcome:
+                        found = found or self._compare_arrays(
+                            keys, stored[keys][row], value.astype(stored[keys].dtype)
+                        )
                 if found:
                     return f"Episode {episode.id}, step {step}: {found}"
                 advance()
@@ -104,7 +108,9 @@ class Comparison:
                 return f"{name} is in the dataset, but not in the env"
             theirs = pick(observation, keys[1:], "observations")
             if array_type(leaf):
-                theirs = np.asarray(theirs)
+                theirs = to_numpy(theirs)
+                if theirs.shape == (1, *ours.shape):  # a simulator's batch of one
+                    theirs = theirs[0]
                 # Batching rounds to the env's dtype, and recording to the dataset's.
                 for dtype in (self._live_leaves[keys].dtype, ours.dtype):
                     if dtype is not None and dtype.kind == "f":

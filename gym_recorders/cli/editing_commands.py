@@ -8,6 +8,7 @@ import click
 
 from gym_recorders.cli import options
 from gym_recorders.cli.terminal import say
+from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import counted
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
@@ -25,13 +26,13 @@ _episodes = click.option(
 @options.unfinished
 @options.storage
 def label(path: str, labels: tuple[str, ...], episodes: str, **opening: Any) -> None:
-    """Set labels of episodes. A value is a number, true, false, a JSON list, or else text.
+    """Set labels of episodes. A value is a number, true, false, a list of numbers, or else text.
 
     \b
     Example:
       gym-recorders label run.zarr --episodes 0:2 success=true "task=open the drawer"
     """
-    view = options.chosen(open_dataset(path, **opening), episodes)
+    view = _chosen(path, episodes, opening)
     values = {}
     for name, equals, text in (setting.partition("=") for setting in labels):
         if not (name and equals):
@@ -53,7 +54,7 @@ def delete(path: str, episodes: str, **opening: Any) -> None:
     Example:
       gym-recorders delete run.zarr --episodes 1
     """
-    keys = delete_episodes(options.chosen(open_dataset(path, **opening), episodes))
+    keys = delete_episodes(_chosen(path, episodes, opening))
     say(f"Deleted {counted(len(keys), 'episode')}. The ids of those after them have moved up")
     if len(keys) <= _SHOWN_KEYS:
         say(f"To undo it, give `restore` these keys: {' '.join(keys)}")
@@ -92,6 +93,16 @@ def restore(
         return
     restore_episodes(dataset, wanted or deleted)
     say(f"Restored {counted(len(set(wanted or deleted).intersection(deleted)), 'episode')}")
+
+
+def _chosen(path: str, episodes: str, opening: dict[str, Any]) -> Dataset:
+    dataset = open_dataset(path, **opening)
+    view = options.chosen(dataset, episodes)
+    if not len(view):
+        raise ValueError(
+            f"--episodes {episodes} names none of the {counted(len(dataset), 'episode')}"
+        )
+    return view
 
 
 def _parse_value(text: str) -> Any:

@@ -4,7 +4,6 @@ import contextlib
 import importlib
 import multiprocessing
 import os
-import re
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ProcessPoolExecutor
@@ -16,13 +15,11 @@ import numpy as np
 
 from gym_recorders.cli.terminal import show_warnings_plainly
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.optional import needs_extra
 from gym_recorders.stores.locations import is_url
 
 Function = TypeVar("Function", bound=Callable[..., Any])
-
-
-_KEY = re.compile(r"\w+-\d+-\d+")
 
 
 def _parse_settings(_: Any, __: Any, settings: Sequence[str]) -> dict[str, str]:
@@ -101,7 +98,7 @@ def chosen(dataset: Dataset, text: str | None) -> Dataset:
         return dataset
     picked, count = [], len(dataset)
     for piece in text.split(","):
-        if _KEY.fullmatch(piece.strip()):
+        if EpisodeKey.looks_like(piece):
             picked.append(np.array([dataset.episode(piece).id]))
             continue
         try:

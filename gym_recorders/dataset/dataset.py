@@ -16,7 +16,12 @@ import numpy as np
 
 from gym_recorders.dataset import display
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.envs.specs.recovering import make_environment
+from gym_recorders.envs.specs.describing import outline
+from gym_recorders.envs.specs.recovering import (
+    make_environment,
+    transformed_kinds,
+    warn_if_spaces_differ,
+)
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reading.catalog import Name, NotFoundError
@@ -84,6 +89,8 @@ class Dataset(Sequence[Episode]):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
             return Episode(self.reader.episode(int(index)))
+        if isinstance(index, str):
+            raise TypeError(f"To find an episode by its key, use dataset.episode({index!r})")
         if isinstance(index, slice):
             return Dataset(self.reader.select(index))
         return Dataset(self.reader.select(as_indices(index, len(self), "episodes")))
@@ -321,7 +328,15 @@ class Dataset(Sequence[Episode]):
         """
         if self.env_spec is None and any(self.reader.of_parts("env_spec")):
             raise DatasetError("The parts are from different envs. Take a view of one of them")
-        return make_environment(self.env_spec, overrides)
+        env, transformed = (
+            make_environment(self.env_spec, overrides),
+            transformed_kinds(self.env_spec),
+        )
+        # A copy, or a part of 0.1.0, knows only the spaces that it stores.
+        stored = {kind: x for kind, x in self._catalog.spaces.items() if kind not in transformed}
+        recorded = self.reader.common("env_spaces")
+        warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))
+        return env
 
     def __repr__(self) -> str:
         return display.as_text(self.reader)

@@ -42,7 +42,7 @@ class Episode:
         self.reader = reader  # for the package's own tools; it is not public
         self.id = reader.index
         self.part: str = reader.catalog.part_names[reader.field("part")]
-        self.env: int = reader.field("source")
+        self.env: int = reader.field("vector_env")
         is_seeded = reader.field("seeded") and reader.steps.start == 0
         self.seed: int | None = reader.field("seed") if is_seeded else None
         self.interrupted: bool = reader.field("interrupted")

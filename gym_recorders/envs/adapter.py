@@ -6,6 +6,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
+from gymnasium import Env
 from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from gym_recorders.envs.quirks import Quirks
@@ -15,7 +16,14 @@ from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, pick
 
 # For each env, the seed that a reset gave it, if any are known.
 Seeds: TypeAlias = list[int | None] | None
+NOBODY: Array = np.zeros(0, np.intp)
 FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation", "final_info")
+
+
+_VECTOR_REWARDS = (
+    ". A reward must be one number. Put a wrapper inside this one that returns their weighted sum "
+    "and keeps the vector in the info, as MO-Gymnasium's LinearReward does, and record that info"
+)
 
 
 def layers_of(env: Any) -> list[Any]:
@@ -24,7 +32,7 @@ def layers_of(env: Any) -> list[Any]:
     while True:
         # Not getattr: some wrappers forward unknown names to what they wrap.
         own = getattr(layers[-1], "__dict__", {})
-        inner = own.get("venv", own.get("env"))
+        inner = own.get("venv", own.get("env", own.get("_env")))
         if inner is None or getattr(layers[-1], "unwrapped", None) is layers[-1]:
             return layers
         layers.append(inner)
@@ -35,6 +43,9 @@ class VectorAdapter:
 
     Attributes:
         mode_is_assumed: Whether nothing said how the env resets, so that `mode` is a guess.
+        batch_size: The rows of the batch at hand. Only a pool has fewer than envs.
+        present: A mask of the envs in that batch, or None for all.
+        ignores_terminations: Whether only truncations and resets end episodes.
         resetting: The mask of a recorder's reset while it is under way, and otherwise None.
     """
 
@@ -50,11 +61,14 @@ class VectorAdapter:
         self.given_mode: AutoresetMode | None = below[0].given_mode if below else None
         if autoreset_mode is not None:
             self.given_mode = _parse_mode(autoreset_mode)
+        self.ignores_terminations: bool = bool(below) and below[0].ignores_terminations
+        self.batch_size = self.num_envs
+        self.present: Array | None = None
         mode = self.given_mode or self._stated_mode()
         self.resetting: Array | None = None
         self.mode_is_assumed = mode is None
         self.mode = mode or AutoresetMode.NEXT_STEP
-        self.quirks = Quirks(self.base, self.num_envs, self.mode)
+        self.quirks = Quirks(self.base, self.mode)
 
     def _describe(self) -> tuple[int, Space, Space]:
         env = self.env
@@ -62,8 +76,9 @@ class VectorAdapter:
 
     def _stated_mode(self) -> AutoresetMode | None:
         mode = getattr(self.base, "autoreset_mode", None)
-        # ALE writes its mode into the dict that all envs without metadata share.
-        if mode is None and self.env.metadata is not VectorEnv.metadata:
+        # ALE and ManiSkill write their mode into the dict that all envs without metadata share.
+        is_shared = any(self.env.metadata is kind.metadata for kind in (VectorEnv, Env))
+        if mode is None and not is_shared:
             mode = self.env.metadata.get("autoreset_mode")
         return None if mode is None else _parse_mode(mode)
 
@@ -73,10 +88,46 @@ class VectorAdapter:
             self.warned.add(message)
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
+    def ignore_terminations(self) -> None:
+        if self.mode is not AutoresetMode.DISABLED:
+            raise ValueError(
+                "ignore_terminations=True is for an env that does not reset itself, but this one "
+                f"resets when it terminates ({self.mode.name}). Turn its autoreset off, or use its "
+                "own option"
+            )
+        self.ignores_terminations = True
+
+    def positions(self, envs: Array) -> Array:
+        """Returns the rows that some envs have in the batch at hand."""
+        return envs
+
+    def spread(self, values: Array) -> Array:
+        """Returns an entry for each env, given one for each row. Envs without a row get zeros."""
+        return values
+
+    def take(self, batch: Any, envs: Array | None, name: str) -> Any:
+        """Returns the entries of some envs, or of all, from a leaf with an entry for each row."""
+        if envs is None:
+            return batch
+        if not hasattr(batch, "__len__") or len(batch) != self.batch_size:
+            raise ValueError(f"{name} must have an entry for each of {self.batch_size} envs")
+        if isinstance(batch, list | tuple):
+            return [batch[row] for row in self.positions(envs)]
+        return batch[self.positions(envs)]  # a tensor is cut on its device, so less is copied
+
+    def after_call(self, infos: Any) -> None:
+        """Lets a subclass remember something of a call, once the recorder is done with it."""
+
+    @property
+    def render_mode(self) -> str | None:
+        return getattr(self.env, "render_mode", None) or getattr(self.base, "render_mode", None)
+
     def outcome(self, rewards: Any, terminated: Any, truncated: Any) -> tuple[Array, Array, Array]:
         """Returns a step's rewards and flags as arrays of shape `(num_envs,)`."""
+        if self.ignores_terminations:
+            terminated = np.zeros(self.batch_size, bool)
         if type(rewards) is type(terminated) is type(truncated) is np.ndarray and (
-            rewards.shape == terminated.shape == truncated.shape == (self.num_envs,)
+            rewards.shape == terminated.shape == truncated.shape == (self.batch_size,)
         ):
             return rewards, terminated, truncated
         return (
@@ -87,9 +138,12 @@ class VectorAdapter:
 
     def _per_env(self, values: Any, name: str) -> Array:
         array = to_numpy(values)
-        if array.size != self.num_envs:
-            raise ValueError(f"{name} has shape {array.shape}, expected ({self.num_envs},)")
-        return array.reshape(self.num_envs)
+        if array.size != self.batch_size:
+            advice = _VECTOR_REWARDS if name == "rewards" and array.size > self.batch_size else ""
+            raise ValueError(
+                f"{name} has shape {array.shape}, expected ({self.batch_size},){advice}"
+            )
+        return array.reshape(self.batch_size)
 
     def leaf(self, value: Any, keys: Keys, owner: str) -> Any:
         """Returns one leaf of an observation or action, with an entry for each env."""
@@ -107,19 +161,18 @@ class VectorAdapter:
         """Returns infos as users' functions get them."""
         return infos
 
-    def finals(self, infos: Any) -> tuple[Any, Any]:
+    def finals(self, observations: Any, infos: Any) -> tuple[Any, Any]:
         """Returns the observations and infos that a same-step reset has put aside, or None.
 
         Either is a batch, or a list with a value or None for each env.
         """
         infos = self.infos(infos)
         if isinstance(infos, Mapping):
-            observations = infos.get("final_obs", infos.get("final_observation"))
-            if isinstance(observations, np.ndarray) and observations.dtype == object:
-                observations = list(observations)
-            return observations, infos.get("final_info")
-        observations = [info.get("final_obs", info.get("final_observation")) for info in infos]
-        return observations, [info.get("final_info") for info in infos]
+            finals = final_observations(infos)
+            if isinstance(finals, np.ndarray) and finals.dtype == object:
+                finals = list(finals)
+            return finals, infos.get("final_info")
+        return list(map(final_observations, infos)), [info.get("final_info") for info in infos]
 
     def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
         """Returns the envs that a reset with these options will reset."""
@@ -158,6 +211,10 @@ class VectorAdapter:
         return frames if envs is None else [frames[env] for env in envs]
 
 
+def final_observations(infos: Mapping[str, Any]) -> Any:
+    return infos.get("final_obs", infos.get("final_observation"))
+
+
 def batch_leaf(values: Sequence[Any], space: Space, name: str) -> Any:
     """Batches raw values of a leaf, in its dtype, as a vector env does."""
     value_type = array_type(space)
@@ -176,14 +233,3 @@ def _parse_mode(mode: Any) -> AutoresetMode:
         if mode in (known, known.value, known.name, known.name.lower()):
             return known
     raise ValueError(f"autoreset_mode must be one of {list(AutoresetMode)}, got {mode!r}")
-
-
-def take(batch: Any, envs: Array | None, count: int, name: str) -> Any:
-    """Returns the entries of some envs, or of all, from a leaf that has `count` entries."""
-    if envs is None:
-        return batch
-    if not hasattr(batch, "__len__") or len(batch) != count:
-        raise ValueError(f"{name} must have an entry for each of {count} envs")
-    if isinstance(batch, list | tuple):
-        return [batch[env] for env in envs]
-    return batch[envs]  # a tensor is cut on its device, so less is copied to the host

@@ -6,10 +6,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.envs.adapter import NOBODY, VectorAdapter
 from gym_recorders.spaces.leaves import Array
 
-NOBODY: Array = np.zeros(0, np.intp)
 _FALSE = np.array(False)  # NumPy assigns this twice as fast as Python's
 _NOT_RESET = "Cannot call step() before reset() has reset every env"
 
@@ -21,6 +20,7 @@ class Boundaries:
         ended: The envs whose episode the last step ended, unless they have been reset since.
         done: The last step's own mask of the envs that it ended. A caller may keep it.
         idle: The envs that the last step only reset. It belongs to none of their episodes.
+        beginning: The envs whose next episode the last step gave the first observation of.
         gap: The number of such steps between two episodes.
     """
 
@@ -32,6 +32,10 @@ class Boundaries:
         self._adapter = adapter
         self._unready = np.ones(adapter.num_envs, bool)
         self._refusal: str | None = _NOT_RESET
+
+    @property
+    def beginning(self) -> Array:
+        return self.ended if self.resets_in_step else self.idle
 
     def check_ready(self) -> None:
         if self._refusal:
@@ -77,3 +81,41 @@ class Boundaries:
         if self._adapter.quirks.is_ale:
             self._adapter.quirks.check_ale_restarted(infos, self.idle if self.gap else ended)
         return ended
+
+
+class PoolBoundaries(Boundaries):
+    """For an asynchronous pool, where an env's next result may come many batches later."""
+
+    def __init__(self, adapter: VectorAdapter) -> None:
+        super().__init__(adapter)
+        # The envs whose next result is the first observation of an episode.
+        self._restarting = np.ones(adapter.num_envs, bool)
+
+    @property
+    def beginning(self) -> Array:
+        return np.union1d(self.idle, self.ended) if self.resets_in_step else self.idle
+
+    @property
+    def _present(self) -> Array:
+        assert self._adapter.present is not None
+        return self._adapter.present
+
+    def reset(self, mask: Array, infos: Any) -> Array:
+        self.ended = NOBODY
+        super().reset(mask, infos)
+        self._restarting = np.logical_not(self._present)
+        return self._restarting.copy()
+
+    def step(self, terminated: Array, truncated: Array, infos: Any) -> Array:
+        restarted = self._restarting & self._present
+        self.done = np.logical_or(terminated, truncated) & ~restarted
+        self.idle, self.ended = restarted.nonzero()[0], self.done.nonzero()[0]
+        self._restarting[self.idle] = False
+        self._restarting[self.ended] = self.gap
+        if self._adapter.quirks.is_ale:
+            self._adapter.quirks.check_ale_restarted(infos, self.beginning)
+        return self.ended
+
+
+def boundaries_of(adapter: VectorAdapter) -> Boundaries:
+    return Boundaries(adapter) if adapter.present is None else PoolBoundaries(adapter)

@@ -6,18 +6,33 @@ from typing import Any
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gym_recorders.envs.adapter import VectorAdapter
-from gym_recorders.envs.simulator import SimulatorAdapter
+from gym_recorders.envs.pools import PoolAdapter, pool_batch_size
+from gym_recorders.envs.simulator import OneEnvSimulatorAdapter, SimulatorAdapter
 from gym_recorders.envs.single import SingleAdapter
+from gym_recorders.envs.supersuit import SuperSuitAdapter
+from gym_recorders.spaces.leaves import leaves
 
 
 def adapter_for(env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
+    return _adapter_class(env)(env, autoreset_mode)
+
+
+def _adapter_class(env: Any) -> type[VectorAdapter]:
+    base = env.unwrapped
     if isinstance(env, VectorEnv):
-        return VectorAdapter(env, autoreset_mode)
-    count = getattr(env.unwrapped, "num_envs", None)
+        if pool_batch_size(base) not in (None, env.num_envs):
+            return PoolAdapter
+        if not isinstance(base, VectorEnv):  # such as ManiSkillVectorEnv
+            return SimulatorAdapter
+        return VectorAdapter if hasattr(env, "single_action_space") else SuperSuitAdapter
+    count = getattr(base, "num_envs", None)
+    if not isinstance(count, numbers.Integral):
+        return SingleAdapter
     # A wrapper may present a simulator's only env without the batch axis.
-    single_space = getattr(env.unwrapped, "single_action_space", env.action_space)
-    if not isinstance(count, numbers.Integral) or (
-        count == 1 and env is not env.unwrapped and env.action_space == single_space
-    ):
-        return SingleAdapter(env, autoreset_mode)
-    return SimulatorAdapter(env, autoreset_mode)
+    single_actions = getattr(base, "single_action_space", env.action_space)
+    if count != 1 or env is base or env.action_space != single_actions:
+        return SimulatorAdapter
+    shapes = [leaf.shape for leaf in leaves(env.observation_space).values()]
+    single = getattr(base, "single_observation_space", env.observation_space)
+    has_axis = env.observation_space != single and all(x and x[0] == 1 for x in shapes)
+    return OneEnvSimulatorAdapter if has_axis else SingleAdapter

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import VectorAdapter, batch_leaf, take
+from gym_recorders.envs.adapter import VectorAdapter, batch_leaf
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of, nest, pick
 
@@ -25,7 +25,7 @@ class Finals:
         self.envs = envs
         self._adapter = adapter
         self._observations = observations
-        self._finals, self.infos = adapter.finals(infos)
+        self._finals, self.infos = adapter.finals(observations, infos)
         self._per_env = isinstance(self._finals, list)
         if self._per_env:
             self.known = np.array([self._finals[env] is not None for env in envs])
@@ -36,7 +36,7 @@ class Finals:
         """Returns a leaf for each of `envs`. Where it is not known, it is the next episode's."""
         adapter, name = self._adapter, name_of((_OWNER, *keys))
         if not self._per_env:
-            return take(pick(self._finals, keys, _OWNER), self.envs, adapter.num_envs, name)
+            return adapter.take(pick(self._finals, keys, _OWNER), self.envs, name)
         row = adapter.leaf(self._observations, keys, "observations")
         values = [
             pick(self._finals[env], keys, _OWNER) if known else row[env]
@@ -83,7 +83,7 @@ class NextFirsts(Finals):
 
     def leaf(self, keys: Keys) -> Any:
         row = self._adapter.leaf(self._observations, keys, "observations")
-        return take(row, self.envs, self._adapter.num_envs, "observations")
+        return self._adapter.take(row, self.envs, "observations")
 
     @cached_property
     def batch(self) -> Any:

@@ -13,17 +13,24 @@ _LIFE_LOSS = (
 )
 
 
+def comes_from(env: Any, package: str) -> bool:
+    """Says whether an env's class, or one that it inherits from, is from a package."""
+    return any(f"{kind.__module__}.".startswith(f"{package}.") for kind in type(env).__mro__)
+
+
+def is_ales_vector_env(base: Any) -> bool:
+    return hasattr(base, "num_envs") and comes_from(base, "ale_py")
+
+
 class Quirks:
     """What one unwrapped env does differently from Gymnasium's API. Each adapter has one."""
 
-    def __init__(self, base: Any, num_envs: int, mode: AutoresetMode) -> None:
+    def __init__(self, base: Any, mode: AutoresetMode) -> None:
         self._base = base
-        modules = [parent.__module__ for parent in type(base).__mro__]
-        self._is_envpool = any(module.startswith("envpool.") for module in modules)
-        is_vector = hasattr(base, "num_envs")
-        self.is_ale = is_vector and any(module.startswith("ale_py.") for module in modules)
+        self._is_envpool = comes_from(base, "envpool")
+        self.is_ale = is_ales_vector_env(base)
         # Gymnasium's native vector envs reset every env, whatever the mask says.
-        self._ignores_mask = any(module.startswith("gymnasium.envs.") for module in modules)
+        self._ignores_mask = comes_from(base, "gymnasium.envs")
         is_async = isinstance(base, AsyncVectorEnv)
         self.shares_memory = is_async and base.shared_memory
         # Its workers forget to cancel the autoreset, so the next step resets once more.
@@ -31,14 +38,7 @@ class Quirks:
         self.seeds_each_env = is_async or isinstance(base, SyncVectorEnv)
         self._watches_buffers = isinstance(base, SyncVectorEnv) and mode is AutoresetMode.SAME_STEP
         self._before: list[Any] = []
-        self._game_starts: Array = np.full(num_envs, -1)
-
-        batch_size = base.config["batch_size"] if self._is_envpool else num_envs
-        if (base.batch_size if self.is_ale else batch_size) not in (0, num_envs):
-            raise ValueError(
-                f"With a batch_size below num_envs={num_envs}, each step returns other envs, "
-                "which cannot be recorded. Leave batch_size out"
-            )
+        self._game_starts: Array = np.full(base.num_envs if self.is_ale else 0, -1)
         if self.is_ale and getattr(base.spec, "kwargs", {}).get("life_loss_info"):
             raise ValueError(_LIFE_LOSS)
 
@@ -55,9 +55,10 @@ class Quirks:
         """Catches `life_loss_info` in an env that has no spec, by the frame its game began at."""
         if isinstance(infos, dict) and "episode_frame_number" in infos:
             starts = np.asarray(infos["frame_number"] - infos["episode_frame_number"])
-            if envs.size and (starts[envs] == self._game_starts[envs]).any():
+            before, ids = self._game_starts[envs], infos["env_id"]
+            self._game_starts[ids] = starts
+            if envs.size and (self._game_starts[envs] == before).any():
                 raise ValueError(_LIFE_LOSS)
-            self._game_starts = starts
 
     def before_step(self) -> None:
         if self._watches_buffers:
@@ -71,7 +72,7 @@ class Quirks:
             return self._base.call("has_wrapper_attr", "nethack")[env] or None
         if hasattr(self._base, "env_method"):  # Stable-Baselines3
             return self._base.env_method("has_wrapper_attr", "nethack", indices=[env])[0] or None
-        return False
+        return comes_from(self._base, "isaaclab")  # which does not clone its `final_obs`
 
 
 def _overlap(first: Any, second: Any, keys: Keys) -> bool:

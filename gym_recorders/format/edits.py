@@ -67,18 +67,23 @@ def from_json(line: Any) -> Edit:
             values = np.frombuffer(base64.b64decode(line["data"]), parse_dtype(line["dtype"]))
             values = values.reshape(len(envs), *parse_shape(line["shape"]))
         edit = Edit(field, envs, starts, values, line.get("part"), line.get("document"))
-        is_label = field[0] == LABELS and 1 < len(field) <= limits.MAX_NESTING + 1
-        sound = is_label or (values.dtype == _FIXED_TYPES[field] and values.ndim == 1)
-        sound = sound and all(type(key) in (str, int) for key in field)
-        sound = sound and envs.shape == starts.shape == (len(values),)
-        sound = (
-            sound and isinstance(edit.part, str | None) and isinstance(edit.document, dict | None)
-        )
+        _check(edit)
     except (AttributeError, LookupError, OverflowError, TypeError) as error:
         raise ValueError(f"an edit is malformed ({error!r})") from error
-    if not sound:
-        raise ValueError("an edit is malformed")
     return edit
+
+
+def _check(edit: Edit) -> None:
+    field, values = edit.field, edit.values
+    if len(field) > limits.MAX_NESTING + 1 or not all(type(key) in (str, int) for key in field):
+        raise ValueError("an edit's field is no list of keys")
+    is_label = field[0] == LABELS and len(field) > 1
+    if not is_label and (values.dtype != _FIXED_TYPES[field] or values.ndim != 1):
+        raise ValueError(f"an edit of {field[0]} has values of {values.dtype}")
+    if not edit.envs.shape == edit.starts.shape == (len(values),):
+        raise ValueError("an edit does not have one value for each episode")
+    if not (isinstance(edit.part, str | None) and isinstance(edit.document, dict | None)):
+        raise ValueError("an edit's part is no text, or its document no dict")
 
 
 def to_lines(edits: Iterable[Edit]) -> bytes:

@@ -7,6 +7,8 @@ from typing import NamedTuple, Self
 
 from gym_recorders.format.names import escape
 
+_KEY = re.compile(r"([0-9a-f]{16})-(\d{1,9})-(\d{1,18})")
+
 
 def new_part_id() -> str:
     return secrets.token_hex(8)
@@ -37,9 +39,13 @@ class EpisodeKey(NamedTuple):
     env: int
     start: int
 
+    @staticmethod
+    def looks_like(text: str) -> bool:
+        return bool(_KEY.fullmatch(text.strip()))
+
     @classmethod
     def parse(cls, text: str) -> Self:
-        match = re.fullmatch(r"([0-9a-f]+)-(\d{1,9})-(\d{1,18})", text.strip())
+        match = _KEY.fullmatch(str(text).strip())
         if not match:
             raise ValueError(f"{text!r} is no episode's key. Take it from `episode.key`")
         return cls(match[1], int(match[2]), int(match[3]))

@@ -42,7 +42,7 @@ REWARDS_ARRAY = Tree.STEPS.of("rewards")
 # The edits that a part's own writer has made.
 LOG_ARRAY = Tree.BYTES.of("edits")
 # In a part that holds the episodes of several envs one after another: the env of each.
-SOURCES_ARRAY = Tree.TABLE.of("source")
+VECTOR_ENVS_ARRAY = Tree.TABLE.of("vector_env")
 
 
 def has_envs(array: str) -> bool:

@@ -75,6 +75,8 @@ class CommitRecord:
     closed: bool = False
     # The numbers of the journals that hold the newest rows. None do after a flush or a close.
     journals: range = range(0)
+    # The outline of the env's own spaces, of which the stored ones may be only a part.
+    env_spaces: dict[str, str] | None = None
     # For some columns, a name for each entry along the last axis.
     names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # Whether the writer's own log deletes an episode.
@@ -87,7 +89,7 @@ class CommitRecord:
     @property
     def format(self) -> int:
         """The oldest format whose readers get this part right."""
-        return 2 if self.journals or self.discards or paths.SOURCES_ARRAY in self.arrays else 1
+        return 2 if self.journals or self.discards or paths.VECTOR_ENVS_ARRAY in self.arrays else 1
 
     @property
     def started(self) -> bool:
@@ -114,6 +116,7 @@ class CommitRecord:
             "episodes": self.episodes,
             "open_episodes": self.open_episodes,
             "closed": self.closed,
+            "env_spaces": self.env_spaces,
             "names": self.names,
             "discards": self.discards,
             "journals": [self.journals.start, self.journals.stop],
@@ -139,7 +142,11 @@ class CommitRecord:
             if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
                 raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
             fields = {name: body[name] for name in _PLAIN_FIELDS}
-            fields |= {name: body[name] for name in ("id", "names", "discards") if name in body}
+            fields |= {
+                name: body[name]
+                for name in ("id", "env_spaces", "names", "discards")
+                if name in body
+            }
             journals = body.get("journals", [0, 0])
             _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
             fields["journals"] = range(*journals)
@@ -164,10 +171,11 @@ class CommitRecord:
         _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
         for names in self.names.values():
             _require(isinstance(names, list) and all(type(x) is str for x in names), "its names")
-        if paths.SOURCES_ARRAY in self.arrays:
-            self._check_array(paths.SOURCES_ARRAY, (TABLE["env"], ()), complete=True)
+        if paths.VECTOR_ENVS_ARRAY in self.arrays:
+            self._check_array(paths.VECTOR_ENVS_ARRAY, (TABLE["env"], ()), complete=True)
         if paths.LOG_ARRAY in self.arrays:
             self._check_bytes(paths.LOG_ARRAY)
+        _require(isinstance(self.env_spaces, dict | None), "its env's spaces")
         _require(isinstance(self.id, str | None), "its id")
         _require(len(self.journals) <= limits.MAX_JOURNALS, "its journals")
         _require(isinstance(self.metadata, dict), "its metadata")

@@ -10,6 +10,7 @@ import numpy as np
 from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
 from gym_recorders.spaces.leaves import Array
 
+INDEX_ENTRY_BYTES = 16
 _ABSENT = 2**64 - 1
 # Zarr allows unused bytes in a shard. These say how far the array went when the shard was
 # written. Without them, an older copy of a partly filled shard would pass padding off as data.
@@ -22,7 +23,7 @@ _MARKS_SIZE = _ORIGIN.size + _STAMP.size
 
 
 def tail_size(slots: int) -> int:
-    return _MARKS_SIZE + 16 * slots + 4
+    return _MARKS_SIZE + INDEX_ENTRY_BYTES * slots + 4
 
 
 def pack(

@@ -30,6 +30,7 @@ from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of
 from gym_recorders.spaces.trees import nest_tree
+from gym_recorders.writing.cursor import is_storable_seed
 from gym_recorders.writing.dataset_writer import DatasetWriter
 
 _EMPTY = "Left out, as they have no steps: "
@@ -243,7 +244,7 @@ def _ending(
         notes.append("The source does not say how episodes ended, so they count as truncated")
     if any(keys[0] != "infos" for keys in missing):
         notes.append("Final observations that the source lacks are marked in missing_finals")
-    if seed is not None and not (isinstance(seed, int | np.integer) and 0 <= int(seed) < 2**64):
+    if seed is not None and not is_storable_seed(seed):
         notes.append("Seeds that are not integers from 0 to 2**64 - 1 are left out")
         seed = None
     return {

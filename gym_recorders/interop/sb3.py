@@ -26,18 +26,24 @@ class _VecEnvAdapter(VectorAdapter):
     def _describe(self) -> tuple[int, Space, Space]:
         return self.env.num_envs, self.env.observation_space, self.env.action_space
 
+    def reset_infos(self) -> Any:
+        """Isaac Lab's `Sb3VecEnvWrapper` has none, as its `unwrapped` is the simulator."""
+        return getattr(self.base, "reset_infos", None) or [{}] * self.num_envs
+
     def _stated_mode(self) -> AutoresetMode:
         return AutoresetMode.SAME_STEP
 
     def infos(self, infos: Any) -> Any:
         """The info of an env that ended is its final one, and the reset's is kept elsewhere."""
-        pairs = zip(infos, self.base.reset_infos, strict=True)
+        pairs = zip(infos, self.reset_infos(), strict=True)
         return [after_reset if _FINAL in info else info for info, after_reset in pairs]
 
     def batched_infos(self, infos: Any) -> Any:
         return self.infos(infos)
 
-    def finals(self, infos: Any) -> tuple[Any, Any]:
+    def finals(self, observations: Any, infos: Any) -> tuple[Any, Any]:
+        if not isinstance(self.base, VecEnv):  # Isaac Lab's terminal is from after the reset
+            return None, list(infos)
         return [info.get(_FINAL) for info in infos], list(infos)
 
     def seeds(self, seed: Any) -> Seeds:
@@ -59,8 +65,9 @@ class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
                 f"use gym_recorders.{type(self).__name__}"
             )
         VecEnvWrapper.__init__(self, env)
-        self.metadata = env.metadata
+        self.metadata = getattr(env, "metadata", {})
         adapter = _VecEnvAdapter(env, autoreset_mode)
+        self._reset_infos = adapter.reset_infos
         for layer in adapter.layers if isinstance(self, Recorder) else ():
             if isinstance(layer, VecNormalize | VecFrameStack):
                 adapter.warn_once(
@@ -73,7 +80,7 @@ class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
         """Resets all envs, and returns what they returned."""
         self._hooks.before_reset(None, None)
         observations = self.venv.reset()
-        self._hooks.after_reset(observations, self.unwrapped.reset_infos)
+        self._hooks.after_reset(observations, self._reset_infos())
         return observations
 
     def step_async(self, actions: Any) -> None:

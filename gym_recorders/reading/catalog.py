@@ -61,7 +61,7 @@ class Catalog:
             for field, dtype in {
                 **TABLE,
                 "final": np.dtype(np.int64),
-                "source": TABLE["env"],
+                "vector_env": TABLE["env"],
             }.items()
         }
         sizes = [len(table["env"]) for table in tables]

@@ -28,10 +28,10 @@ def resolve(edits: Iterable[Edit], envs: Array, starts: Array) -> dict[Keys, lis
     order = np.argsort(places)
     resolved = {}
     for field, of_field in by_field.items():
-        wanted = _places(
-            *map(np.concatenate, zip(*((e.envs, e.starts) for e in of_field), strict=True))
-        )
+        edited_envs = np.concatenate([edit.envs for edit in of_field])
+        wanted = _places(edited_envs, np.concatenate([edit.starts for edit in of_field]))
         episodes = order[places.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
+        # Reversed, so that the first match that np.unique finds is the latest edit.
         known = np.flatnonzero(places[episodes] == wanted)[::-1]
         latest = known[np.unique(episodes[known], return_index=True)[1]]
         if latest.size:

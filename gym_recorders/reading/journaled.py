@@ -6,9 +6,10 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
-from gym_recorders.format import paths
+from gym_recorders.format import journal, paths
 from gym_recorders.format.codecs.checksums import without_checksum
 from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.identity import origin_of
 from gym_recorders.format.journal import Segment
 from gym_recorders.format.layout import Cell
 from gym_recorders.reading.part_files import Journals, PartFiles
@@ -28,6 +29,7 @@ class JournaledChunks:
 
     def __init__(self, files: PartFiles, path: str, journals: Journals) -> None:
         self._store = files.store
+        self._part_id = files.record.id
         self._path = path
         self._layout = files.record.arrays[path]
         self._codec = files.record.codec
@@ -80,8 +82,10 @@ class JournaledChunks:
                 raise ValueError(f"rows of {self._path} are missing from it")
             spans = [piece.span for piece in stored]
             data = read_merged(self._store, key, version, spans)
-            if data is None:  # it was touched, as by a backup. The checksums still hold
+            if data is None:  # a backup has touched it, or it is now another recording's
                 whole = self._store.read_tail(key, 2**62).data
+                name = paths.journal_file(pieces[0].journal)
+                journal.parse(whole, len(whole), 0, origin_of(self._part_id, name))
                 data = [whole[start:stop] for start, stop in spans]
             return dict(zip(stored, map(without_checksum, data), strict=True))
 

@@ -10,7 +10,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import edits, paths
 from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
 from gym_recorders.format.identity import EpisodeKey, part_identity
-from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, SOURCES_ARRAY, Tree
+from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
@@ -95,7 +95,7 @@ class PartReader:
     def read_table(self, unfinished: bool) -> dict[str, Array]:
         """Returns the table, deleted episodes included.
 
-        `final` is each episode's index in the finals or -1, and `source` its env in the vector env.
+        `final` is each episode's index in the finals or -1, and `vector_env` its env's index.
         """
         count = self.record.episodes
 
@@ -110,9 +110,11 @@ class PartReader:
         self.open_count = len(still_open)
         table = {field: values[: self.episodes] for field, values in table.items()}
         table["final"] = np.arange(self.episodes)
-        table["source"] = np.array(self.record.env_indices, np.int32)[table["env"]]
-        if SOURCES_ARRAY in self.record.arrays and self.episodes:
-            table["source"] = self.array(SOURCES_ARRAY).stretch(0, self.episodes, cached=False)
+        table["vector_env"] = np.array(self.record.env_indices, np.int32)[table["env"]]
+        if VECTOR_ENVS_ARRAY in self.record.arrays and self.episodes:
+            table["vector_env"] = self.array(VECTOR_ENVS_ARRAY).stretch(
+                0, self.episodes, cached=False
+            )
         if unfinished and still_open:
             more = self._table_of_open(still_open)
             table = {
@@ -197,5 +199,5 @@ class PartReader:
             "seed": [seed or 0 for seed in seeds],
             "seeded": [seed is not None for seed in seeds],
             "final": [-1] * count,
-            "source": [self.record.env_indices[env] for env in envs],
+            "vector_env": [self.record.env_indices[env] for env in envs],
         }

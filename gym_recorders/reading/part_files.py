@@ -58,7 +58,10 @@ class PartFiles:
                 return call(journals)
             except DamagedDataError:
                 newest = self._newest_journals()
-                if newest is None or not numbers or numbers.start in newest:
+                if newest is None:
+                    raise
+                journals_were_replaced = bool(numbers) and numbers.start not in newest
+                if not journals_were_replaced:
                     raise
                 self._numbers = newest
 
@@ -67,12 +70,17 @@ class PartFiles:
             record = root.read_record(self.store, self.folder)
         except DamagedDataError:
             return None
-        if record and record.id != self.record.id:
+        if record is None:
+            raise DamagedDataError(
+                f"{self.store.location}/{self.folder} has been removed since it was opened. "
+                "Open the dataset again"
+            ) from None
+        if record.id != self.record.id:
             raise DatasetError(
                 f"{self.store.location}/{self.folder} has been replaced by another recording since "
                 "it was opened. Open the dataset again"
             ) from None
-        return record.journals if record else None
+        return record.journals
 
     def _load(self, numbers: range) -> Journals:
         files, size = {}, 0

@@ -43,3 +43,12 @@ def as_indices(selection: object, size: int, owner: str) -> Array:
         raise IndexError(f"Index {wrong} is out of range for {size} {owner}")
     array = array.astype(np.int64)
     return array % size if least < 0 else array
+
+
+def refuse_repeats(indices: Array, owner: str) -> None:
+    """Catches a mask of zeros and ones, which NumPy's rules take for indices."""
+    if len(np.unique(indices)) < len(indices):
+        raise ValueError(
+            f"Some {owner} are named twice, so nothing was changed. If you meant a mask, it must "
+            "hold bools: use .astype(bool)"
+        )

@@ -79,7 +79,7 @@ class ViewReader:
         table = {"id": self.ids.copy(), "part": np.array(catalog.part_names, object)[owners]}
         table |= {name: self.field(name) for name in TABLE}
         table["unfinished"] = self.field("final") < 0
-        table["env"] = self.field("source")
+        table["env"] = self.field("vector_env")
         for values in table.values():
             values.flags.writeable = False
         return table

@@ -32,7 +32,7 @@ class Annotations:
 
     def add(self, values: dict[str, Any]) -> None:
         adapter = self._adapter
-        flat = Flattener("extras", [values] if adapter.is_single else values, adapter.num_envs)
+        flat = Flattener("extras", [values] if adapter.is_single else values, adapter.batch_size)
         if flat.problems:
             causes = [f"{name_of(keys[1:])} ({cause})" for keys, cause in flat.problems.items()]
             raise ValueError(f"Cannot annotate with {', '.join(causes)}")
@@ -43,17 +43,18 @@ class Annotations:
     def take(self, only_resetting: Array) -> list[Entry]:
         """Returns the entries of a step, in which some envs may do nothing but reset."""
         latest = dict(self._waiting.popleft() for _ in range(len(self._waiting)))
-        # What comes at every step is bound to meet such steps, and is not meant for the episode.
-        for name in latest.keys() - self._previous_names if only_resetting.size else ():
-            given = np.flatnonzero(np.logical_or.reduce([entry.mask() for entry in latest[name]]))
-            if given.size and np.isin(given, only_resetting).all():
-                self._warn([name])
+        if only_resetting.size:
+            # What comes at every step is bound to meet such steps, and is not about the episode.
+            for name in latest.keys() - self._previous_names:
+                given = np.flatnonzero(np.logical_or.reduce([x.mask() for x in latest[name]]))
+                if given.size and np.isin(given, only_resetting).all():
+                    self._warn([name])
         self._previous_names = set(latest)
         return [entry for entries in latest.values() for entry in entries]
 
     def warn_if_waiting(self, envs: Array | None = None) -> None:
         """Call it when the episodes of some envs, by a mask, or of all get no further step."""
-        reach = slice(None) if envs is None else envs
+        reach = slice(None) if envs is None or envs.all() else envs
         waiting = dict(self._waiting.copy())
         self._warn([name for name, of in waiting.items() if any(e.mask()[reach].any() for e in of)])
 

@@ -15,7 +15,7 @@ class Final(NamedTuple):
 
     values: Any
     # The keys in the env's observation that they were made from, if they were.
-    origin: Keys | None = None
+    observation_keys: Keys | None = None
     # Whether a user's function made them, which may have looked at the env after its reset.
     may_be_next: bool = False
 
@@ -30,6 +30,7 @@ class Capture(abc.ABC):
         schema: The sections of the dataset's schema that are known before the first reset.
         infos: The info keys to store, True for all, or none.
         spaces: Those of its "observations" and "actions".
+        observation_leaves: The leaves of the env's observation that it stores as they are.
         transforms: Which of "observations" and "actions" are not stored as the env has them.
     """
 
@@ -39,6 +40,7 @@ class Capture(abc.ABC):
         self.schema: dict[str, Any] = {}
         self.infos: Collection[str] | bool = ()
         self.spaces: dict[str, Space] = {}
+        self.observation_leaves: set[Keys] = set()
         self.transforms: tuple[str, ...] = ()
 
     @abc.abstractmethod

@@ -1,14 +1,16 @@
 """Which episodes are recorded and kept: `episode_trigger`, `keep` and `max_bytes`."""
 
+import copy
 import dataclasses
 import numbers
 from collections.abc import Callable, Mapping
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from gym_recorders.format.edits import DELETED
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import nest_tree
+from gym_recorders.writing.array_writer import Tally
 from gym_recorders.writing.collector import ChosenEpisode, Collector
 
 
@@ -44,6 +46,14 @@ class _Question:
     times_asked: int = 0
 
 
+class _Measurement(NamedTuple):
+    """The bytes on disk at some moment, and how much had been kept and compressed by then."""
+
+    kept_bytes: float
+    tally: Tally
+    stored_bytes: int
+
+
 class Chooser:
     """Applies the rules for a `ChosenWriter`.
 
@@ -60,8 +70,7 @@ class Chooser:
         self._questions: dict[ChosenEpisode, _Question] = {}
         self._is_full = False
         self._kept_bytes = 0.0
-        # The raw bytes kept and the bytes on disk, when those were last measured.
-        self._measured = (0.0, 0)
+        self._measured = _Measurement(0.0, Tally(), 0)
 
     def choose(self, envs: Array, collector: Collector | None) -> list[tuple[int, int]]:
         """Takes the envs whose episodes begin, and returns `(number, env)` of those to record."""
@@ -72,7 +81,8 @@ class Chooser:
         first, trigger = self._begun, self._rules.episode_trigger
         self._begun += len(envs)
         begun = range(first, self._begun)
-        return [(k, int(envs[k - first])) for k in (filter(trigger, begun) if trigger else begun)]
+        chosen = begun if trigger is None else filter(trigger, begun)
+        return [(number, int(envs[number - first])) for number in chosen]
 
     def note_ended(self, episode: ChosenEpisode, info: dict[Any, Any]) -> None:
         if self.asks_keep:
@@ -92,7 +102,8 @@ class Chooser:
                     self._decide(episode, self._answer(question))
             except Exception as error:
                 errors.append(error)
-            self._decide(episode, True)
+            if episode.is_kept is None:  # keep has raised, or has been asked too often
+                self._decide(episode, True)
             self._questions.pop(episode, None)
         if errors:
             errors[0].add_note("This came from keep=. The episode has been kept.")
@@ -124,15 +135,18 @@ class Chooser:
 
     def _check_size(self, limit: float, collector: Collector) -> None:
         """Measures the part only when it could be full, as that means waiting for a flush."""
-        raw, stored = self._measured
-        ratio = min(2 * stored / raw, 2.0) if raw else 0
-        if self._kept_bytes == raw or (raw and stored + (self._kept_bytes - raw) * ratio < limit):
+        then, tally = self._measured, collector.part.tally
+        new_bytes = self._kept_bytes - then.kept_bytes
+        uncompressed = max(new_bytes - (tally.raw - then.tally.raw), 0)
+        at_most = then.stored_bytes + tally.compressed - then.tally.compressed + uncompressed
+        if not new_bytes or (then.stored_bytes and at_most < limit):
             return
         collector.flush()
-        self._measured = (self._kept_bytes, collector.part.stored_bytes())
-        self._is_full = self._measured[1] >= limit
+        stored = collector.part.stored_bytes()
+        self._measured = _Measurement(self._kept_bytes, copy.copy(tally), stored)
+        self._is_full = stored >= limit
         if self._is_full:
             self._warn(
-                f"The recorder has stored {self._measured[1]:,} bytes, and max_bytes is "
-                f"{int(limit):,}. It finishes its open episodes and begins no more"
+                f"The recorder has stored {stored:,} bytes, and max_bytes is {int(limit):,}. "
+                "It finishes its open episodes and begins no more"
             )

@@ -2,21 +2,25 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import Seeds, VectorAdapter
-from gym_recorders.envs.boundaries import NOBODY
+from gym_recorders.envs.adapter import NOBODY, Seeds, VectorAdapter
 from gym_recorders.envs.finals import Finals, NextFirsts
 from gym_recorders.envs.infos import info_of, statistics_keys
+from gym_recorders.format.edits import DELETED
+from gym_recorders.format.record import STATES
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.choosing import Chooser, Rules
 from gym_recorders.recording.info_capture import InfoCapture
 from gym_recorders.recording.open_rows import OpenRows
+from gym_recorders.recording.progress import Progress
+from gym_recorders.recording.rewards import InfoRewards
 from gym_recorders.recording.step_writer import StepWriter
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.collector import ChosenEpisode, Collector, Message
+from gym_recorders.writing.cursor import is_storable_seed
 from gym_recorders.writing.entries import Entry, Flattener
 from gym_recorders.writing.masked import MaskedKeys
 from gym_recorders.writing.part import REWARDS
@@ -28,50 +32,43 @@ from gym_recorders.writing.values import REWARDS_KEY, Checked, Columns, ValueChe
 _NOTHING = Stretch(0, {})
 
 
-class _Progress(NamedTuple):
-    """Each env's open episode. A call replaces it whole, so a signal handler never sees half."""
-
-    # For each env: its open `ChosenEpisode` or None, and the episode of its latest call or None.
-    episodes: Array
-    latest: Array
-    # For each env: that open episode's number or -1, and its length and return so far.
-    numbers: Array
-    lengths: Array
-    returns: Array
-    open_count: int = 0
-    # What the collector has been sent.
-    messages: int = 0
-    sent_bytes: int = 0
-
-
 @dataclasses.dataclass
 class _Call:
-    """What a reset or step has staged so far. Its arrays hold positions in the env's batch."""
+    """What a reset or step has staged so far. Its arrays hold envs, or an entry for each."""
 
-    # The chosen episodes that take a step, and their rewards.
-    stepping: Array
-    rewards: Array
-    # Those that it ends, and their flags.
-    ending: Array
-    terminated: Array
-    truncated: Array
-    # Those that it begins, by position.
+    # The episodes that it begins, by env.
     begun: dict[int, ChosenEpisode]
     # The envs whose new states are needed, and those states.
     watched: Array
     states: Columns = dataclasses.field(default_factory=dict)
+    # The chosen episodes that take a step, and their rewards.
+    stepping: Array = dataclasses.field(default_factory=NOBODY.copy)
+    rewards: Array = dataclasses.field(default_factory=NOBODY.copy)
+    # Those that it ends, their flags, and their infos for `keep`.
+    ending: Array = dataclasses.field(default_factory=NOBODY.copy)
+    flags: tuple[Array, Array] = (NOBODY, NOBODY)
+    last_infos: list[dict[Any, Any]] = dataclasses.field(default_factory=list)
     # None if the new states are the finals.
     finals: Columns | None = None
-    last_infos: list[dict[Any, Any]] = dataclasses.field(default_factory=list)
+
+
+@dataclasses.dataclass
+class _Infos:
+    """What one call returned as infos, and the row that each env has in them."""
+
+    infos: Any
+    rows: Array
+    count: int
 
 
 class ChosenWriter(StepWriter):
     """Records the episodes that a `Chooser` picks. It touches no values of the others.
 
     Args:
-        adapter: See `StepWriter`.
-        envs: See `StepWriter`.
-        infos: See `StepWriter`.
+        adapter: As for `StepWriter`, like the next three.
+        envs: The recorded envs.
+        infos: What takes the infos.
+        rewards: What takes the rewards.
         rules: Which episodes to record and keep.
         types: Returns the columns that every step has, as far as their values have been seen.
         make_collector: Sets the part up. It is called when the first episode is chosen.
@@ -82,11 +79,12 @@ class ChosenWriter(StepWriter):
         adapter: VectorAdapter,
         envs: Array | None,
         infos: InfoCapture | None,
+        rewards: InfoRewards | None,
         rules: Rules,
         types: Callable[[], dict[Keys, ValueType]],
         make_collector: Callable[[], Collector],
     ) -> None:
-        super().__init__(adapter, envs, infos)
+        super().__init__(adapter, envs, infos, rewards)
         count = adapter.num_envs
         self.masked = MaskedKeys(len(types()))
         self._types = types
@@ -99,12 +97,12 @@ class ChosenWriter(StepWriter):
         self._is_recorded = np.isin(np.arange(count), np.arange(count) if envs is None else envs)
         self._rows = OpenRows(count)
         self._pending = PendingWrite()
-        nobody, zeros = np.full(count, None), np.zeros(count, np.int64)
-        self._progress = _Progress(nobody, nobody, zeros - 1, zeros, np.zeros(count))
+        self._progress = Progress.empty(count)
         self._call: _Call | None = None
+        self._has_results = False
         self._went_on = NOBODY
-        # What the latest call returned as its infos, for the episodes that the next may cut short.
-        self._latest_infos: Any = None
+        # The `_Infos` of each env's latest call, which `keep` gets if its episode is cut short.
+        self._latest_infos = np.full(count, None)
 
     @property
     def has_steps(self) -> bool:
@@ -135,19 +133,20 @@ class ChosenWriter(StepWriter):
             return
         ending = envs[before.lengths[envs] > 0]
         cut = np.ones(len(ending), bool)
-        ended = self._describe(before, ending, ~cut, cut, interrupted=True)
-        infos = [self._info_for_keep(self._latest_infos, env) for env in ending]
-        message = Message(NOBODY, _NOTHING, ended, self._rows.states(ending))
-        self._publish(_without(before, envs), message, infos, lambda: None)
+        ended = before.mark_ended(ending, ~cut, cut, interrupted=True)
+        infos = [
+            info_of(latest.infos, latest.rows[env], latest.count) if latest else {}
+            for env, latest in zip(ending, self._latest_infos[ending], strict=True)
+        ]
+        message = Message(NOBODY, _NOTHING, ended, self._rows.take(ending, STATES))
+        self._publish(before.after_ending(envs), message, infos, lambda: None)
 
     def begin_episodes(self, mask: Array, seeds: Seeds, infos: Any) -> Array | None:
         delayed = self.boundaries.reset(mask, infos)
         begun = self._choose(np.flatnonzero(mask & ~delayed), seeds)
-        self._call = _Call(
-            NOBODY, NOBODY, NOBODY, NOBODY, NOBODY, begun, np.array(list(begun), np.intp)
-        )
-        self._latest_infos = infos
-        latest = np.where(mask, None, self._progress.latest)  # type: ignore[call-overload]
+        self._call = _Call(begun, watched=np.array(list(begun), np.intp))
+        latest = self._progress.latest.copy()
+        latest[mask] = None
         self._progress = self._progress._replace(latest=latest)
         return self._call.watched
 
@@ -157,14 +156,20 @@ class ChosenWriter(StepWriter):
             call.states = self._checked(states, len(call.watched))
             if self._infos and infos:
                 call.states |= self._infos.check(self.masked, infos, call.watched)
-            self._finish(call, self._progress, is_reset=True)
+            after = self._progress.after_beginning(call.begun)
+            latest = after.latest.copy()
+            latest[call.watched] = after.episodes[call.watched]
+            message = Message(NOBODY, _NOTHING, [], _NOTHING)
+            self._publish_call(call, after._replace(latest=latest), message)
 
     def write_actions(self, capture: Capture, actions: Any) -> None:
         boundaries = self.boundaries
         if boundaries.ended.size and not (boundaries.gap or boundaries.resets_in_step):
             self._go_on_without_reset(boundaries.ended)
-        if self._progress.open_count:
-            envs = np.flatnonzero(self._progress.numbers >= 0)
+        if (
+            self._progress.open_count
+            and (envs := np.flatnonzero(self._open_in(capture.adapter))).size
+        ):
             self._rows.put(envs, self._checked(capture.actions(actions, envs), len(envs)))
 
     def _go_on_without_reset(self, envs: Array) -> None:
@@ -174,32 +179,52 @@ class ChosenWriter(StepWriter):
             begun = {
                 env: episode for env, episode in self._choose(envs, None).items() if latest[env]
             }
-            self._progress = _with(self._progress, begun)
+            self._progress = self._progress.after_beginning(begun)
 
     def write_extras(self, entries: list[Entry]) -> None:
+        if any(len(entry.values) != self._adapter.batch_size for entry in entries):
+            raise ValueError("With annotate(), send actions to as many envs as it had values for")
         if self._progress.open_count:
-            envs = np.flatnonzero(self._progress.numbers >= 0)
-            checked = self.masked.check([entry.select(envs) for entry in entries], strict=True)
+            envs = np.flatnonzero(self._open_in(self._adapter))
+            rows = self._adapter.positions(envs)
+            checked = self.masked.check([entry.select(rows) for entry in entries], strict=True)
             self._rows.put(envs, checked, replacing="extras")
 
+    def _open_in(self, adapter: VectorAdapter) -> Array:
+        """Returns a mask of the envs in a recorder's batch that have a chosen episode open."""
+        is_open: Array = self._progress.numbers >= 0
+        return is_open if adapter.present is None else is_open & adapter.present
+
     def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
-        boundaries, progress = self.boundaries, self._progress
-        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
-        ended = boundaries.step(terminated, truncated, infos)
-        beginning = ended if boundaries.resets_in_step else boundaries.idle
-        begun = self._choose(beginning, None) if beginning.size else {}
-        self._latest_infos, self._call = infos, None
-        if not (begun or progress.open_count):
+        self._call, self._has_results = None, self._adapter.batch_size > 0
+        if not self._has_results:  # a pool has only been sent actions
             return
-        is_open = progress.numbers >= 0
-        stepping, ending = np.flatnonzero(is_open), ended[is_open[ended]]
+        rewards, terminated, truncated = self._outcome(rewards, terminated, truncated, infos)
+        boundaries = self.boundaries
+        begun = self._choose(beginning, None) if (beginning := boundaries.beginning).size else {}
+        if not (begun or self._progress.open_count):
+            return
+        is_watched = self._open_in(self._adapter)
+        stepping, ending = (
+            np.flatnonzero(is_watched),
+            boundaries.ended[is_watched[boundaries.ended]],
+        )
         if boundaries.resets_in_step:
-            is_open[ending] = False
-        is_open[list(begun)] = True
-        rewards = self._checks["rewards",](rewards[stepping], len(stepping))
-        flags = terminated[ending], truncated[ending]
-        self._call = call = _Call(stepping, rewards, ending, *flags, begun, np.flatnonzero(is_open))
-        call.finals = {} if boundaries.resets_in_step else None
+            is_watched[ending] = False
+        is_watched[list(begun)] = True
+        self._call = _Call(
+            begun,
+            watched=np.flatnonzero(is_watched),
+            stepping=stepping,
+            rewards=self._checks["rewards",](rewards[stepping], len(stepping)),
+            ending=ending,
+            flags=(terminated[ending], truncated[ending]),
+            finals={} if boundaries.resets_in_step else None,
+        )
+        if self._chooser.asks_keep:
+            adapter = self._adapter
+            rows = adapter.positions(np.arange(adapter.num_envs))
+            self._latest_infos[stepping] = _Infos(adapter.infos(infos), rows, adapter.batch_size)
 
     def write_states(self, capture: Capture, observations: Any, infos: Any) -> None:
         call, adapter = self._call, capture.adapter
@@ -219,7 +244,7 @@ class ChosenWriter(StepWriter):
                 flat = self._infos.flatten(infos)
             call.states |= self._infos.check(self.masked, flat, call.watched)
         # The outermost recorder comes last, and sees what the agent does.
-        call.last_infos = [self._info_for_keep(infos, env, adapter) for env in call.ending]
+        call.last_infos = [self._last_info(adapter, infos, env) for env in call.ending]
 
     def _finals(self, capture: Capture, envs: Array, observations: Any, infos: Any) -> Columns:
         """Returns the finals that a same-step reset has put aside."""
@@ -228,10 +253,10 @@ class ChosenWriter(StepWriter):
         if not found:
             return {}
         firsts = capture.finals(NextFirsts(capture.adapter, envs, observations, infos))
-        earlier = self._rows.states(envs).columns
+        earlier = self._rows.take(envs, STATES).columns
         checked: Columns = {}
         for keys, final in found.items():
-            check, before = self._checks[keys], earlier[keys, None].values
+            check, before = self._checks[keys], earlier[keys, None].values.copy()
             values, exists = check(final.values, len(envs)), finals.known
             if values.dtype.kind != "O":
                 after = check(firsts.get(keys, final).values, len(envs))
@@ -241,45 +266,39 @@ class ChosenWriter(StepWriter):
         return checked
 
     def finish_step(self) -> None:
-        call, self._call, progress = self._call, None, self._progress
+        call, self._call, before = self._call, None, self._progress
         if call:
-            self._finish(call, progress, is_reset=False)
-        elif progress.latest is not progress.episodes:
-            self._progress = progress._replace(latest=progress.episodes)
+            after, ended = before.after_step(call.stepping, call.rewards), []
+            if call.ending.size:
+                ended = after.mark_ended(call.ending, *call.flags)
+                after = after.after_ending(call.ending)
+            if call.begun:
+                after = after.after_beginning(call.begun)
+            # Where the step ended an episode, chosen or not, that is the one that labels are for.
+            latest, envs = after.episodes.copy(), self.boundaries.ended
+            latest[envs] = before.episodes[envs]
+            finals = self._finals_of(call) if ended else _NOTHING
+            message = Message(before.numbers[call.stepping], self._steps_of(call), ended, finals)
+            self._publish_call(call, after._replace(latest=latest), message)
+        elif before.latest is not before.episodes and self._has_results:
+            self._progress = before._replace(latest=before.episodes)
 
-    def _finish(self, call: _Call, before: _Progress, *, is_reset: bool) -> None:
-        self._collector = self._collector or self._make_collector()
-        after, steps, finals, ended = before, _NOTHING, _NOTHING, []
-        if call.stepping.size:
-            steps = self._rows.take(call.stepping)
-            steps.columns[REWARDS_KEY] = Checked(call.rewards)
-            self._chooser.step_bytes = (
-                sum(x.values.nbytes for x in steps.columns.values()) / steps.length
-            )
-            lengths, returns = before.lengths.copy(), before.returns.copy()
-            lengths[call.stepping] += 1
-            with np.errstate(all="ignore"):
-                returns[call.stepping] += call.rewards
-            after = before._replace(lengths=lengths, returns=returns)
-        if call.ending.size:
-            ended = self._describe(after, call.ending, call.terminated, call.truncated)
-            finals = self._finals_of(call)
-            after = _without(after, call.ending)
-        if call.begun:
-            after = _with(after, call.begun)
-        latest = after.episodes
-        if is_reset:
-            latest = before.latest.copy()
-            latest[call.watched] = after.episodes[call.watched]
-        elif ended:
-            latest = latest.copy()
-            latest[call.ending] = ended
-        message = Message(before.numbers[call.stepping], steps, ended, finals)
+    def _steps_of(self, call: _Call) -> Stretch:
+        if not call.stepping.size:
+            return _NOTHING
+        steps = self._rows.take(call.stepping)
+        steps.columns[REWARDS_KEY] = Checked(call.rewards)
+        self._chooser.step_bytes = (
+            sum(x.values.nbytes for x in steps.columns.values()) / steps.length
+        )
+        return steps
 
+    def _publish_call(self, call: _Call, after: Progress, message: Message) -> None:
         def keep_states() -> None:
             self._rows.put(call.watched, call.states, replacing="infos")
 
-        self._publish(after._replace(latest=latest), message, call.last_infos, keep_states)
+        self._collector = self._collector or self._make_collector()
+        self._publish(after, message, call.last_infos, keep_states)
 
     def _finals_of(self, call: _Call) -> Stretch:
         if call.finals is None:
@@ -288,36 +307,16 @@ class ChosenWriter(StepWriter):
             )
         # Where there is no final, the entry before it repeats.
         absent = np.zeros(len(call.ending), bool)
-        earlier = self._rows.states(call.ending).columns
+        earlier = self._rows.take(call.ending, STATES).columns
         repeated = {key: Checked(x.values, absent) for key, x in earlier.items() if key[1] is None}
         return Stretch(len(call.ending), repeated | call.finals)
 
-    def _describe(
-        self,
-        progress: _Progress,
-        envs: Array,
-        terminated: Array,
-        truncated: Array,
-        *,
-        interrupted: bool = False,
-    ) -> list[ChosenEpisode]:
-        """Fills in how the open episodes of some envs end, and returns them."""
-        for env, *flags in zip(envs, terminated, truncated, strict=True):
-            episode = progress.episodes[env]
-            episode.length, episode.total_reward = (
-                progress.lengths.item(env),
-                progress.returns.item(env),
-            )
-            episode.terminated, episode.truncated = map(bool, flags)
-            episode.interrupted = interrupted
-        return list(progress.episodes[envs])
-
     def _publish(
         self,
-        after: _Progress,
+        after: Progress,
         message: Message,
         infos: list[dict[Any, Any]],
-        also: Callable[[], None],
+        keep_states: Callable[[], None],
     ) -> None:
         collector, number = self._collector, after.messages
         assert collector
@@ -325,7 +324,7 @@ class ChosenWriter(StepWriter):
         after = after._replace(messages=number + 1, sent_bytes=after.sent_bytes + size)
 
         def write() -> None:
-            also()
+            keep_states()
             for episode, info in zip(message.ended, infos, strict=True):
                 self._chooser.note_ended(episode, info)
             collector.inbox[number] = message
@@ -339,8 +338,7 @@ class ChosenWriter(StepWriter):
         chosen = {}
         for number, env in self._chooser.choose(recorded, self._collector):
             seed = seeds[env] if seeds else None
-            fits = seed is not None and 0 <= seed < 2**64
-            chosen[env] = ChosenEpisode(number, env, seed if fits else None)
+            chosen[env] = ChosenEpisode(number, env, seed if is_storable_seed(seed) else None)
         return chosen
 
     def _checked(self, batches: dict[Keys, Any], count: int) -> Columns:
@@ -348,24 +346,30 @@ class ChosenWriter(StepWriter):
             self._checks[keys] = ValueCheck(keys, self._types()[keys])
         return {(keys, None): Checked(self._checks[keys](x, count)) for keys, x in batches.items()}
 
-    def _info_for_keep(self, infos: Any, env: int, stepped: VectorAdapter | None = None) -> Any:
-        """Returns an env's last info. `stepped` is given if the step with these infos ended it."""
+    def _last_info(self, adapter: VectorAdapter, infos: Any, env: int) -> dict[Any, Any]:
+        """Returns, for `keep`, an env's info of the step that has ended its episode."""
         if not self._chooser.asks_keep:
             return {}
-        adapter = stepped or self._adapter
-        info = info_of(adapter.infos(infos), env, adapter.num_envs)
-        if not (stepped and self.boundaries.resets_in_step):
+        row, count = adapter.positions(np.array([env])).item(), adapter.batch_size
+        info = info_of(adapter.infos(infos), row, count)
+        if not self.boundaries.resets_in_step:
             return info
-        last = info_of(adapter.finals(infos)[1], env, adapter.num_envs)
         # Without a final info, as in Isaac Lab, the step's own is the nearest there is.
-        return (last or info) | {key: info[key] for key in statistics_keys(adapter) if key in info}
+        last = info_of(adapter.finals(None, infos)[1], row, count) or info
+        return last | {key: info[key] for key in statistics_keys(adapter) if key in info}
 
     def edit(self, entries: list[Entry]) -> None:
         latest = self._progress.latest
         for entry in entries:
-            for env in np.flatnonzero(entry.mask()):
+            envs = np.flatnonzero(self._adapter.spread(entry.mask()))
+            for env, row in zip(envs, self._adapter.positions(envs), strict=True):
                 if episode := latest[env]:
-                    episode.fields[entry.keys] = entry.values[env : env + 1].copy()
+                    episode.fields[entry.keys] = entry.values[row : row + 1].copy()
+                    if episode.is_kept is False and DELETED not in episode.fields:
+                        self._adapter.warn_once(
+                            "label() came too late: keep= has rejected that episode, as a flush() "
+                            "asked it first. Label an episode before you flush"
+                        )
                     if self._collector and episode.is_kept:
                         self._collector.edited.append(episode)
 
@@ -381,21 +385,3 @@ class ChosenWriter(StepWriter):
 
         if self._collector:
             self._collector.close(end_open_episodes)
-
-
-def _without(progress: _Progress, envs: Array) -> _Progress:
-    episodes, numbers = progress.episodes.copy(), progress.numbers.copy()
-    episodes[envs], numbers[envs] = None, -1
-    return progress._replace(
-        episodes=episodes, numbers=numbers, open_count=progress.open_count - len(envs)
-    )
-
-
-def _with(progress: _Progress, begun: dict[int, ChosenEpisode]) -> _Progress:
-    episodes, _, numbers, lengths, returns = (array.copy() for array in progress[:5])
-    for env, episode in begun.items():
-        episodes[env], numbers[env], lengths[env], returns[env] = episode, episode.number, 0, 0.0
-    count = progress.open_count + len(begun)
-    return progress._replace(
-        episodes=episodes, numbers=numbers, lengths=lengths, returns=returns, open_count=count
-    )

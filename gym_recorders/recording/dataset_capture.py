@@ -5,11 +5,11 @@ from typing import Any
 
 from gymnasium import spaces
 
-from gym_recorders.envs.adapter import VectorAdapter, take
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Capture, Final
 from gym_recorders.spaces.leaves import Array, Key, Keys, Space, array_type, leaves, name_of, pick
-from gym_recorders.spaces.serialization import storable, to_json
+from gym_recorders.spaces.serialization import require_space, storable, to_json
 from gym_recorders.spaces.subsets import find_in_space, subspace
 from gym_recorders.spaces.trees import read_only
 from gym_recorders.writing.planning import ValueType
@@ -33,8 +33,8 @@ class SpaceSelection:
         keys: Iterable[Key | Keys] | None = None,
     ) -> None:
         argument = kind.removesuffix("s")
-        if not isinstance(space, spaces.Space | None):
-            raise TypeError(f"{argument}_space must be a Gymnasium space, got {space!r}")
+        if space is not None:
+            require_space(space, f"{argument}_space")
         if transform is not None and not callable(transform):
             raise TypeError(f"{argument}_transform must be a function, got {transform!r}")
         self._kind = kind
@@ -79,7 +79,7 @@ class SpaceSelection:
         if self._transform is not None:
             return self._transformed(adapter.batch(value, self._env_space, kind), envs)
         return {
-            keys: take(adapter.leaf(value, origin, kind), envs, adapter.num_envs, kind)
+            keys: adapter.take(adapter.leaf(value, origin, kind), envs, kind)
             for keys, origin in self.origins.items()
         }
 
@@ -94,7 +94,7 @@ class SpaceSelection:
         owner = f"the transform's {self._kind}"
         result = self._transform(read_only(batch))
         return {
-            keys: take(pick(result, origin, owner), envs, self._adapter.num_envs, owner)
+            keys: self._adapter.take(pick(result, origin, owner), envs, owner)
             for keys, origin in self.origins.items()
         }
 
@@ -114,6 +114,8 @@ class DatasetCapture(Capture):
         self._both = {"observations": observations, "actions": actions}
         self.names = [(kind,) for kind in self._both]
         self.spaces = {kind: part.space for kind, part in self._both.items()}
+        if not observations.is_transformed:
+            self.observation_leaves = set(observations.origins.values())
         self.transforms = tuple(kind for kind, part in self._both.items() if part.is_transformed)
         self.schema = {
             "observation_space": to_json(observations.space),

@@ -26,7 +26,8 @@ def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
     first, middle, last = shape[-3:]
     if last <= _MOST_COLOURS or (first > _MOST_COLOURS and _is_channels(last, first, middle)):
         return -3, -2
-    if first <= _MOST_COLOURS or _is_channels(first, middle, last):
+    is_small_board = first == middle  # such as (4, 4, 16), which may be channels last
+    if not is_small_board and (first <= _MOST_COLOURS or _is_channels(first, middle, last)):
         return -2, -1
     raise ValueError(
         f"Cannot tell which axes of {name}, of shape {shape}, are height and width. State them for "

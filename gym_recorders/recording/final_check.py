@@ -34,27 +34,27 @@ class FinalCheck:
         unknown: Array = ~finals.known
         if final.may_be_next:
             return np.asarray(unknown | is_next)
-        origin = final.origin
-        if origin is None:
+        keys = final.observation_keys
+        if keys is None:
             return np.zeros(len(values), bool)
         if values.ndim < 2:  # a number is never overwritten
             return unknown
         if (finals.known & ~is_next).any():
-            self._sound.add(origin)
+            self._sound.add(keys)
         # An entry that never changes equals the next episode's too, and is right all the same.
         for index in np.flatnonzero(finals.known & is_next & ~_equal(values, before)):
-            if origin not in self._overwritten:
-                self._look_into(origin, int(finals.envs[index]))
-        return np.asarray(unknown | (is_next & (origin in self._overwritten)))
+            if keys not in self._overwritten:
+                self._look_into(keys, int(finals.envs[index]))
+        return np.asarray(unknown | (is_next & (keys in self._overwritten)))
 
-    def _look_into(self, origin: Keys, env: int) -> None:
-        reuses = self._adapter.quirks.reuses_buffer(env, origin)
+    def _look_into(self, keys: Keys, env: int) -> None:
+        reuses = self._adapter.quirks.reuses_buffer(env, keys)
         if reuses:
-            self._overwritten.add(origin)
+            self._overwritten.add(keys)
             self._adapter.warn_once(f"{_ADVICE}; here they are marked as missing")
-        elif reuses is None and origin not in self._sound:
-            self._suspects[origin] += 1
-            if self._suspects[origin] == _SUSPECTS:
+        elif reuses is None and keys not in self._sound:
+            self._suspects[keys] += 1
+            if self._suspects[keys] == _SUSPECTS:
                 self._adapter.warn_once(
                     f"Each final observation so far equals the next episode's first. If that is "
                     f"not how the env works: {_ADVICE}"

@@ -10,10 +10,9 @@ from typing import Any
 import numpy as np
 from gymnasium.error import ResetNeeded
 
-from gym_recorders.envs.adapter import Seeds
-from gym_recorders.envs.boundaries import NOBODY
+from gym_recorders.envs.adapter import NOBODY, Seeds
 from gym_recorders.format.edits import DELETED
-from gym_recorders.reading.steps import as_indices
+from gym_recorders.reading.steps import as_indices, refuse_repeats
 from gym_recorders.recording.annotations import Annotations
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.setup import Setup
@@ -75,14 +74,12 @@ class RecorderGroup(GuardedWriter):
 
     def outermost_hooks(self) -> list[Callable[..., Any]]:
         """Returns the newest recorder's hooks: before and after a reset, and likewise a step."""
-        hooks: list[Any] = [
-            self._before_reset,
-            self._after_reset,
-            self._before_step,
-            self._after_step,
+        return [
+            functools.partial(self._begin, self._before_reset, self._outermost),
+            functools.partial(self._carry_on, self._after_reset, self._outermost),
+            functools.partial(self._begin, self._before_step, self._outermost),
+            functools.partial(self._carry_on, self._after_step, self._outermost),
         ]
-        guarded = zip([self._begin, self._carry_on] * 2, hooks, strict=True)
-        return [functools.partial(guard, hook, self._outermost) for guard, hook in guarded]
 
     def _enter(self, hook: str, depth: int) -> None:
         if depth < self._outermost:
@@ -136,6 +133,7 @@ class RecorderGroup(GuardedWriter):
                 reset.envs = writer.begin_episodes(reset.mask, reset.seeds, infos)
         if reset.envs is None or reset.envs.size:
             self._take_first_states(depth, observations, infos)
+        self._setup.captures[depth].adapter.after_call(infos)
         if depth < self._outermost:
             return
         self._reset = _Reset(NOBODY, None)
@@ -148,16 +146,16 @@ class RecorderGroup(GuardedWriter):
     def _take_first_states(self, depth: int, observations: Any, infos: Any) -> None:
         reset, capture, of_infos = self._reset, self._setup.captures[depth], self._setup.infos
         # The values of all recorders are written together, so the inner ones' have to wait.
-        keep: Callable[[Any], Any] = (
-            (lambda value: value) if depth == self._outermost else _snapshot
-        )
+        is_inner = depth < self._outermost
         capture.adapter.resetting = reset.mask
         try:
-            reset.states |= keep(capture.states(observations, infos, reset.envs))
+            states = capture.states(observations, infos, reset.envs)
         finally:
             capture.adapter.resetting = None
+        reset.states |= _snapshot(states) if is_inner else states
         if of_infos and of_infos.capture is capture:
-            reset.infos = keep(of_infos.flatten(infos))
+            flat = of_infos.flatten(infos)
+            reset.infos = _snapshot(flat) if is_inner else flat
 
     def _before_step(self, depth: int, actions: Any) -> None:
         self._enter("before_step", depth)
@@ -166,13 +164,11 @@ class RecorderGroup(GuardedWriter):
         writer.write_actions(capture, actions)
         capture.adapter.quirks.before_step()
         if depth == 0:
-            if (
-                self._annotations.were_given
-            ):  # even with none now, as a failed step may have left some
-                boundaries = writer.boundaries
-                writer.write_extras(
-                    self._annotations.take(boundaries.ended if boundaries.gap else NOBODY)
-                )
+            # Even with no values now, as a failed step may have left some in the row.
+            if self._annotations.were_given and capture.adapter.batch_size:
+                knows_idle = writer.boundaries.gap and capture.adapter.present is None
+                only_resetting = writer.boundaries.ended if knows_idle else NOBODY
+                writer.write_extras(self._annotations.take(only_resetting))
             self._env_is_ahead = True
 
     def _after_step(
@@ -189,7 +185,9 @@ class RecorderGroup(GuardedWriter):
         assert writer
         if depth == 0:
             writer.write_outcome(rewards, terminated, truncated, infos)
-        writer.write_states(self._setup.captures[depth], observations, infos)
+        capture = self._setup.captures[depth]
+        writer.write_states(capture, observations, infos)
+        capture.adapter.after_call(infos)
         if depth == self._outermost:
             writer.finish_step()
             self._env_is_ahead, self._last_hook = False, None
@@ -207,15 +205,17 @@ class RecorderGroup(GuardedWriter):
 
     def label(self, values: dict[str, Any], where: Any) -> None:
         adapter = self._setup.adapter
-        self._edit(check_labels(values, None if adapter.is_single else adapter.num_envs), where)
+        self._edit(check_labels(values, None if adapter.is_single else adapter.batch_size), where)
 
     def discard(self, where: Any) -> None:
-        self._edit([Entry(DELETED, np.ones(self._setup.adapter.num_envs, bool), None)], where)
+        self._edit([Entry(DELETED, np.ones(self._setup.adapter.batch_size, bool), None)], where)
 
     def _edit(self, entries: list[Entry], where: Any) -> None:
         if where is not None:
-            mask = np.zeros(self._setup.adapter.num_envs, bool)
-            mask[as_indices(np.atleast_1d(to_numpy(where)), len(mask), "envs")] = True
+            mask = np.zeros(self._setup.adapter.batch_size, bool)
+            indices = as_indices(np.atleast_1d(to_numpy(where)), len(mask), "envs")
+            refuse_repeats(indices, "envs")
+            mask[indices] = True
             entries = [entry.only(mask) for entry in entries]
         self._check_open()
         with self._lock:

@@ -46,6 +46,10 @@ class ImageCapture(Capture):
             for keys, (dtype, shape) in source.types.items():
                 self._raw[name + keys] = (dtype, shape, Caster(name_of(name + keys)))
                 known[name_of(name[1:] + keys)] = (dtype.name, self._stored_shape(name + keys))
+        if factor == 1:
+            self.observation_leaves = {
+                keys for x in sources.values() for keys in x.observation_leaves
+            }
         self.schema = {"some_images": known}
 
     def types(self) -> dict[Keys, ValueType]:

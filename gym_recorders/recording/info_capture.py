@@ -33,13 +33,15 @@ class InfoCapture:
         """Returns the infos of some envs, or of all."""
         if flat.problems:
             masked.report(flat.problems, strict=self._strict)
-        entries = flat.entries if envs is None else [entry.select(envs) for entry in flat.entries]
+        entries = flat.entries
+        if envs is not None:
+            entries = [entry.select(self.capture.adapter.positions(envs)) for entry in entries]
         return masked.check(entries, strict=self._strict)
 
     def split(self, infos: Any, finals: Finals) -> tuple[Flattener, Flattener]:
         """Returns the next row's infos and the finals', of a step that also reset some envs."""
-        going_on = np.ones(self.capture.adapter.num_envs, bool)
-        going_on[finals.envs] = False
+        going_on = np.ones(self.capture.adapter.batch_size, bool)
+        going_on[self.capture.adapter.positions(finals.envs)] = False
         row, last = self.flatten(infos), self._flatten({} if finals.infos is None else finals.infos)
         for index, entry in enumerate(row.entries):
             if entry.keys[1] in self._stats_keys:
@@ -49,7 +51,7 @@ class InfoCapture:
         return row, last
 
     def _flatten(self, infos: Any) -> Flattener:
-        return Flattener("infos", infos, self.capture.adapter.num_envs, self._wanted, _SKIPPED)
+        return Flattener("infos", infos, self.capture.adapter.batch_size, self._wanted, _SKIPPED)
 
     def warn_of_unseen_keys(self, masked: MaskedKeys) -> None:
         if unseen := sorted((self._wanted or set()) - masked.names("infos")):

@@ -9,14 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import Seeds, VectorAdapter
-from gym_recorders.envs.boundaries import NOBODY
+from gym_recorders.envs.adapter import NOBODY, Seeds, VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.record import STATES
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.info_capture import InfoCapture
 from gym_recorders.recording.masked_rows import MaskedRows
+from gym_recorders.recording.rewards import InfoRewards
 from gym_recorders.recording.step_writer import StepWriter
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.column import ColumnWriter
@@ -37,8 +37,9 @@ class RowWriter(StepWriter):
         adapter: VectorAdapter,
         envs: Array | None,
         infos: InfoCapture | None,
+        rewards: InfoRewards | None,
     ) -> None:
-        super().__init__(adapter, envs, infos)
+        super().__init__(adapter, envs, infos, rewards)
         self.part = part
         self.masked = part.masked
         # Edits wait until their episodes have a step, as a reset may give their rows to others.
@@ -124,9 +125,9 @@ class RowWriter(StepWriter):
 
     def write_outcome(self, rewards: Any, terminated: Any, truncated: Any, infos: Any) -> None:
         before, boundaries = self.part.cursor, self.boundaries
-        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
+        rewards, terminated, truncated = self._outcome(rewards, terminated, truncated, infos)
         returns = before.returns + self._rewards.put(before.rows, self._recorded(rewards))
-        self._ended = self._among_recorded(boundaries.step(terminated, truncated, infos))
+        self._ended = self._among_recorded(boundaries.ended)
         if boundaries.idle.size:
             returns[self._among_recorded(boundaries.idle)] = 0.0
         self._next = Cursor(
@@ -190,7 +191,7 @@ class RowWriter(StepWriter):
         episode's, so the row before it repeats and is marked as missing.
         """
         part, envs = self.part, ending.envs
-        episode = part.cursor.episodes
+        episode, row = part.cursor.episodes, after.rows - 1 if was_reset else after.rows
         from_row = (
             self._states if was_reset else [*self._states, *self._info_rows.columns_in(after.rows)]
         )
@@ -200,7 +201,7 @@ class RowWriter(StepWriter):
                 column.write_finals(episode, checked)
             for column in from_row:
                 if column not in finals:
-                    column.copy_finals(episode, after.rows - was_reset, envs, missing=was_reset)
+                    column.copy_finals(episode, row, envs, missing=was_reset)
             part.table.note(episode, ending)
             part.publish(after)
 

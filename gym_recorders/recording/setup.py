@@ -8,13 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.specs.describing import describe_env, render_fps
+from gym_recorders.envs.pools import PoolAdapter
+from gym_recorders.envs.specs.describing import describe_env, describe_spaces, render_fps
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.choosing import RULE_NAMES, Rules
 from gym_recorders.recording.chosen_writer import ChosenWriter
 from gym_recorders.recording.info_capture import InfoCapture
+from gym_recorders.recording.rewards import InfoRewards
 from gym_recorders.recording.row_writer import RowWriter
+from gym_recorders.recording.stack_warnings import warn_if_normalized, warn_if_stored_twice
 from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.writing.collector import Collector
@@ -24,7 +27,7 @@ from gym_recorders.writing.part_folder import PartFolder
 from gym_recorders.writing.planning import ValueType
 
 # The options that only the wrappers have.
-_OWN_OPTIONS = ("env_indices", "render_fps", "names", *RULE_NAMES)
+_OWN_OPTIONS = ("env_indices", "render_fps", "names", "rewards", *RULE_NAMES)
 
 
 class Setup:
@@ -50,6 +53,13 @@ class Setup:
         indices = given.get("env_indices", list(range(inner.num_envs)))
         self.envs = None if len(indices) == inner.num_envs else np.array(indices)
         self.infos = next((InfoCapture(capture) for capture in captures if capture.infos), None)
+        self._rewards = InfoRewards(inner, given["rewards"]) if "rewards" in given else None
+        if any(capture.adapter.ignores_terminations for capture in captures):
+            inner.ignore_terminations()
+        transformed = [kind for capture in captures for kind in capture.transforms]
+        transformed += ["rewards"] * bool(self._rewards) + [
+            "terminations"
+        ] * inner.ignores_terminations
         schema: dict[str, Any] = {}
         spaces: dict[str, Space] = {}
         for capture in captures:
@@ -61,17 +71,26 @@ class Setup:
             options.codec,
             schema.get("observation_space"),
             schema.get("action_space"),
-            env_spec=describe_env(inner, [kind for other in captures for kind in other.transforms]),
+            env_spec=describe_env(inner, transformed),
+            env_spaces=describe_spaces(inner),
             render_fps=check_fps(given.get("render_fps")) or render_fps(inner),
             autoreset_mode=inner.mode.value,
             metadata=options.metadata,
             env_indices=indices,
             names=self._names() if spaces else {},
         )
+        self._warn(captures[-1])
         self.folder = folder
         if options.part not in (None, folder.name):
             self.folder = PartFolder(folder.store, options.part)
         self.folder.join(self._record, schema, folder)
+
+    def _warn(self, newest: Capture) -> None:
+        warn_if_stored_twice(self.captures)
+        if len(self.captures) == 1 and not self._rewards:
+            warn_if_normalized(self.adapter, "rewards")
+        if "observations" in newest.spaces:
+            warn_if_normalized(newest.adapter, "observations")
 
     def joined_by(self, capture: Capture, given: dict[str, Any]) -> Setup:
         """Returns the setup with one more recorder around the others."""
@@ -98,18 +117,24 @@ class Setup:
     @property
     def chooses(self) -> bool:
         """Whether episodes are collected one by one, and not written as rows of all envs."""
-        return self.rules != Rules()
+        return self.rules != Rules() or isinstance(self.adapter, PoolAdapter)
 
     def row_writer(self) -> RowWriter:
         """Call it once the captures have seen the first states."""
         record = dataclasses.replace(self._record, names=self._names())
         part = PartWriter(self.folder, record, self._types(), self._options)
-        return RowWriter(part, self.adapter, self.envs, self.infos)
+        return RowWriter(part, self.adapter, self.envs, self.infos, self._rewards)
 
     def chosen_writer(self) -> ChosenWriter:
         self._names()
         return ChosenWriter(
-            self.adapter, self.envs, self.infos, self.rules, self._types, self._collector
+            self.adapter,
+            self.envs,
+            self.infos,
+            self._rewards,
+            self.rules,
+            self._types,
+            self._collector,
         )
 
     def _types(self) -> dict[Keys, ValueType]:
@@ -126,7 +151,9 @@ class Setup:
         halved = dataclasses.replace(
             options, buffer_bytes=share, flush_interval=options.flush_interval - wait
         )
-        part = PartWriter(self.folder, record, self._types(), halved, has_sources=len(indices) > 1)
+        part = PartWriter(
+            self.folder, record, self._types(), halved, keeps_vector_envs=len(indices) > 1
+        )
         part.start()
         # The system's temporary folder may be in memory.
         is_local = isinstance(store, LocalStore)

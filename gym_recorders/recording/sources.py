@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter, take
+from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Final
 from gym_recorders.spaces.casting import to_numpy
@@ -26,11 +26,13 @@ class Source(abc.ABC):
 
     Attributes:
         types: The dtype and shape of the frames, where they are known in advance.
+        observation_leaves: The leaves of the observation that the frames are.
     """
 
     def __init__(self, adapter: VectorAdapter) -> None:
         self.adapter = adapter
         self.types: dict[Keys, tuple[np.dtype[Any], Shape]] = {}
+        self.observation_leaves: list[Keys] = []
 
     @abc.abstractmethod
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]: ...
@@ -44,7 +46,7 @@ class _Render(Source):
 
     def __init__(self, adapter: VectorAdapter) -> None:
         super().__init__(adapter)
-        self._mode = adapter.env.render_mode
+        self._mode = adapter.render_mode
         if self._mode not in ("rgb_array", "depth_array", "rgbd_tuple"):
             raise ValueError(
                 f'The source "render" needs an env made with render_mode="rgb_array" (or '
@@ -76,6 +78,7 @@ class _Observations(Source):
             is_named = keys == root and value_type and len(value_type[1]) >= 2
             if value_type and keys[: len(root)] == root and (is_named or is_image(*value_type)):
                 self.types[keys[len(root) :]] = value_type
+                self.observation_leaves.append(keys)
         if not self.types:
             raise ValueError(
                 f"{name_of(('observations', *root))} holds no image, which is a leaf with two or "
@@ -85,9 +88,7 @@ class _Observations(Source):
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
         adapter, name = self.adapter, "observations"
         return {
-            keys: take(
-                adapter.leaf(observations, self._root + keys, name), envs, adapter.num_envs, name
-            )
+            keys: adapter.take(adapter.leaf(observations, self._root + keys, name), envs, name)
             for keys in self.types
         }
 
@@ -106,12 +107,12 @@ class _Info(Source):
 
     def _find(self, infos: Any, envs: Array | None) -> Array | None:
         for entry in Flattener(
-            "infos", infos, self.adapter.num_envs, {self._key}, FINAL_KEYS
+            "infos", infos, self.adapter.batch_size, {self._key}, FINAL_KEYS
         ).entries:
             # A partial reset reports only its own envs, and only those are stored.
-            if self.adapter.resetting is not None:
+            if self.adapter.resetting is not None and not self.adapter.resetting.all():
                 entry = entry._replace(present=entry.mask() | ~self.adapter.resetting)
-            entry = entry if envs is None else entry.select(envs)
+            entry = entry if envs is None else entry.select(self.adapter.positions(envs))
             if name_of(entry.keys[1:]) == self._key and entry.mask().all():
                 return entry.values
         return None
@@ -141,7 +142,7 @@ class _Function(Source):
         frames = self._function(read_only(batch), read_only(infos))
         if self.adapter.is_single and to_numpy(frames).shape[:1] != (1,):
             frames = [frames]
-        return take(frames, envs, self.adapter.num_envs, "The frames of a source function")
+        return self.adapter.take(frames, envs, "The frames of a source function")
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
         batch = self.adapter.batch(observations, self.adapter.observation_space, "observations")
@@ -182,7 +183,7 @@ def make_sources(adapter: VectorAdapter, sources: Mapping[str, Any] | None) -> d
 
 
 def _default_sources(adapter: VectorAdapter) -> dict[Keys, Source]:
-    if getattr(adapter.env, "render_mode", None) == "rgb_array":
+    if adapter.render_mode == "rgb_array":
         return {("render",): _Render(adapter)}
     images = [
         keys

@@ -3,11 +3,14 @@
 import abc
 from typing import Any
 
+import numpy as np
+
 from gym_recorders.envs.adapter import Seeds, VectorAdapter
-from gym_recorders.envs.boundaries import Boundaries
+from gym_recorders.envs.boundaries import boundaries_of
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.final_check import FinalCheck
 from gym_recorders.recording.info_capture import InfoCapture
+from gym_recorders.recording.rewards import InfoRewards
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.entries import Entry, Flattener
 from gym_recorders.writing.masked import MaskedKeys
@@ -23,18 +26,36 @@ class StepWriter(abc.ABC):
         adapter: The env as the innermost recorder sees it. Rewards and flags come from there.
         envs: The recorded envs, or None for all.
         infos: What takes the infos, if any are stored.
+        rewards: What takes the rewards from the infos, unless they are the env's own.
     """
 
     masked: MaskedKeys
 
     def __init__(
-        self, adapter: VectorAdapter, envs: Array | None, infos: InfoCapture | None
+        self,
+        adapter: VectorAdapter,
+        envs: Array | None,
+        infos: InfoCapture | None,
+        rewards: InfoRewards | None,
     ) -> None:
-        self.boundaries = Boundaries(adapter)
+        self.boundaries = boundaries_of(adapter)
         self._adapter = adapter
         self._envs = envs
         self._infos = infos
+        self._info_rewards = rewards
         self._final_check = FinalCheck(adapter)
+
+    def _outcome(
+        self, rewards: Any, terminated: Any, truncated: Any, infos: Any
+    ) -> tuple[Array, Array, Array]:
+        """Moves `boundaries` on by a step, and returns its rewards and flags for all envs."""
+        if self._info_rewards:
+            rewards = np.zeros(self._adapter.batch_size)
+        rewards, terminated, truncated = self._adapter.outcome(rewards, terminated, truncated)
+        self.boundaries.step(terminated, truncated, infos)
+        if self._info_rewards and self._adapter.batch_size:
+            rewards = self._info_rewards.of_step(self.boundaries, infos)
+        return rewards, terminated, truncated
 
     @property
     @abc.abstractmethod

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import itertools
 import warnings
 from typing import Any
 
@@ -30,6 +31,8 @@ def to_numpy(value: Any) -> Array:
     if isinstance(value, list | tuple) and value and hasattr(value[0], "detach"):
         return np.stack([to_numpy(item) for item in value])
     array = np.asarray(value)
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":  # JAX's
+        return array.astype(np.float32)
     if isinstance(value, list | tuple) and array.dtype.kind == "f" and (abs(array) >= 2**53).any():
         # NumPy makes floats of integers that stand beside floats, and rounds the large ones.
         exact = _python_numbers(np.array(value, object))
@@ -68,7 +71,8 @@ class Caster:
         if array.dtype.kind == "O" and all(isinstance(x, int | float) for x in array.flat):
             return self._cast_each(array, dtype)
         if array.dtype.kind not in "biuf":
-            example = array.ravel()[:1].tolist()
+            odd = (x for x in array.ravel().tolist() if not isinstance(x, int | float))
+            example = list(itertools.islice(odd, 1))
             raise ValueError(f"{self.name} must hold numbers that fit {dtype}, got {example}")
         if array.dtype in exact_sources(dtype):
             return array.astype(dtype)

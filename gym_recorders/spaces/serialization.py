@@ -22,10 +22,21 @@ _ANY_TEXT = {"type": "Text", "min_length": 0, "max_length": 1024, "charset": str
 
 def storable(space: Space, name: str) -> Space:
     """Returns the space as a dataset gives it back, or raises if it cannot be stored."""
+    require_space(space, f"The space of {name}")
     try:
         return from_json(to_json(space, (name,)))
     except RecursionError:
         raise ValueError(f"{name} nests deeper than {limits.MAX_NESTING} levels") from None
+
+
+def require_space(space: Any, name: str) -> None:
+    if not isinstance(space, spaces.Space):
+        is_gymnax = type(space).__module__.startswith("gymnax.")
+        advice = (
+            ". Convert it with gymnax.environments.spaces.gymnax_space_to_gym_space" * is_gymnax
+        )
+        kind = f"{type(space).__module__}.{type(space).__name__}"
+        raise TypeError(f"{name} must be a Gymnasium space, got a {kind}{advice}")
 
 
 def to_json(space: Space, keys: Keys = ()) -> dict[str, Any]:

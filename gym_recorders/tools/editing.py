@@ -1,5 +1,6 @@
 """Labelling, deleting and restoring episodes in place. No recorded file changes."""
 
+import os
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,6 +15,7 @@ from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reading.catalog import NotFoundError
 from gym_recorders.reading.part import PartReader
+from gym_recorders.reading.steps import refuse_repeats
 from gym_recorders.reading.view import ViewReader
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
@@ -99,13 +101,17 @@ def restore_episodes(
 def _reader_of(view: Dataset | Episode | Location) -> ViewReader:
     if isinstance(view, Episode):
         return ViewReader(view.reader.catalog, range(view.id, view.id + 1))
-    return as_dataset(view).reader
+    if isinstance(view, str) and EpisodeKey.looks_like(view) and not os.path.exists(view):
+        raise TypeError(f"{view!r} is a key. Give its episode instead: dataset.episode(key)")
+    reader = as_dataset(view).reader
+    refuse_repeats(reader.ids, "episodes")
+    return reader
 
 
 def _edit(view: ViewReader, entries: list[Entry]) -> None:
     owners, envs, starts = map(view.field, ("part", "env", "start"))
     edits = {}
-    for owner in np.unique(owners) if entries else ():
+    for owner in np.unique(owners):
         own = np.flatnonzero(owners == owner)
         edits[view.catalog.parts[owner]] = [
             as_edit(x.select(own), envs[own], starts[own]) for x in entries
@@ -124,4 +130,5 @@ def _write(edits: dict[PartReader, list[Edit]]) -> None:
             )
         by_store.setdefault(part.store, []).extend(e._replace(part=part.identity) for e in of_part)
     for store, of_store in by_store.items():
-        edit_files.add(store, of_store)
+        if of_store:
+            edit_files.add(store, of_store)

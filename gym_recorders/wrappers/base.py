@@ -1,28 +1,26 @@
 """What lets one wrapper class go around a vector env or a single one."""
 
 import functools
-from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import gymnasium as gym
 from gymnasium.vector import AutoresetMode, VectorEnv, VectorWrapper
 
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.choosing import adapter_for
+from gym_recorders.envs.pools import PoolAdapter, pool_batch_size
+from gym_recorders.envs.quirks import comes_from
 from gym_recorders.envs.simulator import SimulatorAdapter
+from gym_recorders.wrappers.hooks import Hooks
+from gym_recorders.wrappers.pool_calls import AsynchronousCalls, PoolCalls
 
 # The real base comes with the env, so type checkers must let a wrapper pass for any of them.
 _Base: Any = object
-
-
-class Hooks(NamedTuple):
-    """A wrapper's own work, which `EnvWrapper` calls around the env's methods."""
-
-    before_reset: Callable[[Any, Any], None]
-    after_reset: Callable[[Any, Any], None]
-    before_step: Callable[[Any], None]
-    after_step: Callable[[Any, Any, Any, Any, Any], None]
-    before_close: Callable[[], None] | None = None
+_STABLE_BASELINES = "For a Stable-Baselines3 VecEnv, see gym_recorders.interop.sb3"
+_PETTINGZOO = (
+    "Make a PettingZoo env a vector env first, with supersuit.pettingzoo_env_to_vec_env_v1(env). "
+    "Each agent is then one of its envs"
+)
 
 
 class EnvWrapper(_Base):  # type: ignore[misc]
@@ -35,25 +33,36 @@ class EnvWrapper(_Base):  # type: ignore[misc]
 
     _hooks: Hooks  # each wrapper's `__init__` sets them
 
-    def __init__(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> None:
+    def __init__(
+        self, env: Any, autoreset_mode: AutoresetMode | str | None, ignore_terminations: bool
+    ) -> None:
         self._adapter = self._wrap(env, autoreset_mode)
+        if ignore_terminations:
+            self._adapter.ignore_terminations()
         self._env_is_closed = False
 
     def _wrap(self, env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
         if not isinstance(env, VectorEnv | gym.Env):
             raise TypeError(
                 f"{type(self).__name__} wraps a Gymnasium env or vector env, got {type(env)}. "
-                "For a Stable-Baselines3 VecEnv, see gym_recorders.interop.sb3"
+                + (_PETTINGZOO if comes_from(env, "pettingzoo") else _STABLE_BASELINES)
             )
         base: Any = VectorWrapper if isinstance(env, VectorEnv) else gym.Wrapper
-        self.__class__ = _with_base(_called_class(self), base)
+        self.__class__ = _with_bases(_called_class(self), self._methods_for(env), base)
         base.__init__(self, env)
         adapter = adapter_for(env, autoreset_mode)
-        if isinstance(adapter, SimulatorAdapter):
+        if isinstance(adapter, SimulatorAdapter) and base is gym.Wrapper:
             self.num_envs = adapter.num_envs
             self.single_observation_space = adapter.observation_space
             self.single_action_space = adapter.action_space
         return adapter
+
+    @staticmethod
+    def _methods_for(env: Any) -> type | None:
+        """Returns the class with the methods that this kind of env has beyond a vector env's."""
+        if not isinstance(env, VectorEnv):
+            return _SingleStep
+        return None if pool_batch_size(env.unwrapped) is None else _PoolMethods
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the env, and returns what it returned."""
@@ -88,7 +97,7 @@ class EnvWrapper(_Base):  # type: ignore[misc]
         if _called_class(self) is type(self):
             return super().__reduce_ex__(protocol)
         base = gym.Wrapper if isinstance(self, gym.Wrapper) else VectorWrapper
-        return _blank, (_called_class(self), base), self.__getstate__()
+        return _blank, (_called_class(self), self._methods_for(self.env), base), self.__getstate__()
 
 
 class _SingleStep(EnvWrapper):
@@ -99,17 +108,49 @@ class _SingleStep(EnvWrapper):
         return super().step(action)
 
 
+class _PoolMethods(EnvWrapper):
+    """The methods of envpool and of ALE's vector env, which `PoolCalls` carries out."""
+
+    @functools.cached_property
+    def _calls(self) -> PoolCalls:
+        if isinstance(self._adapter, PoolAdapter):
+            return AsynchronousCalls(self.env, self._adapter, self._hooks)
+        return PoolCalls(self.env, self._hooks)
+
+    def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
+        """Resets the pool, and returns its first batch."""
+        if isinstance(self._calls, AsynchronousCalls):
+            return self._calls.reset(seed, options)
+        return super().reset(seed=seed, options=options)
+
+    def async_reset(self) -> None:
+        """Resets an envpool. The first observations come from `recv`."""
+        self._calls.async_reset()
+
+    def step(self, actions: Any, env_id: Any = None) -> Any:
+        """Sends actions, for envpool to the envs `env_id`, and returns the next batch."""
+        return self._calls.step(actions, env_id)
+
+    def send(self, actions: Any, env_id: Any = None) -> None:
+        """Sends actions, for envpool to the envs `env_id`."""
+        self._calls.send(actions, env_id)
+
+    def recv(self) -> Any:
+        """Returns the next batch of results."""
+        return self._calls.recv()
+
+
 def _called_class(wrapper: EnvWrapper) -> type:
     called: type = vars(type(wrapper)).get("_called", type(wrapper))
     return called
 
 
 @functools.cache
-def _with_base(called: type, base: type) -> Any:
-    bases = (called, _SingleStep, base) if base is gym.Wrapper else (called, base)
+def _with_bases(called: type, methods: type | None, base: type) -> Any:
+    bases = (called, methods, base) if methods else (called, base)
     names = {name: getattr(called, name) for name in ("__module__", "__qualname__", "__doc__")}
     return type(called.__name__, bases, {**names, "_called": called})
 
 
-def _blank(called: type, base: type) -> Any:
-    return object.__new__(_with_base(called, base))
+def _blank(called: type, methods: type | None, base: type) -> Any:
+    return object.__new__(_with_bases(called, methods, base))

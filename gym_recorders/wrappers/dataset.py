@@ -32,6 +32,8 @@ class RecordDataset(Recorder):
         action_transform: Like `observation_transform`, for actions.
         infos: The info keys to store, or True for all that are numbers, arrays or text.
         autoreset_mode: For a vector env that does not state its own.
+        ignore_terminations: End episodes only at a truncation or a reset. It is for an env that
+            does not reset itself, and holds for the wrappers around this one too.
         **options: See below.
 
     Keyword Args:
@@ -41,6 +43,7 @@ class RecordDataset(Recorder):
         keep: Store an episode that has ended only if this returns True. It gets a dict of `env`,
             `length`, `return`, `terminated`, `truncated`, `interrupted`, `labels` and `info`.
         max_bytes: Begin no more episodes once this much is stored.
+        rewards: An info to store as the reward, such as `"infos/reward"`.
         render_fps: The steps a second. The default is the env's.
         names: For some columns, a name for each entry along the last axis, such as
             `{"actions": ["shoulder", "elbow"]}`.
@@ -76,6 +79,7 @@ class RecordDataset(Recorder):
         action_transform: Callable[[Any], Any] | None = None,
         infos: Iterable[Key | Keys] | bool = (),
         autoreset_mode: AutoresetMode | str | None = None,
+        ignore_terminations: bool = False,
         **options: Unpack[RecorderOptions],
     ) -> None:
         def capture(adapter: VectorAdapter) -> Capture:
@@ -85,4 +89,4 @@ class RecordDataset(Recorder):
             actions = SpaceSelection("actions", adapter, *acted)
             return DatasetCapture(adapter, observations, actions, infos)
 
-        super().__init__(env, autoreset_mode, capture, path, options)
+        super().__init__(env, autoreset_mode, ignore_terminations, capture, path, options)

@@ -33,6 +33,8 @@ class RecordImages(Recorder):
         pixel_axes: The axes of a frame's height and width, such as `(0, 1)`, or a dict of them by
             source. `downscale` needs them only where the shape leaves doubt, and then says so.
         autoreset_mode: For a vector env that does not state its own.
+        ignore_terminations: End episodes only at a truncation or a reset. It is for an env that
+            does not reset itself, and holds for the wrappers around this one too.
         **options: As for `RecordDataset`.
 
     Example:
@@ -54,6 +56,7 @@ class RecordImages(Recorder):
         downscale: int = 1,
         pixel_axes: PixelAxes | Mapping[str, PixelAxes] | None = None,
         autoreset_mode: AutoresetMode | str | None = None,
+        ignore_terminations: bool = False,
         **options: Unpack[RecorderOptions],
     ) -> None:
         if not isinstance(downscale, numbers.Integral) or downscale < 1:
@@ -66,4 +69,4 @@ class RecordImages(Recorder):
         def capture(adapter: VectorAdapter) -> Capture:
             return ImageCapture(adapter, make_sources(adapter, sources), int(downscale), pixel_axes)
 
-        super().__init__(env, autoreset_mode, capture, path, options)
+        super().__init__(env, autoreset_mode, ignore_terminations, capture, path, options)

@@ -1,17 +1,25 @@
 """What `RecordDataset` and `RecordImages` have in common."""
 
+import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.envs.simulator import OneEnvSimulatorAdapter
+from gym_recorders.envs.single import SingleAdapter
+from gym_recorders.errors import DamagedDataError
+from gym_recorders.format import root
+from gym_recorders.format.paths import Tree
 from gym_recorders.recording.capture import Capture
 from gym_recorders.recording.group import RecorderGroup
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.wrappers.base import EnvWrapper, Hooks
+from gym_recorders.stores.store import Store
+from gym_recorders.wrappers.base import EnvWrapper
+from gym_recorders.wrappers.hooks import Hooks
 from gym_recorders.writing.options import WriterOptions
 
 
@@ -22,6 +30,7 @@ class RecorderOptions(WriterOptions, total=False):
     episode_trigger: Callable[[int], Any] | None
     keep: Callable[[dict[str, Any]], Any] | None
     max_bytes: float | None
+    rewards: str | None
     render_fps: float | None
     names: Mapping[str, Sequence[str]] | None
 
@@ -33,11 +42,16 @@ class Recorder(EnvWrapper):
         self,
         env: Any,
         autoreset_mode: AutoresetMode | str | None,
+        ignore_terminations: bool,
         make_capture: Callable[[VectorAdapter], Capture],
         path: Location,
         options: Mapping[str, Any],
     ) -> None:
-        super().__init__(env, autoreset_mode)
+        super().__init__(env, autoreset_mode, ignore_terminations)
+        store = open_store(path, options.get("storage_options"))
+        if isinstance(self._adapter, OneEnvSimulatorAdapter) and _stores_batch_axis(store):
+            self._adapter = SingleAdapter(env, autoreset_mode)  # as 0.1.0 began that dataset
+            self._adapter.ignores_terminations |= ignore_terminations
         adapter, capture = self._adapter, make_capture(self._adapter)
         if adapter.mode_is_assumed:
             raise ValueError(
@@ -49,7 +63,6 @@ class Recorder(EnvWrapper):
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}
         if "env_indices" in given:
             given["env_indices"] = _check_env_indices(given["env_indices"], adapter.num_envs)
-        store = open_store(path, given.get("storage_options"))
         groups = [vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, Recorder)]
         shared = [group for group in groups if group.location == store.location]
         if shared:
@@ -155,3 +168,14 @@ def _check_env_indices(indices: Any, count: int) -> list[int]:
             f"env_indices must be distinct integers from 0 to {count - 1}, got {indices!r}"
         )
     return sorted(array.tolist())
+
+
+def _stores_batch_axis(store: Store) -> bool:
+    """Says whether each observation and image in a dataset has a first axis of one."""
+    for folder in root.part_folders(store) if root.is_dataset(store) else ():
+        with contextlib.suppress(DamagedDataError):
+            if (record := root.read_record(store, folder)) and record.started:
+                states = [c for c in record.columns if c.keys[0] in ("observations", "images")]
+                shapes = [record.arrays[Tree.STEPS.of(column.path)].item for column in states]
+                return all(shape[:1] == (1,) for shape in shapes) and any(x[1:] for x in shapes)
+    return False

@@ -9,10 +9,12 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import DTypeLike
 
-from gym_recorders.envs.boundaries import Boundaries
+from gym_recorders.envs.boundaries import boundaries_of
+from gym_recorders.envs.pools import PoolAdapter
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.wrappers.base import EnvWrapper, Hooks
+from gym_recorders.wrappers.base import EnvWrapper
+from gym_recorders.wrappers.hooks import Hooks
 
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 # NumPy takes twice as long over a Python number as over an array without axes, such as these.
@@ -43,6 +45,8 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         stats_key: The key in the info. If the env uses it too, that is a ValueError.
         dtype: float32 gives float32 and int32 arrays; float64 gives float64 and int64.
         autoreset_mode: For a vector env that does not state its own.
+        ignore_terminations: End episodes only at a truncation or a reset. It is for an env that
+            does not reset itself, and holds for the wrappers around this one too.
 
     Attributes:
         episode_count: How many episodes have ended.
@@ -69,8 +73,9 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         *,
         dtype: DTypeLike = np.float32,
         autoreset_mode: AutoresetMode | str | None = None,
+        ignore_terminations: bool = False,
     ) -> None:
-        super().__init__(env, autoreset_mode)
+        super().__init__(env, autoreset_mode, ignore_terminations)
         self._dtype: np.dtype[Any] = np.dtype(dtype)
         if self._dtype not in _LENGTH_DTYPES:
             raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
@@ -84,6 +89,8 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
             arguments["dtype"] = self._dtype.name
         if autoreset_mode is not None:
             arguments["autoreset_mode"] = self._adapter.mode.value
+        if ignore_terminations:
+            arguments["ignore_terminations"] = True
         gym.utils.RecordConstructorArgs.__init__(self, **arguments)
         self._hooks = Hooks(
             self._before_reset, self._after_reset, self._before_step, self._after_step
@@ -91,7 +98,7 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         self._length_dtype = _LENGTH_DTYPES[self._dtype]
         self._stats_key = stats_key
         self._mask_key = f"_{stats_key}"
-        self._boundaries = Boundaries(self._adapter)
+        self._boundaries = boundaries_of(self._adapter)
         self._count = count = self._adapter.num_envs
         self._returns: Array = np.zeros(count)
         self._now = np.zeros(())
@@ -166,7 +173,8 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         if finished.size and not (boundaries.gap or boundaries.resets_in_step):
             self._restart(finished, self._now)  # which is still the time that they ended at
         ended = boundaries.step(terminated, truncated, infos)
-        self._lengths += _ONE_STEP
+        present = self._adapter.present
+        self._lengths += _ONE_STEP if present is None else present
         self._now[()] = time.perf_counter()
         self._returns += rewards
         if boundaries.idle.size:
@@ -207,9 +215,12 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
             # Casting first is twice as fast as leaving it to the assignment.
             r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
             l[ended] = lengths.astype(l.dtype)
-            statistics = {"r": r, "l": l, "t": t}
+            statistics, mask = {"r": r, "l": l, "t": t}, self._boundaries.done
+            if isinstance(self._adapter, PoolAdapter):  # its infos have a row for only some envs
+                ids = self._adapter.received
+                statistics, mask = {key: x[ids] for key, x in statistics.items()}, mask[ids]
             infos[self._stats_key] = _SelfMasking(statistics) if _NEEDS_MASKS else statistics
-            infos[self._mask_key] = self._boundaries.done
+            infos[self._mask_key] = mask
         else:
             # A dict for each env, which holds Python's numbers.
             for env, *values in zip(ended.data, each_return, lengths.data, times.data, strict=True):

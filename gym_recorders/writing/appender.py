@@ -1,19 +1,20 @@
 """Adding many steps to a part at once, where a recorder adds a row at a time."""
 
+import itertools
 import json
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders.format.edits import OWN_METADATA, Edit
-from gym_recorders.writing.cursor import Cursor
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.writing.cursor import ONLY_ENV, Cursor
 from gym_recorders.writing.entries import Entry
+from gym_recorders.writing.given_rollout import Rollout
 from gym_recorders.writing.labels import as_edit
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.table import Ending
 from gym_recorders.writing.values import REWARDS_KEY, Checked, Columns
-
-_ONLY_ENV = np.zeros(1, np.intp)
 
 
 class EpisodeEnd(NamedTuple):
@@ -58,15 +59,54 @@ class Appender:
         edits: list[Edit] = []
         if end:
             flags = np.array([end.terminated]), np.array([end.truncated])
-            ending = after.ending(_ONLY_ENV, *flags, end.interrupted)
+            ending = after.ending(ONLY_ENV, *flags, end.interrupted)
             if end.seed is not None:
                 seeds = np.array([end.seed], np.uint64)
                 ending = ending._replace(seeds=seeds, seeded_starts=ending.starts)
-            after = after.after_ending(_ONLY_ENV, after.rows)
-            edits = [as_edit(entry, _ONLY_ENV, before.starts) for entry in end.labels]
+            after = after.after_ending(ONLY_ENV, after.rows)
+            edits = [as_edit(entry, ONLY_ENV, before.starts) for entry in end.labels]
             edits += [] if end.metadata is None else [self._metadata_edit(end.metadata)]
         rows = {key: checked.at((slice(None), None)) for key, checked in steps.items()}
         self._append(rows, last | finals, ending, after, last, edits)
+
+    def add_rollout(self, rollout: Rollout) -> None:
+        """Adds rows of all envs. After an ending, an env's next row begins a new episode."""
+        before, rewards = self.part.cursor, rollout.steps[REWARDS_KEY].values
+        rows, envs = np.nonzero(rollout.terminated | rollout.truncated)
+        starts, returns = before.starts.copy(), before.returns.copy()
+        ended_starts, ended_returns = np.zeros(len(rows), np.int64), np.zeros(len(rows))
+        edges = rows.searchsorted(np.arange(len(rewards) + 1)).tolist()
+        with np.errstate(all="ignore"):
+            for row, (first, stop) in enumerate(itertools.pairwise(edges)):
+                returns += rewards[row]  # row by row, so that the sums are those of a recorder
+                if first < stop:
+                    ended = envs[first:stop]
+                    ended_starts[first:stop], ended_returns[first:stop] = (
+                        starts[ended],
+                        returns[ended],
+                    )
+                    starts[ended], returns[ended] = before.rows + row + 1, 0
+        ending = Ending(
+            row=before.rows + rows + 1,
+            interrupted=False,
+            envs=envs,
+            starts=ended_starts,
+            returns=ended_returns,
+            terminated=rollout.terminated[rows, envs],
+            truncated=rollout.truncated[rows, envs],
+            seeds=np.zeros(len(rows), np.uint64),
+            seeded_starts=np.full(len(rows), -1),
+        )
+        after = before._replace(
+            rows=before.rows + len(rewards),
+            episodes=before.episodes + len(rows),
+            starts=starts,
+            returns=returns,
+        )
+        everyone = np.arange(self.part.envs)
+        last = _finals_at(rollout, np.full_like(everyone, len(rewards) - 1), everyone)
+        finals = _finals_at(rollout, rows, envs)
+        self._append(rollout.steps, finals, ending if rows.size else None, after, last, [])
 
     def interrupt(self) -> None:
         """Ends the open episodes."""
@@ -81,7 +121,7 @@ class Appender:
     def _metadata_edit(self, metadata: dict[str, Any]) -> Edit:
         text = json.dumps(metadata)
         number = np.array([self._documents.get(text, len(self._documents))], np.int64)
-        edit = Edit(OWN_METADATA, _ONLY_ENV, self.part.cursor.starts, number)
+        edit = Edit(OWN_METADATA, ONLY_ENV, self.part.cursor.starts, number)
         return edit if text in self._documents else edit._replace(document=metadata)
 
     def _append(
@@ -107,3 +147,14 @@ class Appender:
             self._last = last
 
         self.part.pending.run(write)
+
+
+def _finals_at(rollout: Rollout, rows: Array, envs: Array) -> Columns:
+    """Returns the finals of episodes that end at these rows. A missing one repeats its row."""
+    finals = {}
+    for key, checked in rollout.steps.items():
+        if key in rollout.following:
+            finals[key] = Checked(rollout.following[key][rows, envs])
+        elif key[0][0] in ("observations", "images"):
+            finals[key] = Checked(checked.values[rows, envs], np.zeros(len(rows), bool))
+    return finals

@@ -30,6 +30,14 @@ class _Tile(NamedTuple):
     envs: range
 
 
+@dataclasses.dataclass
+class Tally:
+    """The bytes that the arrays of a part have had compressed so far, before and after."""
+
+    raw: int = 0
+    compressed: int = 0
+
+
 class ArrayWriter:
     """Compresses one buffer's rows and writes them as shards, for the `Committer`.
 
@@ -38,7 +46,12 @@ class ArrayWriter:
     """
 
     def __init__(
-        self, buffer: RowBuffer, folder: PartFolder, codec: Codec, made_room: Callable[[], None]
+        self,
+        buffer: RowBuffer,
+        folder: PartFolder,
+        codec: Codec,
+        made_room: Callable[[], None],
+        tally: Tally,
     ) -> None:
         self.buffer = buffer
         self.journal_bytes = 0
@@ -46,6 +59,7 @@ class ArrayWriter:
         self._folder = folder
         self._codec = codec
         self._made_room = made_room
+        self._tally = tally
         # The rows before this one are compressed: in a shard on disk, or in the open one.
         self._encoded = layout.first - layout.first % layout.chunk_rows
         self._open_chunks: list[bytes] = []
@@ -172,6 +186,9 @@ class ArrayWriter:
 
     def _take(self, tile: _Tile, chunks: list[bytes]) -> bool:
         self._open_chunks += chunks
+        self._tally.compressed += sum(map(len, chunks)) + shards.INDEX_ENTRY_BYTES * len(chunks)
+        if not self.buffer.is_sparse:
+            self._tally.raw += len(tile.rows) * len(tile.envs) * self._layout.item_bytes
         ends_rows = tile.envs.stop == self._layout.width
         if ends_rows:
             self._release(tile.rows.stop)

@@ -20,14 +20,20 @@ class _Request(NamedTuple):
 
 
 class Work(Protocol):
-    """What a `BackgroundThread` does: a `Committer`."""
+    """What a `BackgroundThread` does: a `Committer`, or a `Collector` in front of one."""
 
     @property
-    def is_behind(self) -> bool: ...
-    def drain(self, deadline: float) -> None: ...
-    def commit(self, *, folding: bool, closing: bool) -> None: ...
+    def is_behind(self) -> bool:
+        """Whether there is something that the last `commit` did not cover."""
 
-    def finish(self) -> None: ...
+    def drain(self, deadline: float) -> None:
+        """Makes room in the buffers. It may stop early once `time.monotonic()` is past that."""
+
+    def commit(self, *, folding: bool, closing: bool) -> None:
+        """Passes on everything so far: to the disk, or to the collector's part."""
+
+    def finish(self) -> None:
+        """Frees what it holds, as the thread ends."""
 
 
 class BackgroundThread:

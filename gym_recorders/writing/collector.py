@@ -15,6 +15,7 @@ import numpy as np
 from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writing.background import BackgroundThread
+from gym_recorders.writing.cursor import ONLY_ENV
 from gym_recorders.writing.part import PartWriter
 from gym_recorders.writing.stretches import Spill, Spilled, Stretch, join
 from gym_recorders.writing.table import Ending
@@ -22,7 +23,7 @@ from gym_recorders.writing.table import Ending
 # The most bytes, and the most stretches, that are joined or compressed in one go.
 _GROUP_BYTES = 2**22
 _GROUP_STRETCHES = 256
-_ONLY_ENV = np.zeros(1, np.intp)
+_LARGE_STEP_BYTES = 2**17
 
 
 @dataclasses.dataclass(eq=False)
@@ -120,10 +121,10 @@ class Collector:
             self._error_was_raised = True
             raise self._thread.error
 
-    def flush(self, *, folding: bool = True) -> None:
+    def flush(self) -> None:
         self._thread.commit(folding=True)
         self.raise_error()
-        self.part.commit(folding=folding)
+        self.part.commit(folding=True)
 
     def close(self, end_open_episodes: Callable[[], None]) -> None:
         """Commits and ends both threads. An error that the caller has not seen yet is raised."""
@@ -173,20 +174,27 @@ class Collector:
         return messages
 
     def _sort(self, messages: list[Message]) -> None:
-        if stepped := [message for message in messages if message.steps.length]:
-            steps = join([message.steps for message in stepped])
-            numbers = np.concatenate([message.numbers for message in stepped])
-            order = np.argsort(numbers, kind="stable")
-            distinct, firsts = np.unique(numbers[order], return_index=True)
-            for number, picks in zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True):
-                stretch = steps if len(distinct) == 1 else steps.take(picks)
-                held, size = self._held[number], stretch.nbytes
-                held.stretches.append(stretch)
-                held.nbytes += size
-                self._held_bytes += size
+        stepped = [message for message in messages if message.steps.length]
+        # Joining small steps saves work for each episode. Frames would only be copied once more.
+        are_large = any(m.steps.nbytes > m.steps.length * _LARGE_STEP_BYTES for m in stepped[:1])
+        for together in [[message] for message in stepped] if are_large else [stepped]:
+            if together:
+                self._hold(together)
         for message in messages:
             for index, episode in enumerate(message.ended):
                 self._ended.append((episode, message.finals.take(np.array([index]))))
+
+    def _hold(self, stepped: list[Message]) -> None:
+        steps = join([message.steps for message in stepped])
+        numbers = np.concatenate([message.numbers for message in stepped])
+        order = np.argsort(numbers, kind="stable")
+        distinct, firsts = np.unique(numbers[order], return_index=True)
+        for number, picks in zip(distinct.tolist(), np.split(order, firsts[1:]), strict=True):
+            stretch = steps if len(distinct) == 1 else steps.take(picks)
+            held, size = self._held[number], stretch.nbytes
+            held.stretches.append(stretch)
+            held.nbytes += size
+            self._held_bytes += size
 
     def _spill_largest(self) -> None:
         if self._held_bytes <= self._most_held:
@@ -212,11 +220,12 @@ class Collector:
         before = self.part.cursor
         row = before.rows
         for group in self._groups(stretch for *_, held in kept for stretch in self._steps_of(held)):
-            length, columns = join(group)
-            self.part.write_rows(
-                row, {key: x.at((slice(None), None)) for key, x in columns.items()}
-            )
-            row += length
+            is_large = any(x.nbytes > _LARGE_STEP_BYTES for x in group[:1])
+            for length, columns in group if is_large else [join(group)]:
+                self.part.write_rows(
+                    row, {key: x.at((slice(None), None)) for key, x in columns.items()}
+                )
+                row += length
         episodes = [episode for episode, *_ in kept]
         ending = _ending(episodes, before.rows)
         self.part.write_ending(before.episodes, ending, join([x for _, x, _ in kept]).columns)
@@ -247,7 +256,7 @@ class Collector:
     def _log_fields(self, episode: ChosenEpisode) -> None:
         if episode.start is not None:
             for field, values in episode.fields.copy().items():
-                self.part.log.add(Edit(field, _ONLY_ENV, np.array([episode.start]), values))
+                self.part.log.add(Edit(field, ONLY_ENV, np.array([episode.start]), values))
 
 
 def _ending(episodes: list[ChosenEpisode], first_row: int) -> Ending:
@@ -267,5 +276,5 @@ def _ending(episodes: list[ChosenEpisode], first_row: int) -> Ending:
         truncated=field("truncated"),
         seeds=np.array([seed or 0 for seed in seeds], np.uint64),
         seeded_starts=np.where([seed is None for seed in seeds], -1, starts),
-        sources=field("env"),
+        vector_envs=field("env"),
     )

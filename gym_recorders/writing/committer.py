@@ -17,7 +17,7 @@ from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.writing.array_writer import ArrayWriter
+from gym_recorders.writing.array_writer import ArrayWriter, Tally
 from gym_recorders.writing.compressing import CALL_BYTES, COMPRESSORS, compress
 from gym_recorders.writing.cursor import Cursor
 from gym_recorders.writing.edit_log import EditLog
@@ -43,6 +43,7 @@ class BufferedPart(Protocol):
     cursor: Cursor
     buffers: dict[str, RowBuffer]
     log: EditLog
+    tally: Tally
 
     def collect(self, cursor: Cursor) -> None: ...
     def describe(self) -> tuple[CommitRecord, list[RowBuffer]]: ...
@@ -120,7 +121,9 @@ class Committer:
 
     def _writer(self, buffer: RowBuffer) -> ArrayWriter:
         if buffer not in self._writers:
-            self._writers[buffer] = ArrayWriter(buffer, self._folder, self._codec, self._made_room)
+            self._writers[buffer] = ArrayWriter(
+                buffer, self._folder, self._codec, self._made_room, self._part.tally
+            )
         return self._writers[buffer]
 
     def _drain(self, extents: list[_Extent], deadline: float = math.inf) -> None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import numbers
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writing.table import Ending
+
+# The envs of a part that has only one.
+ONLY_ENV = np.zeros(1, np.intp)
 
 
 class Cursor(NamedTuple):
@@ -58,7 +62,7 @@ class Cursor(NamedTuple):
         """
         values, seeded_starts = self.seeds.copy(), np.where(reset, -1, self.seeded_starts)
         for env, seed in enumerate(seeds or ()):
-            if reset[env] and seed is not None and 0 <= seed < 2**64:
+            if reset[env] and is_storable_seed(seed):
                 values[env], seeded_starts[env] = seed, self.rows
         starts = np.where(reset, self.rows + delayed, self.starts)
         returns = np.where(reset, 0.0, self.returns)
@@ -71,3 +75,7 @@ class Cursor(NamedTuple):
         seeds = self.seeds[envs].astype(object)
         seeds[self.seeded_starts[envs] != starts] = None
         return list(np.stack([envs.astype(object), starts.astype(object), seeds], 1).tolist())
+
+
+def is_storable_seed(seed: Any) -> bool:
+    return isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64

@@ -1,9 +1,11 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-import numbers
+import dataclasses
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self, Unpack
+
+import numpy as np
 
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.schema import schema_of
@@ -13,6 +15,8 @@ from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import storable, to_json
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writing.appender import Appender, EpisodeEnd
+from gym_recorders.writing.cursor import is_storable_seed
+from gym_recorders.writing.given_rollout import check_rollout, rollout_shape
 from gym_recorders.writing.given_steps import GivenSteps, check_steps
 from gym_recorders.writing.guard import GuardedWriter
 from gym_recorders.writing.labels import check_labels
@@ -128,7 +132,7 @@ class DatasetWriter(GuardedWriter):
         truncated, interrupted = _flag("truncated", truncated), _flag("interrupted", interrupted)
         if interrupted and terminated:
             raise ValueError("An episode cannot be both terminated and interrupted")
-        if seed is not None and not (isinstance(seed, numbers.Integral) and 0 <= seed < 2**64):
+        if seed is not None and not is_storable_seed(seed):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
         interrupted = interrupted or not (terminated or truncated)
         entries = [] if labels is None else check_labels(labels, None)
@@ -163,6 +167,51 @@ class DatasetWriter(GuardedWriter):
         """
         given = GivenSteps(observations, actions, rewards, images, infos, extras)
         self._begin(self._add, given, None, None)
+
+    def add_rollout(
+        self,
+        observations: Any,
+        actions: Any,
+        rewards: Any,
+        terminated: Any,
+        truncated: Any,
+        *,
+        next_observations: Any = None,
+        images: Mapping[str, Any] | None = None,
+        infos: Mapping[str, Any] | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Adds T steps of N envs, as a JAX or GPU training loop produces them.
+
+        Row t is an observation, the action taken at it, and the outcome. After an ending, the next
+        row begins a new episode. Episodes continue across calls, so N must stay the same. The
+        arrays may be NumPy's, JAX's or torch's. If a value does not fit, nothing is added.
+
+        Args:
+            observations: `(T, N, ...)` for each leaf, nested like the space.
+            actions: `(T, N, ...)` for each leaf.
+            rewards: `(T, N)`, or None for zeros.
+            terminated: `(T, N)`.
+            truncated: `(T, N)`.
+            next_observations: What each action led to, *before* any reset. Final observations come
+                from here. Without it they are marked as missing, as those of images always are.
+            images: `(T, N, H, W, ...)` by name, of the same moment as the observations.
+            infos: A dict of `(T, N, ...)` that came with the observations, with optional `_key`
+                masks.
+            extras: Like `infos`, for values that belong to the action or its outcome.
+
+        Example:
+            >>> import numpy as np, gym_recorders as gr
+            >>> from gymnasium.spaces import Discrete
+            >>> states = np.array([[0, 5], [1, 6], [0, 7]])
+            >>> then, ends, zeros = states + 1, states == 1, np.zeros((3, 2), int)
+            >>> with gr.DatasetWriter("walk.zarr", Discrete(9), Discrete(2)) as writer:
+            ...     writer.add_rollout(states, zeros, None, ends, zeros, next_observations=then)
+            >>> [episode.observations.tolist() for episode in gr.open_dataset("walk.zarr")]
+            [[0, 1, 2], [0, 1], [5, 6, 7, 8]]
+        """
+        given = GivenSteps(observations, actions, rewards, images, infos, extras)
+        self._begin(self._add_rollout, given, (terminated, truncated), next_observations)
 
     def flush(self) -> None:
         """Returns once every episode added so far is durable."""
@@ -203,8 +252,25 @@ class DatasetWriter(GuardedWriter):
         part.start()
         appender.add_stretch(steps, finals, end)
 
-    def _appender_for(self, batches: dict[Keys, Any]) -> Appender:
-        """Sets the part up with the images of its first steps, or checks that they are the same."""
+    def _add_rollout(
+        self, given: GivenSteps, flags: tuple[Any, Any], next_observations: Any
+    ) -> None:
+        shape = rollout_shape(flags[0])
+        batches = given.leaves(self._spaces)
+        batches["rewards",] = np.zeros(shape) if given.rewards is None else given.rewards
+        appender = self._appender_for(batches, envs=shape[1])
+        appender.part.get_ready()
+        rollout = check_rollout(appender.part, given, batches, flags, next_observations)
+        if shape[0]:
+            appender.part.start()
+            appender.add_rollout(rollout)
+
+    def _appender_for(self, batches: dict[Keys, Any], envs: int | None = None) -> Appender:
+        """Sets the part up for its first steps, or checks that these are of the same kind.
+
+        `envs` is the size of the batches' second axis, if they have one for envs.
+        """
+        leading_axes = 1 if envs is None else 2
         images = {keys: batch for keys, batch in batches.items() if keys[0] == "images"}
         if self._appender is None or not self._has_started():
             declared = {
@@ -212,9 +278,17 @@ class DatasetWriter(GuardedWriter):
                 for kind, space in self._spaces.items()
                 for keys, leaf in leaves(space, (kind,)).items()
             }
-            declared |= {keys: ValueType(x.dtype, x.shape[1:], True) for keys, x in images.items()}
-            part = PartWriter(self._part_folder, self._record, declared, self._options)
+            declared |= {
+                keys: ValueType(x.dtype, x.shape[leading_axes:], True) for keys, x in images.items()
+            }
+            record = dataclasses.replace(self._record, env_indices=list(range(envs or 1)))
+            part = PartWriter(self._part_folder, record, declared, self._options)
             self._appender = Appender(part)
+        if (envs or 1) != self._appender.part.envs:
+            raise ValueError(
+                f"This writer has steps of {self._appender.part.envs} envs, and got those of "
+                f"{envs or 1}. Use another DatasetWriter for them; it can have the same path"
+            )
         known = [keys for keys in self._appender.part.declared if keys[0] == "images"]
         if images.keys() != set(known):
             raise ValueError(

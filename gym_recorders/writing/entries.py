@@ -133,7 +133,10 @@ class Flattener:
             elif item is not None and chosen:
                 value = _plain_value(item)
                 if value is None:
-                    self.problems[keys] = f"a {type(item).__name__} is no number, array or text"
+                    self.problems[keys] = (
+                        f"this {type(item).__name__} is no text, no number of up to 64 bits, and "
+                        "no array of numbers"
+                    )
                     continue
                 value_type = (value.dtype, value.shape)
                 if value_type not in found:

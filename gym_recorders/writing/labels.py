@@ -18,9 +18,9 @@ def check_labels(values: Any, count: int | None) -> list[Entry]:
     is_one = count is None and not isinstance(values, FlatEntries)
     flat = Flattener(LABELS, [values] if is_one else values, 1 if count is None else count)
     problems = flat.problems
-    for name in values if isinstance(values, Mapping) else ():
-        if values[name] is None:
-            problems[LABELS, name] = "None is no number, array or text"
+    if isinstance(values, Mapping):
+        empty = [name for name, value in values.items() if value is None]
+        problems |= {(LABELS, name): "None is no text and no number" for name in empty}
     for keys, array, _ in flat.entries:
         size = (
             max(map(len, map(str, array)), default=0) if array.dtype == object else array[:1].nbytes
@@ -29,7 +29,8 @@ def check_labels(values: Any, count: int | None) -> list[Entry]:
             problems[keys] = f"a label has at most {limits.MAX_LABEL_BYTES} bytes or characters"
     if problems:
         causes = ", ".join(f"{name_of(keys[1:])} ({cause})" for keys, cause in problems.items())
-        raise ValueError(f"Cannot label with {causes}")
+        advice = ". Give one value, or one for every env or episode" if "expected" in causes else ""
+        raise ValueError(f"Cannot label with {causes}{advice}")
     return [
         Entry(entry.keys, np.array(entry.values), entry.mask().copy()) for entry in flat.entries
     ]

@@ -16,6 +16,7 @@ from gym_recorders.format.names import PathAllocator
 from gym_recorders.format.record import MASKED, CommitRecord
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.leaves import Keys, name_of
+from gym_recorders.writing.array_writer import Tally
 from gym_recorders.writing.background import BackgroundThread
 from gym_recorders.writing.column import ColumnSetup, ColumnWriter
 from gym_recorders.writing.committer import Committer
@@ -45,7 +46,7 @@ class PartWriter:
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has, other than the rewards.
         options: The size of the buffer and the time between commits.
-        has_sources: Whether the table says which env of a vector env each episode is from.
+        keeps_vector_envs: Whether the table says which env of a vector env each episode is from.
 
     Attributes:
         masked: Checks infos and extras. Each gets its column when it is first written.
@@ -59,7 +60,7 @@ class PartWriter:
         declared: dict[Keys, ValueType],
         options: Options,
         *,
-        has_sources: bool = False,
+        keeps_vector_envs: bool = False,
     ) -> None:
         declared = {**declared, **REWARDS}
         if len(declared) > limits.MAX_COLUMNS:
@@ -71,6 +72,7 @@ class PartWriter:
         self.columns: dict[ColumnKey, ColumnWriter] = {}
         self.buffers: dict[str, RowBuffer] = {}
         self.masked = MaskedKeys(len(declared))
+        self.tally = Tally()
         self.pending = PendingWrite()
         self.started = False
         self.seconds_waited = 0.0
@@ -83,7 +85,9 @@ class PartWriter:
         self._error_was_raised = False
         self._is_closed = False
         self._longest_lag = max(2 * options.flush_interval, _UNREMARKABLE_LAG_SECONDS)
-        self.table = EpisodeTable(self._budget.minor, self._thread.wake, self._wait, has_sources)
+        self.table = EpisodeTable(
+            self._budget.minor, self._thread.wake, self._wait, keeps_vector_envs
+        )
         self.log = EditLog(self._budget.minor, self._thread.wake, self._make_buffer)
         self.buffers |= {buffer.path: buffer for buffer in self.table.buffers.values()}
         self.declared = {keys: self._add_column((keys, None), v) for keys, v in declared.items()}

@@ -30,7 +30,7 @@ class Ending(NamedTuple):
     seeds: Array
     seeded_starts: Array
     # Their envs in the vector env, where the part holds those of several one after another.
-    sources: Array | None = None
+    vector_envs: Array | None = None
 
 
 class EpisodeTable:
@@ -41,10 +41,12 @@ class EpisodeTable:
         allowance: float,
         wake: Callable[[], None],
         wait: Callable[[], None],
-        has_sources: bool,
+        keeps_vector_envs: bool,
     ) -> None:
         self.buffers = {}
-        for field, dtype in (TABLE | ({"source": TABLE["env"]} if has_sources else {})).items():
+        for field, dtype in (
+            TABLE | ({"vector_env": TABLE["env"]} if keeps_vector_envs else {})
+        ).items():
             # The thread that fills these also empties them, so it must never wait for room.
             planned = plan(ValueType(dtype, ()), None, 0, allowance)._replace(
                 max_blocks=sys.maxsize
@@ -70,26 +72,27 @@ class EpisodeTable:
             self._collected += len(endings[-1].envs)
         if not endings:
             return
-        fields = list(zip(*endings, strict=True))
+        by_field = dict(zip(Ending._fields, zip(*endings, strict=True), strict=True))
         sizes = [len(ending.envs) for ending in endings]
-        rows, interrupted = (_for_each(values, sizes) for values in fields[:2])
-        envs, starts, returns, terminated, truncated, seeds, seeded_starts = map(
-            np.concatenate, fields[2:-1]
-        )
-        seeded = seeded_starts == starts
+
+        def joined(field: str) -> Array:
+            return np.concatenate(by_field[field])
+
+        starts = joined("starts")
+        seeded = joined("seeded_starts") == starts
         columns = {
-            "env": envs,
+            "env": joined("envs"),
             "start": starts,
-            "length": rows - starts,
-            "return": returns,
-            "terminated": terminated,
-            "truncated": truncated,
-            "interrupted": interrupted,
-            "seed": seeds * seeded,
+            "length": _for_each(by_field["row"], sizes) - starts,
+            "return": joined("returns"),
+            "terminated": joined("terminated"),
+            "truncated": joined("truncated"),
+            "interrupted": _for_each(by_field["interrupted"], sizes),
+            "seed": joined("seeds") * seeded,
             "seeded": seeded,
         }
-        if "source" in self.buffers:
-            columns["source"] = np.concatenate(fields[-1])
+        if "vector_env" in self.buffers:
+            columns["vector_env"] = joined("vector_envs")
         for field, buffer in self.buffers.items():
             buffer.extend(start, columns[field])
 

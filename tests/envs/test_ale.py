@@ -21,7 +21,9 @@ def test_episodes_equal_what_the_env_returned(path, mode):
         "breakout", 1, autoreset_mode=SAME_STEP if mode is NEXT_STEP else NEXT_STEP
     ).close()
     envs = gr.RecordDataset(gr.RecordEpisodeStatistics(inner), path, infos=True)
-    with gr.RecordImages(envs, path) as envs:
+    with pytest.warns(gr.RecordingWarning, match="both store observations"):
+        envs = gr.RecordImages(envs, path)
+    with envs:
         running = [[frame] for frame in envs.reset(seed=0)[0]]
         rewards, ended = [[], []], []
         for actions in np.random.default_rng(0).integers(4, size=(250, 2)):
@@ -63,11 +65,6 @@ def test_partial_reset(path):
     assert np.diff(dataset[1].infos["episode_frame_number"]).tolist() == [4, 4]
 
 
-def test_changing_subsets_are_refused(path):
-    with pytest.raises(ValueError, match="batch_size"):
-        gr.RecordDataset(AtariVectorEnv("breakout", 4, batch_size=2), path)
-
-
 @pytest.mark.parametrize("mode", [NEXT_STEP, SAME_STEP])
 def test_life_loss_info_is_refused(path, mode):
     with pytest.raises(ValueError, match="life_loss_info"):
@@ -83,3 +80,12 @@ def test_life_loss_info_is_refused(path, mode):
 def test_it_cannot_render(path):
     with pytest.raises(ValueError, match="render_mode"):
         gr.RecordImages(AtariVectorEnv("breakout", 2), path, sources={"screen": "render"})
+
+
+@pytest.mark.parametrize("copied", [False, True])
+def test_the_recovered_env_does_not_preprocess_and_says_so(path, tmp_path, copied):
+    with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2), path) as envs:
+        envs.reset(), envs.step(FIRE)
+    dataset = gr.save_dataset(path, tmp_path / "copy") if copied else gr.open_dataset(path)
+    with pytest.warns(gr.RecordingWarning, match=r"was shape \(4, 84, 84\) and is shape \(210"):
+        dataset.recover_environment()

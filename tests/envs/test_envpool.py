@@ -43,11 +43,6 @@ def test_partial_reset_is_refused_before_it_happens(path):
     assert gr.open_dataset(path).episodes["length"].tolist() == [2, 2]
 
 
-def test_changing_subsets_are_refused(path):
-    with pytest.raises(ValueError, match="batch_size"):
-        gr.RecordDataset(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2), path)
-
-
 def test_one_envs_frame_is_not_taken_for_all(path):
     envs = envpool.make_gymnasium("CartPole-v1", num_envs=3, render_mode="rgb_array")
     with gr.RecordImages(envs, path) as envs, pytest.raises(ValueError, match="each of 3 envs"):

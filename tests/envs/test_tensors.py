@@ -1,5 +1,7 @@
 """Batched simulators in the style of Isaac Lab and ManiSkill, with real torch tensors."""
 
+import warnings
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -19,7 +21,7 @@ SINGLE = spaces.Dict(
 class Simulator(gym.Env):
     """Env i's episodes last i + 2 steps. It resets in the same step, and reuses its info dict."""
 
-    num_envs = 3
+    num_envs, metadata = 3, {"autoreset_mode": "SameStep"}
     observation_space = batch_space(SINGLE, 3)
     action_space = spaces.Box(-1, 1, (3, 2))
 
@@ -99,3 +101,108 @@ def test_numpy_to_torch_below(path):
     for episode in gr.open_dataset(path):
         assert_counts(episode)
         assert episode.infos["step"].tolist() == list(range(len(episode) + 1))
+
+
+def test_a_simulator_that_states_no_mode_warns_once(path):
+    env = Simulator(False)
+    env.metadata = {}
+    with pytest.warns(
+        gr.RecordingWarning, match="Simulator does not say.*autoreset_mode="
+    ) as caught:
+        gr.RecordDataset(gr.RecordEpisodeStatistics(env), path).close()
+    assert len(caught) == 1
+    gr.RecordDataset(env, path, autoreset_mode="disabled").close()
+
+
+class IsaacLab(gym.Env):
+    """Follows Isaac Lab 3.0's `step`, which neither clones `final_obs` nor ever removes it."""
+
+    __module__ = "isaaclab.envs.direct_rl_env"
+    num_envs, step_dt, viewer_resets = 2, 0.02, False
+    single_observation_space, single_action_space = spaces.Box(0, 99, (2,)), spaces.Box(-1, 1, (1,))
+    observation_space, action_space = spaces.Box(0, 99, (2, 2)), spaces.Box(-1, 1, (2, 1))
+
+    def __init__(self, reuses_buffer=False):
+        self.reuses_buffer, self.extras = reuses_buffer, {}
+        self.buffer, self.steps = torch.zeros(2, 2), torch.zeros(2, 2)
+
+    def observe(self):
+        return self.buffer.copy_(self.steps) if self.reuses_buffer else self.steps.clone()
+
+    def reset(self, *, seed=None, options=None):
+        return self.observe(), self.extras
+
+    def step(self, action):
+        self.steps += 1
+        done = self.steps[:, 0] >= 3
+        if done.any():
+            self.extras["final_obs"] = self.observe()
+        done |= self.viewer_resets
+        self.steps[done] = 0
+        return self.observe(), torch.ones(2), done, torch.zeros(2, dtype=bool), self.extras
+
+
+@pytest.mark.parametrize("options", [{}, {"keep": bool}])
+@pytest.mark.parametrize("reuses_buffer", [False, True])
+def test_isaac_labs_stale_or_overwritten_finals_are_missing(path, reuses_buffer, options):
+    env = IsaacLab(reuses_buffer)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        with gr.RecordDataset(env, path, env_indices=[1], **options) as envs:
+            envs.reset()
+            for step in range(7):
+                env.viewer_resets = step == 3
+                envs.step(torch.zeros(2, 1))
+    assert ["share their memory" in str(w.message) for w in caught] == [True] * reuses_buffer
+    dataset, whole = gr.open_dataset(path), [0, 1, 2, 2 if reuses_buffer else 3]
+    assert [episode.observations[:, 0].tolist() for episode in dataset] == [whole, [0, 0], whole]
+    assert [bool(episode.missing_finals) for episode in dataset] == [
+        reuses_buffer,
+        True,
+        reuses_buffer,
+    ]
+    assert dataset.render_fps == 50
+
+
+def test_isaac_labs_wrapper_for_stable_baselines(path):
+    vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
+    from gym_recorders.interop import sb3
+
+    class Sb3VecEnvWrapper(vec_env.VecEnv):
+        """As in isaaclab_rl: `unwrapped` is the simulator, and the terminal is after the reset."""
+
+        close = set_attr = env_method = env_is_wrapped = lambda *arguments: None
+
+        def __init__(self, env):
+            self.env = env
+            super().__init__(2, env.single_observation_space, env.single_action_space)
+
+        @property
+        def unwrapped(self):
+            return self.env
+
+        def get_attr(self, name, indices=None):
+            return [getattr(self.env, name)] * 2
+
+        def reset(self):
+            return self.env.reset()[0].numpy()
+
+        def step_async(self, actions):
+            self.result = [x.numpy() for x in self.env.step(actions)[:3]]
+
+        def step_wait(self):
+            pairs = zip(self.result[0], self.result[2], strict=True)
+            return *self.result, [
+                {"terminal_observation": x if done else None} for x, done in pairs
+            ]
+
+    statistics = sb3.RecordEpisodeStatistics(Sb3VecEnvWrapper(IsaacLab()))
+    with sb3.RecordDataset(statistics, path, infos=True) as envs:
+        envs.reset()
+        for _ in range(3):
+            envs.step(np.zeros((2, 1), np.float32))
+    episode = gr.open_dataset(path)[0]
+    assert (episode.observations[:, 0].tolist(), episode.missing_finals) == (
+        [0, 1, 2, 2],
+        ("observations",),
+    )
+    assert list(statistics.length_queue) == [3, 3]

@@ -67,7 +67,7 @@ def assert_among(chosen, full):
     assert chosen.episodes["return"].tolist() == returns
 
 
-@pytest.mark.filterwarnings("ignore:annotate")
+@pytest.mark.filterwarnings("ignore:annotate", "ignore:.*both store")
 @pytest.mark.parametrize("mode", MODES)
 @pytest.mark.parametrize("more", [{}, {"buffer_bytes": 2**17, "env_indices": [0, 2, 3]}])
 def test_chosen_episodes_equal_those_of_a_full_recording(tmp_path, mode, more):
@@ -274,3 +274,45 @@ def test_bad_options(path, options, cause):
     with pytest.raises((TypeError, ValueError), match=cause):
         gr.RecordDataset(counters(), path, **options)
     assert not path.exists()
+
+
+def test_labels_for_an_episode_that_was_not_chosen_reach_no_other(path):
+    with gr.RecordDataset(counters(1, SAME_STEP), path, episode_trigger=lambda k: k % 2) as envs:
+        envs.reset()
+        for k in range(4):
+            play(envs, 2, reset=False)
+            envs.label(k=k)
+            if k % 2 == 0:
+                envs.discard()
+    assert gr.open_dataset(path).labels["k"].tolist() == [1, 3]
+
+
+def test_max_bytes_when_frames_stop_compressing(path):
+    class Brightening(Noisy):
+        def render(self):
+            return super().render() * np.uint8(self.episode > 0)
+
+    with pytest.warns(gr.RecordingWarning, match="max_bytes"):
+        with gr.RecordImages(
+            counters(1, kind=Brightening, length=9), path, max_bytes=10**6
+        ) as envs:
+            play(envs, 300)
+    assert gr.summarize_dataset(path)["stored_bytes"] < 10**6 + 10 * 128 * 128 * 3 + 10**5
+
+
+def test_keep_gets_each_envs_own_last_info(path):
+    seen = {}
+    with gr.RecordDataset(
+        counters(2), path, keep=lambda e: seen.update({e["env"]: e["info"]})
+    ) as envs:
+        play(envs, 1)
+        envs.reset(options={"reset_mask": np.array([True, False])})
+    assert seen == {0: {"step": 1}, 1: {"step": 1}}
+
+
+def test_a_label_after_keep_has_said_no_warns(path):
+    with gr.RecordDataset(counters(1), path, keep=lambda episode: episode["labels"]) as envs:
+        play(envs, 2)
+        envs.flush()
+        with pytest.warns(gr.RecordingWarning, match="too late"):
+            envs.label(success=True)

@@ -81,9 +81,10 @@ def test_a_partial_reset_leaves_the_other_envs_latest_episodes(path, options):
     ("arguments", "cause"),
     [
         ({"x": [1, 2]}, r"x \(it has 2 values, expected 3"),
-        ({"x": print}, "no number, array or text"),
-        ({"x": None}, "no number, array or text"),
+        ({"x": print}, "is no text"),
+        ({"x": None}, "is no text"),
         ({"x": np.zeros((3, 10**4))}, "at most 65536"),
+        ({"x": 1, "where": [0, 0, 1]}, "must hold bools"),
         ({"x": 1, "where": [3]}, "out of range for 3 envs"),
         ({"x": 1, "where": [True]}, "does not fit 3 envs"),
     ],

@@ -107,6 +107,8 @@ def test_an_unknown_episode_changes_nothing(path, dataset):
         gr.restore_episodes(path, [keys[0], keys[1] + "99"])
     with pytest.raises(ValueError, match="it has 2 values"):
         gr.label_episodes(dataset, x=[1, 2])
+    with pytest.raises(ValueError, match="must hold bools"):
+        gr.delete_episodes(dataset[np.ones(len(dataset), int)])
     assert fingerprint(path) == before
     shutil.rmtree(path / "parts/c")
     record_counters(path, part="c")

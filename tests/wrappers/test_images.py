@@ -189,4 +189,6 @@ def test_downscale_finds_height_and_width(path, shape, axes, expected):
 )
 def test_downscale_does_not_guess(path, axes, cause):
     with pytest.raises(ValueError, match=cause):
+        downscaled(path, (4, 4, 16), pixel_axes=axes)
+    with pytest.raises(ValueError, match=cause):
         downscaled(path, (20, 30, 40), pixel_axes=axes)

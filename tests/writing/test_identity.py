@@ -87,3 +87,19 @@ def test_a_writer_that_wrote_nothing_leaves_its_name_free(path):
         with pytest.raises(gr.DatasetError, match="already has a part"):
             gr.RecordDataset(counters(), path, part="p")
     assert len(record_counters(path, part="p")) > 0
+
+
+def test_a_reader_does_not_take_another_recordings_journal(path):
+    def write(value):
+        writer = gr.DatasetWriter(path, Discrete(9), None, part="p", compression=None)
+        writer.add_episode([value] * 2, None, [0], terminated=True, truncated=False)
+        commit_now(writer)
+        return writer
+
+    first = write(1)
+    dataset = gr.open_dataset(path)
+    shutil.rmtree(path)
+    with write(2), pytest.raises(gr.DatasetError, match="replaced by another recording"):
+        dataset[0]["observations"]
+    with pytest.raises(FileExistsError):
+        first.close()

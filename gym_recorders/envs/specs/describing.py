@@ -2,13 +2,16 @@
 
 import contextlib
 import math
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from gymnasium.envs.registration import EnvSpec
+from gymnasium.spaces import Discrete
 from gymnasium.vector import VectorWrapper
 
 from gym_recorders.envs.adapter import VectorAdapter, has_adapter
 from gym_recorders.spaces.json_values import plain_json
+from gym_recorders.spaces.leaves import Space, leaves, name_of
 
 _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 # Vector wrappers that change nothing that is stored.
@@ -18,7 +21,8 @@ _HARMLESS = ("DictInfoToList", "NumpyToTorch", "RecordEpisodeStatistics", "Recor
 def describe_env(adapter: VectorAdapter, transformed: list[str]) -> dict[str, Any] | None:
     """Returns what `recover_environment` needs. What JSON cannot hold is named in "omitted".
 
-    `transformed` says which of "observations" and "actions" are not stored as the env has them.
+    `transformed` says which of "observations", "actions", "rewards" and "terminations" are not
+    stored as the env has them.
     """
     with contextlib.suppress(Exception):
         spec = _single_spec(adapter)
@@ -28,10 +32,31 @@ def describe_env(adapter: VectorAdapter, transformed: list[str]) -> dict[str, An
 
 
 def render_fps(adapter: VectorAdapter) -> float | None:
-    with contextlib.suppress(Exception):
-        fps = float(adapter.env.metadata["render_fps"])
-        return fps if 0 < fps < math.inf else None
+    """Returns the steps a second, as Gymnasium, ManiSkill or Isaac Lab states them."""
+    ways: list[Callable[[], Any]] = [
+        lambda: adapter.env.metadata["render_fps"],
+        lambda: adapter.base.control_freq,
+        lambda: 1 / adapter.base.step_dt,
+    ]
+    for way in ways:
+        with contextlib.suppress(Exception):
+            if 0 < (fps := float(way())) < math.inf:
+                return fps
     return None
+
+
+def describe_spaces(adapter: VectorAdapter) -> dict[str, str]:
+    """Returns the outline of the env's own spaces."""
+    return outline({"observations": adapter.observation_space, "actions": adapter.action_space})
+
+
+def outline(spaces: Mapping[str, Space]) -> dict[str, str]:
+    """Says in a few words what each leaf holds. Bounds and dtypes do not count."""
+    return {
+        name_of(keys): f"{leaf.n} choices" if isinstance(leaf, Discrete) else f"shape {leaf.shape}"
+        for kind, space in spaces.items()
+        for keys, leaf in leaves(space, (kind,)).items()
+    }
 
 
 def _single_spec(adapter: VectorAdapter) -> Any:
@@ -69,9 +94,12 @@ def _describe(spec: EnvSpec, adapter: VectorAdapter) -> dict[str, Any]:
         if isinstance(layer, VectorWrapper) or "venv" in vars(layer)
         if not has_adapter(layer) and type(layer).__name__ not in _HARMLESS
     ]
+    # ManiSkill replaces Gymnasium's time limit by one of its own, of which the spec knows nothing.
+    limits = [vars(layer).get("_max_episode_steps") for layer in adapter.layers[:-1]]
+    limit = spec.max_episode_steps or next(filter(None, limits), None)
     return {
         "id": spec.id,
-        "max_episode_steps": plain_json(kwargs.pop("max_episode_steps", spec.max_episode_steps)),
+        "max_episode_steps": plain_json(kwargs.pop("max_episode_steps", limit)),
         "kwargs": kwargs,
         "wrappers": wrappers,
         "omitted": omitted,

@@ -3,10 +3,13 @@
 import importlib.util
 import os
 import warnings
+from collections.abc import Mapping
 from typing import Any
 
 import gymnasium as gym
 
+from gym_recorders.envs.choosing import adapter_for
+from gym_recorders.envs.specs.describing import describe_spaces
 from gym_recorders.errors import DatasetError, RecordingWarning
 
 # Gymnasium's wrappers that neither write files, open windows nor import frameworks.
@@ -76,3 +79,22 @@ def transformed_kinds(spec: Any) -> list[Any]:
     """Returns which of "observations" and "actions" are not stored as the env had them."""
     kinds = spec.get("transformed") if isinstance(spec, dict) else None
     return kinds if isinstance(kinds, list) else []
+
+
+def warn_if_spaces_differ(env: gym.Env[Any, Any], recorded: Mapping[str, str], whole: bool) -> None:
+    """Compares an env with the `outline` of the recorded env's spaces, or of some leaves."""
+    with warnings.catch_warnings(action="ignore"):
+        own = describe_spaces(adapter_for(env, None))
+    names = recorded.keys() | own.keys() if whole else recorded.keys()
+    differences = [
+        f"{name} was {recorded.get(name, 'absent')} and is {own.get(name, 'absent')}"
+        for name in sorted(names)
+        if recorded.get(name) != own.get(name)
+    ]
+    if differences:
+        message = (
+            "The recovered env has other spaces than the recorded one: "
+            f"{'; '.join(differences[:5])}. A native vector env, such as ALE's, preprocesses where "
+            "a single env does not. Add the wrappers that make them match"
+        )
+        warnings.warn(message, RecordingWarning, stacklevel=3)
