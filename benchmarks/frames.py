@@ -25,6 +25,9 @@ def real_frames(kind, count=2000):
         env = gym.make("Hopper-v5", render_mode="rgb_array", width=128, height=128)
         frames = _play(env, min(count, 400), lambda _: env.render())
         return frames[np.arange(count) % len(frames)]
+    if kind.startswith("CartPole"):
+        env = gym.make("CartPole-v1", render_mode="rgb_array")
+        return _play(env, count, lambda _: env.render())
     if kind.endswith("stacks"):
         env = gym.make_vec("ALE/MsPacman-v5", 1)
         return _play(env, count, lambda observation: observation[0])

@@ -8,3 +8,7 @@ def commit_now(writer):
         writer._appender.part.commit()
     else:
         writer._group._writer.part.commit()
+
+
+def seconds_waited(recorder):
+    return recorder._group._writer.seconds_waited

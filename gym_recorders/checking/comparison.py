@@ -50,11 +50,16 @@ class Comparison:
         self._observations: dict[Keys, Space] = {}
         if "observations" in catalog.spaces and "observations" not in transformed:
             space = catalog.spaces["observations"]
-            self._observations = dict(_comparable(space, env.observation_space, ("observations",)))
+            comparable = _comparable(space, env.observation_space, ("observations",))
+            self._observations = {k: v for k, v in comparable if not catalog.columns[k].info.lossy}
         self._live_leaves = leaves(env.observation_space, ("observations",))
         self._outcome = [keys for keys in _OUTCOME if keys[0] not in transformed]
         self._read = [*self._observations, *self._actions, *self._outcome]
-        self.left_out = {c.name: None for k, c in catalog.columns.items() if k not in self._read}
+        self.left_out = {
+            column.name + " (lossy)" * column.info.lossy: None
+            for keys, column in catalog.columns.items()
+            if keys not in self._read
+        }
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
         """Returns the first difference, if there is one."""

@@ -4,8 +4,6 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
 from gym_recorders.format.layout import Cell, Layout
@@ -110,11 +108,7 @@ def _chunks(entries: range, size: int) -> range:
 
 def _failure(reader: ChunkReader, cells: list[Cell]) -> str | None:
     try:
-        data = reader.fetch(cells)
-        out = np.empty((len(cells), reader.layout.chunk_bytes), np.uint8)
-        reader.codec.decode([data[cell] for cell in cells], out)
+        reader.check(cells)
     except DamagedDataError as error:
         return str(error)
-    except ValueError as error:
-        return str(reader.damaged(cells[0], error))
     return None

@@ -9,7 +9,7 @@ from gym_recorders.checking.files import PartAddress
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
 from gym_recorders.format import paths
-from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.loading import ChunkCodec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import groups_above
 from gym_recorders.stores.store import Store
@@ -24,7 +24,7 @@ def check_part(address: PartAddress) -> list[str]:
     def check(path: str) -> str | None:
         folder = f"{address.folder}/{path}".rstrip("/")
         if path in arrays:
-            return _check_array(store, folder, arrays[path], record.codec, record.closed)
+            return _check_array(store, folder, arrays[path], record.codec_of(path), record.closed)
         return check_group(store, folder)
 
     found = run_all(check, ["", *sorted(groups_above(arrays)), *arrays], store.read_threads)
@@ -43,7 +43,7 @@ def check_group(store: Store, folder: str) -> str | None:
 
 
 def _check_array(
-    store: Store, folder: str, layout: Layout, codec: Codec, closed: bool
+    store: Store, folder: str, layout: Layout, codec: ChunkCodec, closed: bool
 ) -> str | None:
     key = paths.metadata_of(folder)
     try:
@@ -78,6 +78,10 @@ def _read(store: Store, key: str, node_type: str) -> tuple[dict[str, Any], dict[
 
 def _as_zarr_sees(document: dict[str, Any], node_type: str) -> dict[str, Any]:
     import zarr  # slow to import, and nothing else here needs it
+
+    from gym_recorders.format.codecs import zarr_plugin
+
+    zarr_plugin.register()
 
     nowhere = zarr.storage.StorePath(zarr.storage.MemoryStore())
     node: Any = zarr.Array if node_type == "array" else zarr.AsyncGroup

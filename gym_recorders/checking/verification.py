@@ -20,7 +20,7 @@ from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
 from gym_recorders.format.edits import Edit
-from gym_recorders.format.paths import PARTS, REWARDS_ARRAY, Tree
+from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.leaves import Array
@@ -83,6 +83,7 @@ def verify_dataset(
 ) -> Verification:
     """Reads every committed chunk, and checks the episode table and all Zarr metadata.
 
+    Lossy frames must decode and match their checksums; what was lost cannot be checked.
     It carries on past damage, and changes nothing. Writers may be running.
 
     Args:
@@ -228,16 +229,17 @@ class _PartCheck:
         part = self._part
         if part is None or not self.episodes:
             return np.zeros(0, int)
-        if not Tree.BYTES.holds(file.path):
+        pointers = paths.pointing_into(file.path)
+        if not pointers:
             return table.lying_in(self._table, part.record.arrays[file.path], file.blocks)
         mask = np.zeros(self.episodes, bool)
-        for tree in (Tree.STEPS, Tree.FINALS):
-            path = tree.of(Tree.BYTES.column_path(file.path))
-            if path in part.record.arrays:
-                found = table.entries(self._table, self._readable(path), part.array(path))
-                for owners, spans in found:
-                    for rows, _ in file.blocks:
-                        mask[owners[(spans[:, 0] < rows.stop) & (spans[:, 1] > rows.start)]] = True
+        for path in filter(part.record.arrays.__contains__, pointers):
+            found = table.entries(self._table, self._readable(path), part.array(path))
+            for owners, values in found:
+                # Bytes are named by their span, and a background by its number.
+                starts, stops = values.T if values.ndim == 2 else (values, values + 1)
+                for rows, _ in file.blocks:
+                    mask[owners[(starts < rows.stop) & (stops > rows.start)]] = True
         return np.flatnonzero(mask)
 
     def problems(self) -> Iterator[tuple[str, Array]]:

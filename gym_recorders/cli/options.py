@@ -37,6 +37,20 @@ storage = click.option(
     callback=_parse_settings,
     help="A setting of the object store, such as endpoint or region. Repeat it for more.",
 )
+
+
+def _parse_codecs(_: Any, __: Any, words: Sequence[str]) -> dict[str, str] | None:
+    pairs = [word.rpartition("=") for word in words]
+    return {column or "*": codec for column, _, codec in pairs} or None
+
+
+frame_codec = click.option(
+    "--frame-codec",
+    multiple=True,
+    metavar="[COLUMN=]CODEC",
+    callback=_parse_codecs,
+    help="How to store frames: delta, jpeg[:QUALITY], h264[:CRF] or plain. Repeat it for columns.",
+)
 unfinished = click.option(
     "--unfinished", is_flag=True, help="Include what a running or killed writer still had open."
 )

@@ -59,6 +59,8 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
         if len(row[-1]) > _SHOWN_METADATA:
             row[-1] = f"{row[-1][:_SHOWN_METADATA]}... (see --json)"
     say(*aligned(facts), "", *aligned(tables.column_rows(summary)))
+    if hint := tables.codec_hint(summary):
+        say("", hint)
     if summary["labels"]:
         say("", *aligned(tables.label_rows(summary)))
     say("", *aligned(parts[: _SHOWN_PARTS + 1]))

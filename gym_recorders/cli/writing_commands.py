@@ -34,6 +34,7 @@ _COUNT = click.IntRange(1)
 )
 @click.option("--seed", type=click.IntRange(0), help="The default is a new one, which is stored.")
 @click.option("--append", is_flag=True, help="Add to the dataset if it exists.")
+@options.frame_codec
 @options.storage
 def record(env_id: str, path: str, policy: str | None, append: bool, **arguments: Any) -> None:
     """Record an env under a random or given policy.
@@ -67,6 +68,7 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
     show_default=True,
 )
 @click.option("--compression-level", type=int, help="The default is 1 for zstd.")
+@options.frame_codec
 @click.option("--skip-damaged", is_flag=True, help="Leave out what cannot be read.")
 @options.unfinished
 @options.cluster
@@ -129,6 +131,7 @@ def copy(
 @click.argument("source", metavar="SRC")
 @click.argument("target", metavar="DST")
 @click.option("--format", type=click.Choice(interop.FORMATS), help="The default is to detect it.")
+@options.frame_codec
 @options.cluster
 @options.storage
 def import_(

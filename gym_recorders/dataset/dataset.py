@@ -89,7 +89,7 @@ class Dataset(Sequence[Episode]):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
             return Episode(self.reader.episode(int(index)))
-        if isinstance(index, str):
+        if isinstance(index, str) and EpisodeKey.looks_like(index):
             raise TypeError(f"To find an episode by its key, use dataset.episode({index!r})")
         if isinstance(index, slice):
             return Dataset(self.reader.select(index))

@@ -9,14 +9,14 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.format import paths
-from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.compression import LITTLE_ENDIAN
+from gym_recorders.format.codecs.loading import ChunkCodec
 from gym_recorders.spaces.leaves import Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
 # A chunk's or a shard's position along rows and along envs.
 Cell: TypeAlias = tuple[int, int]
 
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _CRC32C = {"name": "crc32c"}
 
 
@@ -113,13 +113,13 @@ class Layout:
             if claimed > limit:
                 raise ValueError(f"an array has {claimed} {what}; the limit is {limit}")
 
-    def to_zarr(self, codec: Codec) -> dict[str, Any]:
+    def to_zarr(self, codec: ChunkCodec) -> dict[str, Any]:
         """Returns the array's `zarr.json`. It is spelled out so that no library can change it."""
         own = self.to_json()
         sharding = {
             "chunk_shape": own["chunks"],
-            "codecs": [_BYTES, *codec.to_zarr(), _CRC32C],
-            "index_codecs": [_BYTES, _CRC32C],
+            "codecs": [*codec.to_zarr(), _CRC32C],
+            "index_codecs": [LITTLE_ENDIAN, _CRC32C],
             "index_location": "end",
         }
         return {

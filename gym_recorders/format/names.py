@@ -1,10 +1,13 @@
 """Users' keys as names that are safe on every file system and in every Zarr library."""
 
+import os
 import re
 
 from gym_recorders.spaces.leaves import Keys
 
 MAX_NAME_LENGTH = 200
+# Windows allows only 260 characters for a whole path.
+_COLUMN_NAME_LENGTH = 32 if os.name == "nt" else MAX_NAME_LENGTH
 # Past this length of a path its names are cut short, as S3 allows only 1,024 bytes for a key.
 _LONG_PATH = 400
 _UNSAFE = re.compile(
@@ -56,7 +59,7 @@ class PathAllocator:
         parent = keys[:-1]
         if parent not in self._groups:
             self._groups[parent] = self.allocate(parent) + "/"
-        room = MAX_NAME_LENGTH if len(self._groups[parent]) < _LONG_PATH else 3
+        room = _COLUMN_NAME_LENGTH if len(self._groups[parent]) < _LONG_PATH else 3
         name = escape(str(keys[-1]))[:room].rstrip(".")
         path = plain = self._groups[parent] + name
         copies = 1

@@ -12,6 +12,8 @@ EDITS = "edits"
 JOURNAL = "journal"
 # Where a copy or an import works until it is whole.
 INCOMPLETE = "incomplete"
+_RESIDUALS = "residuals"
+_BASES = "bases"
 
 
 class Tree(enum.StrEnum):
@@ -23,6 +25,7 @@ class Tree(enum.StrEnum):
     FINAL_MASKS = "masks/finals"
     MISSING = "masks/missing"
     BYTES = "bytes"
+    BACKGROUNDS = "backgrounds"
     TABLE = "episodes"
 
     def of(self, path: str) -> str:
@@ -53,6 +56,27 @@ def has_envs(array: str) -> bool:
 def is_sparse(array: str) -> bool:
     """Says whether an array is of an info or an extra, which may be blank for any stretch."""
     return bool(re.match(r"(masks/)?(steps|finals)/(infos|extras)", array))
+
+
+def residuals_path(path: str) -> str:
+    """Returns where a delta column lies: not where a reader of plain Zarr looks for frames."""
+    return f"{_RESIDUALS}/{path}"
+
+
+def bases_of(array: str) -> str:
+    """Returns the array that says which background each frame of a delta array has."""
+    return array.replace(f"/{_RESIDUALS}/", f"/{_BASES}/", 1)
+
+
+def backgrounds_of(column_path: str) -> str:
+    return Tree.BACKGROUNDS.of(column_path.removeprefix(f"{_RESIDUALS}/"))
+
+
+def pointing_into(array: str) -> list[str]:
+    """Returns the arrays whose entries may name rows of an array of bytes or of backgrounds."""
+    tree, _, path = array.partition("/")
+    pointers = {Tree.BYTES.value: path, Tree.BACKGROUNDS.value: f"{_BASES}/{path}"}.get(tree)
+    return [Tree.STEPS.of(pointers), Tree.FINALS.of(pointers)] if pointers else []
 
 
 def part_folder(name: str) -> str:

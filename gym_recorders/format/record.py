@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+from functools import cached_property
 from typing import Any, Self
 
 import google_crc32c
@@ -11,6 +12,8 @@ from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
+from gym_recorders.format.codecs.loading import ChunkCodec, picture_codec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.names import is_safe_path
 from gym_recorders.format.paths import Tree
@@ -36,6 +39,8 @@ TABLE: dict[str, np.dtype[Any]] = {
 }
 # A value of varying length is stored as where it starts and stops in its column's bytes.
 SPAN = (np.dtype(np.int64), (2,))
+# The index of a delta frame's background, or -1 for none.
+BASE: tuple[np.dtype[Any], Shape] = (np.dtype(np.int32), ())
 FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 # The fields of every record that are in Python what they are in JSON.
 _PLAIN_FIELDS = (
@@ -51,6 +56,25 @@ class StoredColumn:
     keys: Keys
     path: str
     encoding: str  # "array", "text" or "packed"
+    frame_codec: FrameCodec = PLAIN
+
+    def to_json(self) -> dict[str, Any]:
+        document: dict[str, Any] = {"keys": self.keys, "path": self.path, "encoding": self.encoding}
+        if self.frame_codec != PLAIN:
+            document |= {"codec": str(self.frame_codec), "was_lossy": self.frame_codec.was_lossy}
+        return document
+
+    @property
+    def value_arrays(self) -> list[str]:
+        trees = (Tree.STEPS, Tree.FINALS) if self.keys[0] in STATES else (Tree.STEPS,)
+        return [tree.of(self.path) for tree in trees]
+
+    @property
+    def delta_arrays(self) -> list[str]:
+        """The arrays that turn its residuals into frames."""
+        if self.frame_codec.name != "delta":
+            return []
+        return [paths.backgrounds_of(self.path), *map(paths.bases_of, self.value_arrays)]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -89,7 +113,21 @@ class CommitRecord:
     @property
     def format(self) -> int:
         """The oldest format whose readers get this part right."""
-        return 2 if self.journals or self.discards or paths.VECTOR_ENVS_ARRAY in self.arrays else 1
+        has_vector_envs = paths.VECTOR_ENVS_ARRAY in self.arrays
+        return 2 if self.journals or self.discards or has_vector_envs or self.coded_arrays else 1
+
+    @cached_property
+    def coded_arrays(self) -> dict[str, StoredColumn]:
+        """The arrays of frames that have a codec of their own, each with its column."""
+        coded = [column for column in self.columns if column.frame_codec.name != "plain"]
+        return {array: column for column in coded for array in column.value_arrays}
+
+    def codec_of(self, array: str) -> ChunkCodec:
+        column = self.coded_arrays.get(array)
+        if column is None or column.frame_codec.level is None:
+            return self.codec
+        name, level = column.frame_codec.name, column.frame_codec.level
+        return picture_codec(name)(level, self.arrays[array].item)
 
     @property
     def started(self) -> bool:
@@ -107,10 +145,7 @@ class CommitRecord:
             "autoreset_mode": self.autoreset_mode,
             "metadata": self.metadata,
             "env_indices": self.env_indices,
-            "columns": [
-                {"keys": column.keys, "path": column.path, "encoding": column.encoding}
-                for column in self.columns
-            ],
+            "columns": [column.to_json() for column in self.columns],
             "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
             "rows": self.rows,
             "episodes": self.episodes,
@@ -210,6 +245,22 @@ class CommitRecord:
                 self._check_array(masks.of(path), FLAG, complete=False)
         if Tree.MISSING.of(path) in self.arrays:
             self._check_array(Tree.MISSING.of(path), FLAG, complete=False)
+        if column.frame_codec.name != "plain":
+            self._check_coded(column)
+
+    def _check_coded(self, column: StoredColumn) -> None:
+        codec, what = column.frame_codec, f"the codec of {column.path}"
+        for layout in (self.arrays[array] for array in column.value_arrays):
+            tallest = VIDEO_CHUNK_FRAMES if codec.name == "h264" else 1
+            fits = layout.chunk_envs == 1 and layout.chunk_rows <= tallest and not layout.first
+            _require(fits and codec.can_hold(layout.dtype, layout.item), what)
+        if column.delta_arrays:
+            backgrounds, *bases = column.delta_arrays
+            held = self.arrays[backgrounds]
+            alike = (held.dtype, held.item, held.first) == (layout.dtype, layout.item, 0)
+            _require(alike and held.has_chunk_per_item, what)
+            for array in bases:
+                self._check_array(array, BASE, complete=True)
 
     def _check_bytes(self, path: str) -> None:
         heap = self.arrays[path]
@@ -251,7 +302,9 @@ def _parse_column(document: Any) -> StoredColumn:
     _require(sound and encoding in ("array", "text", "packed"), "a column")
     _require(keys != ["rewards"] or path == "rewards", "the path of the rewards")
     _require(len(keys) > 1 or keys[0] not in (*MASKED, "images"), "a column")
-    return StoredColumn(tuple(keys), path, encoding)
+    codec = FrameCodec.parse(document.get("codec", "plain"))
+    codec = dataclasses.replace(codec, was_lossy=bool(document.get("was_lossy")))
+    return StoredColumn(tuple(keys), path, encoding, codec)
 
 
 def _counts(values: Any, stop: int) -> bool:

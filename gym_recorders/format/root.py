@@ -7,7 +7,7 @@ from typing import Any
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
-from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
+from gym_recorders.format.paths import EDITS, INCOMPLETE, METADATA, PARTS
 from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
@@ -18,7 +18,7 @@ def is_dataset(store: Store) -> bool:
     if isinstance(store, LocalStore) and os.path.isfile(store.location):
         raise DatasetError(f"{store.location} is a file, not a dataset's folder")
     # A writer that creates the dataset right now writes the root's metadata first.
-    names = store.names("")
+    names = _top_names(store)
     if not names:
         return False
     try:
@@ -50,7 +50,7 @@ def require_dataset(store: Store) -> None:
 
 
 def require_nothing(store: Store) -> None:
-    if os.path.isfile(store.location) or store.names(""):
+    if os.path.isfile(store.location) or _top_names(store):
         raise FileExistsError(f"{store.location} exists already. Remove it, or choose another path")
 
 
@@ -91,7 +91,7 @@ def read_record(store: Store, folder: str) -> CommitRecord | None:
         try:
             data = _read_metadata(store, key)
         except FileNotFoundError:
-            if not store.names(folder):
+            if not store.sizes(folder):
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
         return CommitRecord.from_bytes(data)
@@ -102,3 +102,10 @@ def _read_metadata(store: Store, key: str) -> bytes:
     if tail.file_size > limits.MAX_METADATA_BYTES:
         raise ValueError(f"it is larger than the limit of {limits.MAX_METADATA_BYTES} bytes")
     return tail.data
+
+
+def _top_names(store: Store) -> list[str]:
+    """Some object stores go on listing the emptied folders of a dataset that was removed."""
+    names = store.names("")
+    only_folders = names and set(names) <= {PARTS, EDITS, INCOMPLETE}
+    return [] if only_folders and not store.sizes("") else names

@@ -1,9 +1,13 @@
 """Entries of one stored array, through the cache."""
 
+from __future__ import annotations
+
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.layout import Cell
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
@@ -23,6 +27,23 @@ class _WholeArray:
         self.is_filled = False
 
 
+class Delta(NamedTuple):
+    """The backgrounds of a delta column, and the number of each frame's."""
+
+    backgrounds: ArrayReader
+    bases: ArrayReader
+
+    def backgrounds_at(self, rows: Array, envs: Array) -> list[Array | None]:
+        """Returns the bytes to XOR each residual with, or None where it is the frame itself."""
+        numbers = self.bases.take(rows, envs).tolist()
+        distinct = sorted(set(numbers) - {-1})
+        if distinct and not 0 <= distinct[0] <= distinct[-1] < self.backgrounds.layout.rows:
+            raise self.bases.chunks.damaged((0, 0), "it names a background that does not exist")
+        chunks = self.backgrounds.cached_chunks(distinct)
+        found = {n: x.reshape(-1).view(np.uint8) for n, x in zip(distinct, chunks, strict=True)}
+        return list(map(found.get, numbers))
+
+
 class ArrayReader:
     """Reads by row and env. An array without envs has only env 0.
 
@@ -30,10 +51,16 @@ class ArrayReader:
         chunks: The array's files.
         cache: Where decoded chunks stay. While it has room, it keeps an array in one piece, so
             that any entries of it are one NumPy call away.
+        delta: For an array of residuals, what makes frames of them.
+
+    Attributes:
+        is_coded: Whether its frames have a codec of their own, so that only `gather` reads them.
     """
 
-    def __init__(self, chunks: ChunkReader, cache: Cache) -> None:
+    def __init__(self, chunks: ChunkReader, cache: Cache, delta: Delta | None = None) -> None:
         self.chunks = chunks
+        self.delta = delta
+        self.is_coded = delta is not None or isinstance(chunks.codec, PictureCodec)
         self.layout = layout = chunks.layout
         self._cache = cache
         self._grid = (-(-layout.rows // layout.chunk_rows), -(-layout.width // layout.chunk_envs))
@@ -56,7 +83,7 @@ class ArrayReader:
         distinct, starts = np.unique(numbers[order], return_index=True)
         within = (rows % layout.chunk_rows * layout.chunk_envs + envs % layout.chunk_envs)[order]
         edges = [*starts.tolist(), len(order)]
-        for index, chunk in enumerate(self._cached(distinct.tolist())):
+        for index, chunk in enumerate(self.cached_chunks(distinct.tolist())):
             span = slice(edges[index], edges[index + 1])
             out[order[span]] = chunk.take(within[span], 0)
         return out
@@ -65,7 +92,7 @@ class ArrayReader:
         """Returns rows of an array without envs. Memory grows only as they turn out to exist."""
         size = self.layout.chunk_rows
         numbers = range(start // size, -(-stop // size))
-        chunks = self._cached(numbers) if cached else self._decoded(numbers)
+        chunks = self.cached_chunks(numbers) if cached else self._decoded(numbers)
         pieces = [
             chunk[max(start - number * size, 0) : stop - number * size]
             for number, chunk in zip(numbers, chunks, strict=True)
@@ -105,7 +132,7 @@ class ArrayReader:
         size = min(max(_GROUP_BYTES // self.layout.chunk_bytes, 1), 1024)
         return (numbers[start : start + size] for start in range(0, len(numbers), size))
 
-    def _cached(self, numbers: list[int] | range) -> Iterator[Array]:
+    def cached_chunks(self, numbers: list[int] | range) -> Iterator[Array]:
         for group in self._groups(numbers):
             chunks = {number: self._cache.get((self, number)) for number in group}
             absent = [number for number, chunk in chunks.items() if chunk is None]

@@ -5,11 +5,14 @@ import math
 from collections.abc import Hashable, Iterable
 from typing import NamedTuple
 
+import numpy as np
+
 from gym_recorders import limits
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError
 from gym_recorders.format import paths, shards
 from gym_recorders.format.codecs.checksums import without_checksum
+from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.identity import check_origin, origin_of
 from gym_recorders.format.layout import Cell
 from gym_recorders.reading.cache import Cache
@@ -38,7 +41,7 @@ class ChunkReader:
     def __init__(self, files: PartFiles, path: str, cache: Cache) -> None:
         self.store = files.store
         self.layout = files.record.arrays[path]
-        self.codec = files.record.codec
+        self.codec = files.record.codec_of(path)
         self._files = files
         self._path = path
         self._cache = cache
@@ -63,6 +66,20 @@ class ChunkReader:
             self.codec.decode([data], out)
         except ValueError as error:
             raise self.damaged(chunk, error) from error
+
+    def check(self, chunks: list[Cell]) -> None:
+        """Raises unless these chunks decode, and hold all that was committed to them."""
+        data = self.fetch(chunks)
+        try:
+            out = np.empty((len(chunks), self.layout.chunk_bytes), np.uint8)
+            self.codec.decode([data[chunk] for chunk in chunks], out)
+            if isinstance(self.codec, PictureCodec):
+                height, rows = self.layout.chunk_rows, self.layout.rows
+                for chunk in chunks:
+                    if self.codec.count(data[chunk]) < min(height, rows - chunk[0] * height):
+                        raise ValueError("a chunk lacks a frame")
+        except ValueError as error:
+            raise self.damaged(chunks[0], error) from error
 
     def check_claim(self, start: int, stop: int, env: int) -> None:
         """Raises unless the files could hold these rows, before anyone allocates room for them."""

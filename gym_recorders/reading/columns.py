@@ -9,6 +9,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders import limits
+from gym_recorders.format.codecs.frames import FrameCodec
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
@@ -30,16 +31,21 @@ class ColumnInfo:
         dtype: `object` for text and other values of varying length.
         shape: The shape of one entry.
         is_image: Whether it is stored with a chunk for each frame.
+        codec: Its frame codec, such as `"jpeg:90"`, or None for the default. If parts differ,
+            theirs are joined by commas, with `"plain"` for the default.
+        lossy: Whether any of its frames has been through a lossy codec, also before a copy.
 
     Example:
         >>> import gym_recorders as gr
         >>> gr.open_dataset("cartpole.zarr").columns["observations"]
-        ColumnInfo(dtype=dtype('float32'), shape=(4,), is_image=False)
+        ColumnInfo(dtype=dtype('float32'), shape=(4,), is_image=False, codec=None, lossy=False)
     """
 
     dtype: np.dtype[Any]
     shape: Shape
     is_image: bool = False
+    codec: str | None = None
+    lossy: bool = False
 
 
 class Values(NamedTuple):
@@ -69,6 +75,7 @@ class ColumnReader:
         self.stored: list[tuple[tuple[np.dtype[Any], Shape], dict[int, str]]] = []
         self._parts = parts
         self._space = space
+        self._codecs: set[FrameCodec] = set()
         self._sources: list[tuple[PartReader, StoredColumn]] = []
         if space is not None:
             self._declare(array_type(space) or _OBJECT)
@@ -97,6 +104,12 @@ class ColumnReader:
         paths = free[0] if free else self._declare(value_type)
         paths[part] = stored.path
         self._sources.append((self._parts[part], stored))
+        if stored.frame_codec not in self._codecs:
+            self._codecs.add(stored.frame_codec)
+            names = ", ".join(sorted(set(map(str, self._codecs))))
+            lossy = not all(codec.is_exact for codec in self._codecs)
+            codec = None if names == "plain" else names
+            self.info = dataclasses.replace(self.info, codec=codec, lossy=lossy)
 
     def read(self, located: EntryLocator) -> Values:
         if not self.is_masked:
@@ -146,6 +159,8 @@ class ColumnReader:
         self, located: EntryLocator, value_type: tuple[np.dtype[Any], Shape], paths: dict[int, str]
     ) -> Array:
         requests = self._requests(located, paths, Tree.STEPS, Tree.FINALS)
+        if self.info.lossy and located.finals:
+            requests = _without(requests, self.missing_finals(located))
         if value_type != _OBJECT:
             return gather(requests, located.count, *value_type)
         spans = gather(requests, located.count, *SPAN)
@@ -215,3 +230,12 @@ def fits(values: Array, dtype: np.dtype[Any]) -> bool:
         return True
     with np.errstate(all="ignore"):
         return bool((values.astype(dtype).real.astype(values.dtype) == values).all())
+
+
+def _without(requests: list[Request], missing: Array) -> list[Request]:
+    """Leaves out the missing finals: encoded apart, they would not quite repeat the last step."""
+    kept = []
+    for array, rows, envs, at in requests:
+        exists = slice(None) if array.layout.envs or at is None else ~missing[at]
+        kept.append(Request(array, rows[exists], envs, None if at is None else at[exists]))
+    return kept

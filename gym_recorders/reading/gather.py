@@ -1,19 +1,13 @@
 """Filling one output from several arrays: the steps and finals of any number of parts."""
 
-import itertools
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_recorders.concurrency.threads import CORES, run_all
-from gym_recorders.format.layout import Cell
+from gym_recorders.concurrency.threads import run_all
 from gym_recorders.reading.arrays import ArrayReader
-from gym_recorders.reading.chunks import ChunkReader
+from gym_recorders.reading.frames import Frame, decode_frames
 from gym_recorders.spaces.leaves import Array, Shape
-
-# Frames are decoded in slabs of this size, side by side if there are several.
-_SLAB_BYTES = 2**23
-_MAX_THREADS = 8
 
 
 class Request(NamedTuple):
@@ -28,11 +22,12 @@ class Request(NamedTuple):
 
 def gather(requests: list[Request], count: int, dtype: np.dtype[Any], item: Shape) -> Array:
     """Returns `count` entries. A later request overrides an earlier one; the rest are zeros."""
-    layouts = [request.array.layout for request in requests]
-    if layouts and layouts[0].item_bytes and all(x.has_chunk_per_item for x in layouts):
+    arrays = [request.array for request in requests]
+    has_frames = all(array.is_coded or array.layout.has_chunk_per_item for array in arrays)
+    if arrays and arrays[0].layout.item_bytes and has_frames:
         return _gather_frames(requests, count, dtype, item)
     threads = requests[0].array.chunks.store.read_threads if requests else 1
-    taken = run_all(lambda request: request.array.take(*request[1:3]), requests, threads)
+    taken = run_all(_take, requests, threads)
     if requests and requests[0].at is None:
         out, requests = taken.pop(0), requests[1:]
     else:
@@ -42,53 +37,33 @@ def gather(requests: list[Request], count: int, dtype: np.dtype[Any], item: Shap
     return out
 
 
+def _take(request: Request) -> Array:
+    array, rows, envs, _ = request
+    if array.is_coded:  # beside a part that stores the same column without a codec
+        layout = array.layout
+        return _gather_frames([request._replace(at=None)], len(rows), layout.dtype, layout.item)
+    return array.take(rows, envs)
+
+
 def _gather_frames(requests: list[Request], count: int, dtype: np.dtype[Any], item: Shape) -> Array:
-    """Decodes each frame once, straight into its place, and keeps none of them."""
-    wanted: list[tuple[ChunkReader, Cell] | None] = [None] * count
+    """Decodes each frame once, however often it is wanted."""
+    wanted: list[Frame | None] = [None] * count
     for array, rows, envs, at in requests:
-        reader, first = array.chunks, array.layout.first
-        cells = zip(rows.tolist(), np.broadcast_to(envs, rows.shape).tolist(), strict=True)
-        for position, cell in zip(range(count) if at is None else at.tolist(), cells, strict=True):
-            wanted[position] = (reader, cell) if cell[0] >= first else None
-    homes: dict[tuple[ChunkReader, Cell], int] = {}
+        first = array.layout.first
+        positions = range(count) if at is None else at.tolist()
+        of_rows = np.broadcast_to(envs, rows.shape).tolist()
+        for position, row, env in zip(positions, rows.tolist(), of_rows, strict=True):
+            wanted[position] = Frame(array, row, env) if row >= first else None
+    homes: dict[Frame, int] = {}
     repeats, has_blanks = [], False
     for position, frame in enumerate(wanted):
         if frame is None:
             has_blanks = True
         elif homes.setdefault(frame, position) != position:
             repeats.append((position, homes[frame]))
-
     size = requests[0].array.layout.item_bytes
     out = (np.zeros if has_blanks else np.empty)((count, size), np.uint8)
-    jobs, slab = list(homes.items()), max(_SLAB_BYTES // size, 1)
-    slabs = [jobs[start : start + slab] for start in range(0, len(jobs), slab)]
-    threads = max(min(CORES, _MAX_THREADS), requests[0].array.chunks.store.read_threads // 2)
-    run_all(lambda slab: _decode_slab(slab, out), slabs, threads)
+    decode_frames(list(homes.items()), out)
     for position, home in repeats:
         out[position] = out[home]
     return out.view(dtype).reshape(count, *item)
-
-
-def _decode_slab(jobs: list[tuple[tuple[ChunkReader, Cell], int]], out: Array) -> None:
-    by_reader: dict[ChunkReader, list[Cell]] = {}
-    for (reader, cell), _ in jobs:
-        by_reader.setdefault(reader, []).append(cell)
-    readers = list(by_reader)
-    fetched = run_all(lambda r: r.fetch(by_reader[r]), readers, readers[0].store.read_threads)
-    data = dict(zip(readers, fetched, strict=True))
-
-    # Neighbours in the output take one call, which matters when the GIL is busy.
-    def run_of(numbered: tuple[int, tuple[tuple[ChunkReader, Cell], int]]) -> tuple[int, Any]:
-        index, ((reader, _), position) = numbered
-        return position - index, reader.codec.name
-
-    for _, numbered in itertools.groupby(enumerate(jobs), run_of):
-        run = [job for _, job in numbered]
-        (first, _), start = run[0]
-        try:
-            first.codec.decode(
-                [data[r][cell] for (r, cell), _ in run], out[start : start + len(run)]
-            )
-        except ValueError:
-            for (reader, cell), position in run:  # again, to name the file
-                reader.decode(cell, data[reader][cell], out[position : position + 1])

@@ -9,6 +9,7 @@ from gym_recorders.concurrency.threads import run_all
 from gym_recorders.format import journal, paths
 from gym_recorders.format.codecs.checksums import without_checksum
 from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.journal import Segment
 from gym_recorders.format.layout import Cell
@@ -32,7 +33,7 @@ class JournaledChunks:
         self._part_id = files.record.id
         self._path = path
         self._layout = files.record.arrays[path]
-        self._codec = files.record.codec
+        self._codec = files.record.codec_of(path)
         self._files = journals.files
         self._segments = journals.segments[path]
 
@@ -91,7 +92,8 @@ class JournaledChunks:
 
     def _join(self, pieces: list[_Piece], data: dict[_Piece, bytes]) -> bytes:
         layout, first = self._layout, pieces[0]
-        if len(first.rows) == layout.chunk_rows and first in data:
+        is_whole = len(first.rows) == layout.chunk_rows or isinstance(self._codec, PictureCodec)
+        if is_whole and first in data:
             return data[first]
         chunk = np.zeros((layout.chunk_rows, layout.chunk_bytes // layout.chunk_rows), np.uint8)
         for piece in filter(data.__contains__, pieces):

@@ -12,7 +12,7 @@ from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
 from gym_recorders.format.identity import EpisodeKey, part_identity
 from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
-from gym_recorders.reading.arrays import ArrayReader
+from gym_recorders.reading.arrays import ArrayReader, Delta
 from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.chunks import ChunkReader
 from gym_recorders.reading.edited import resolve
@@ -82,7 +82,11 @@ class PartReader:
     def array(self, path: str) -> ArrayReader:
         reader = self._arrays.get(path)
         if reader is None:
-            reader = ArrayReader(ChunkReader(self._files, path, self._cache), self._cache)
+            column, delta = self.record.coded_arrays.get(path), None
+            if column and column.delta_arrays:
+                backgrounds = self.array(paths.backgrounds_of(column.path))
+                delta = Delta(backgrounds, self.array(paths.bases_of(path)))
+            reader = ArrayReader(ChunkReader(self._files, path, self._cache), self._cache, delta)
             reader = self._arrays.setdefault(path, reader)
         return reader
 

@@ -65,6 +65,7 @@ class Setup:
         for capture in captures:
             schema |= capture.schema  # of images, the newest: the others have been checked
             spaces |= capture.spaces
+        options.frame_codecs.check_spaces(spaces)
         # Names may be for the spaces of a recorder that is still to come.
         self._names = functools.partial(check_names, given.get("names"), spaces)
         self._record = CommitRecord(

@@ -34,6 +34,9 @@ class LocalStore(Store):
     def _path(self, key: str) -> str:
         return f"{self.location}/{key}"
 
+    def where(self, key: str) -> str:
+        return os.path.normpath(self._path(key))
+
     def _check_inside(self, key: str) -> None:
         target = os.path.realpath(self._path(key))
         if not pathlib.PurePath(target).is_relative_to(self.location):

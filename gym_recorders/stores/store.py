@@ -76,10 +76,14 @@ class Store(abc.ABC):
     def sync_folder(self, folder: str) -> None:  # noqa: B027
         """Makes the names in a folder durable."""
 
+    def where(self, key: str) -> str:
+        """Returns a file's place as people see it."""
+        return f"{self.location}/{key}"
+
     def damaged(self, key: str, cause: object) -> DamagedDataError:
         if isinstance(cause, FileNotFoundError):
             cause = "it is missing"
-        return DamagedDataError(f"{self.location}/{key} is damaged: {cause}")
+        return DamagedDataError(f"{self.where(key)} is damaged: {cause}")
 
     @contextlib.contextmanager
     def blaming(self, key: str) -> Iterator[None]:

@@ -1,5 +1,8 @@
 """Saving a view as a dataset of its own."""
 
+import dataclasses
+import itertools
+import os
 import warnings
 from collections.abc import Iterable
 from concurrent.futures import Executor
@@ -9,6 +12,7 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
+from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.reading.catalog import Name
 from gym_recorders.reading.episode import EpisodeReader
@@ -17,9 +21,11 @@ from gym_recorders.spaces.subsets import subspace
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.tools.transfer import transfer
+from gym_recorders.writing.codec_choice import CodecChoice
 from gym_recorders.writing.dataset_writer import DatasetWriter
 from gym_recorders.writing.entries import Entry, FlatEntries, split_by_type
 from gym_recorders.writing.options import WriterOptions
+from gym_recorders.writing.planning import ValueType
 
 
 def save_dataset(
@@ -46,7 +52,9 @@ def save_dataset(
         executor: Any `concurrent.futures.Executor`. Each of its tasks writes a part.
         progress: Whether to show a bar on a terminal.
         **options: As for `DatasetWriter`. The default `metadata` is that of the source's parts
-            where they agree, and otherwise `{"parts": dataset.metadata}`.
+            where they agree, and otherwise `{"parts": dataset.metadata}`. A column keeps its
+            codec unless `frame_codec` gives it another. Lossy frames are encoded again, with a
+            warning; `"plain"` keeps their values as they are.
 
     Example:
         >>> import gym_recorders as gr
@@ -59,13 +67,17 @@ def save_dataset(
         options["storage_options"] = None  # they were for the source
     catalog = dataset.reader.catalog
     target = open_store(path, options.get("storage_options")).location
-    if any(target.startswith(f"{location}/") for location in catalog.locations):
+    if any(
+        target.startswith((f"{location}/", location + os.sep)) for location in catalog.locations
+    ):
         raise ValueError(f"{target} lies inside the dataset that is being copied")
     names = [columns] if isinstance(columns, str) else columns
     wanted = [()] if names is None else [catalog.find(name) for name in names]
     kept = [keys for keys in catalog.columns if any(keys[: len(w)] == w for w in wanted)]
     source = _Copy(dataset, kept, skip_damaged)
-    if skipped := transfer(source, path, options, executor=executor, progress=progress):
+    codecs = source.codecs(CodecChoice.parse(options.get("frame_codec")))
+    arguments = {**options, "frame_codec": codecs}
+    if skipped := transfer(source, path, arguments, executor=executor, progress=progress):
         message = f"Skipped {len(skipped)} damaged episodes:\n" + "\n".join(skipped)
         warnings.warn(message, RecordingWarning, stacklevel=2)
     return open_dataset(path, storage_options=options.get("storage_options"))
@@ -106,6 +118,27 @@ class _Copy:
                 if name_of(old) in names
             },
         }
+
+    def codecs(self, given: CodecChoice) -> CodecChoice:
+        """Adds the source's codecs to the user's, and warns of a second loss."""
+        reader = self.dataset.reader
+        found: dict[Keys, set[FrameCodec]] = {}
+        for column in itertools.chain.from_iterable(reader.of_parts("columns")):
+            found.setdefault(column.keys, set()).add(column.frame_codec)
+        origins = {new: old for new, old in self._origins.items() if old in found}
+        inherited = {new: _common_codec(found[old]) for new, old in origins.items()}
+        choice, twice = dataclasses.replace(given, inherited=inherited), []
+        for new, old in origins.items():
+            info = reader.catalog.columns[old].info
+            codec = choice.codec_for(new, ValueType(info.dtype, info.shape, info.is_image))
+            twice += [name_of(old)] * (codec.is_lossy and codec.was_lossy)
+        if twice:
+            message = (
+                f"The lossy frames of {', '.join(twice)} are encoded a second time, which loses a "
+                'little more. To keep their values, at a larger size, give the frame codec "plain"'
+            )
+            warnings.warn(message, RecordingWarning, stacklevel=3)
+        return choice
 
     def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
         episode = self.dataset[index]
@@ -155,3 +188,10 @@ class _Copy:
             for entry in split_by_type(keys, *read(keys))
         )
         return values | dict.fromkeys(MASKED, entries)
+
+
+def _common_codec(codecs: set[FrameCodec]) -> FrameCodec:
+    """Where parts differ, it is the default, so that no exact frame is given a loss unasked."""
+    names = set(map(str, codecs))
+    codec = FrameCodec.parse(names.pop()) if len(names) == 1 else PLAIN
+    return dataclasses.replace(codec, was_lossy=not all(x.is_exact for x in codecs))

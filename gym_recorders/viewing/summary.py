@@ -106,6 +106,7 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
     for part, of_part in zip(catalog.parts, sizes, strict=True):
         for column in part.columns:
             codecs[column.keys].add(part.record.codec.name or "none")
+            stored[column.keys] += sum(of_part[path] for path in column.delta_arrays)
             for tree in (*VALUE_TREES, *MASK_TREES):
                 path = tree.of(column.path)
                 stored[column.keys] += of_part[path]
@@ -120,6 +121,8 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
             "raw_bytes": raw[keys],
             "stored_bytes": stored[keys],
             "compression": sorted(codecs[keys]),
+            "codec": column.info.codec,
+            "lossy": column.info.lossy,
         }
         for name, (keys, column) in zip(dataset.columns, catalog.columns.items(), strict=True)
         if keys in codecs  # terminations and truncations follow from the table

@@ -6,6 +6,8 @@ from typing import Any
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
 _LONGEST_TEXT = 60
+# Frames that take more than this share of their raw size, and this many bytes, deserve a hint.
+_BARELY_COMPRESSED = (0.5, 2**20)
 
 
 def size(count: float) -> str:
@@ -53,10 +55,28 @@ def column_rows(summary: dict[str, Any]) -> list[list[str]]:
             f"{column['raw_bytes'] / column['stored_bytes']:.1f}"
             if column["stored_bytes"]
             else "-",
-            ", ".join(column["compression"]),
+            (column["codec"] or ", ".join(column["compression"])) + " (lossy)" * column["lossy"],
         ]
         for name, column in summary["columns"].items()
     ]
+
+
+def codec_hint(summary: dict[str, Any]) -> str | None:
+    """Points to the lossy codecs, if colour frames barely compress without one."""
+    share, least = _BARELY_COMPRESSED
+    names = [
+        name
+        for name, column in summary["columns"].items()
+        if (column["dtype"], column["shape"][2:], column["lossy"]) == ("uint8", [3], False)
+        and column["stored_bytes"] > max(share * column["raw_bytes"], least)
+    ]
+    if not names:
+        return None
+    return (
+        f"{', '.join(names)}: these frames barely compress. If some loss is fine, "
+        "--frame-codec jpeg or h264 on `record`, `copy` or `import` makes camera frames 10 to 50 "
+        "times smaller; see docs/cameras.md"
+    )
 
 
 def part_rows(summary: dict[str, Any]) -> list[list[str]]:

@@ -51,6 +51,8 @@ class RecordDataset(Recorder):
         metadata: A dict of JSON to keep with the part.
         compression: "zstd" (the default), "lz4", "gzip" or None.
         compression_level: The default is 1 for zstd, 5 for lz4 and 4 for gzip.
+        frame_codec: How frames are stored: "delta" (lossless), "jpeg" or "h264" (lossy), maybe
+            with a level as in "jpeg:85", or a dict of these by column. The default is lossless.
         buffer_bytes: The size of all buffers together, 256 MiB by default, or two rows if that
             is more. When they are full, `step` waits.
         flush_interval: Seconds between commits, 5 by default.

@@ -10,7 +10,8 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_recorders.format import paths, shards
-from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.loading import ChunkCodec
+from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.journal import NewRows
 from gym_recorders.format.layout import Layout
@@ -49,7 +50,7 @@ class ArrayWriter:
         self,
         buffer: RowBuffer,
         folder: PartFolder,
-        codec: Codec,
+        codec: ChunkCodec,
         made_room: Callable[[], None],
         tally: Tally,
     ) -> None:
@@ -58,6 +59,9 @@ class ArrayWriter:
         self._layout = layout = buffer.layout
         self._folder = folder
         self._codec = codec
+        # A chunk of pictures is one stream: it cannot be joined from pieces, and needs no padding.
+        self._is_stream = isinstance(codec, PictureCodec)
+        self.holds_frames = self._is_stream or (layout.has_chunk_per_item and not buffer.is_sparse)
         self._made_room = made_room
         self._tally = tally
         # The rows before this one are compressed: in a shard on disk, or in the open one.
@@ -104,7 +108,7 @@ class ArrayWriter:
         if start >= stop or not layout.item_bytes:
             return None, []
         # A reader takes a chunk from the journals only if they have all of its rows.
-        if start == self._stored or start < self._encoded:
+        if start == self._stored or start < self._encoded or self._is_stream:
             start -= start % layout.chunk_rows
         count = max(self._encoded - start, 0) // layout.chunk_rows * layout.chunks_across
         encoded = self._open_chunks[len(self._open_chunks) - count :]
@@ -174,7 +178,7 @@ class ArrayWriter:
         ]
 
         def chunks() -> list[Array]:
-            return _as_chunks(pieces, rows.start, layout, padded)
+            return _as_chunks(pieces, rows.start, layout, padded and not self._is_stream)
 
         return Job(self._codec, len(rows) * len(envs) * layout.item_bytes, chunks, done)
 

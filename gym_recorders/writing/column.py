@@ -1,5 +1,6 @@
 """One column being written: its steps, its finals, and its masks and bytes if it has them."""
 
+import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -7,10 +8,12 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.format import paths
+from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.paths import Tree
-from gym_recorders.format.record import FLAG, MASKED, STATES, StoredColumn
+from gym_recorders.format.record import BASE, FLAG, MASKED, STATES, StoredColumn
 from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
+from gym_recorders.writing.delta import DeltaEncoder
 from gym_recorders.writing.planning import Plan, ValueType, plan
 from gym_recorders.writing.row_buffer import RowBuffer
 from gym_recorders.writing.values import Checked, ValueCheck
@@ -31,6 +34,7 @@ class ColumnSetup(NamedTuple):
     minor_allowance: float
     least_shard_bytes: float
     make_buffer: Callable[[str, Plan], RowBuffer]
+    compression: Codec
 
 
 class ColumnWriter:
@@ -62,7 +66,23 @@ class ColumnWriter:
         if value.packed_as is not None:
             encoding = "text" if isinstance(value.packed_as, spaces.Text) else "packed"
             self._bytes = self._buffer(Tree.BYTES, _BYTE, 2 * setup.minor_allowance, first=0)
-        self.stored = StoredColumn(keys, setup.path, encoding)
+        self.stored = StoredColumn(keys, setup.path, encoding, value.frame_codec)
+        self.delta = self._delta_encoder() if value.frame_codec.name == "delta" else None
+
+    def _delta_encoder(self) -> DeltaEncoder:
+        setup = self._setup
+
+        def buffer(array: str, value: ValueType, envs: int | None) -> RowBuffer:
+            # The thread that fills these also empties them, so it must never wait for room.
+            planned = plan(value, envs, 0, setup.minor_allowance)._replace(max_blocks=sys.maxsize)
+            return setup.make_buffer(array, planned)
+
+        bases = {
+            frames: buffer(paths.bases_of(frames.path), ValueType(*BASE), frames.layout.envs)
+            for frames in filter(None, (self.steps, self._finals))
+        }
+        backgrounds = buffer(paths.backgrounds_of(setup.path), self.value, None)
+        return DeltaEncoder(setup.compression, backgrounds, bases)
 
     def _buffer(
         self, tree: Tree, value: ValueType, allowance: float, first: int | None = None
@@ -81,7 +101,8 @@ class ColumnWriter:
 
     def buffers(self) -> list[RowBuffer]:
         masks = (self._step_mask, self._final_mask, self._missing)
-        return [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
+        own = [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
+        return own + (self.delta.buffers if self.delta else [])
 
     def _stored(self, values: Array) -> Array:
         """Stores values of varying length, and returns where they are. Others stay as they are."""

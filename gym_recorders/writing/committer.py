@@ -13,9 +13,7 @@ from typing import Protocol
 from gym_recorders import limits
 from gym_recorders.concurrency.threads import THREAD_NAME, LastingPool, run_all
 from gym_recorders.format import journal, paths
-from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.identity import origin_of
-from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.writing.array_writer import ArrayWriter, Tally
 from gym_recorders.writing.compressing import CALL_BYTES, COMPRESSORS, compress
@@ -53,11 +51,15 @@ class Committer:
     """The background thread's work for a `PartWriter`: it drains the buffers and commits."""
 
     def __init__(
-        self, part: BufferedPart, folder: PartFolder, codec: Codec, made_room: Callable[[], None]
+        self,
+        part: BufferedPart,
+        folder: PartFolder,
+        record: CommitRecord,
+        made_room: Callable[[], None],
     ) -> None:
         self._part = part
         self._folder = folder
-        self._codec = codec
+        self._codec_of = record.codec_of
         self._made_room = made_room
         self._writers: dict[RowBuffer, ArrayWriter] = {}
         self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
@@ -75,11 +77,13 @@ class Committer:
     def drain(self, deadline: float) -> None:
         """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
         cursor = self._part.cursor
+        # These come first, so that `collect` has seen all rows that are then compressed.
+        buffers = list(self._part.buffers.values())
+        stops = [max(buffer.settled, cursor.length_of(buffer)) for buffer in buffers]
         self._part.collect(cursor)
         self._made_room()
         due = []
-        for buffer in list(self._part.buffers.values()):
-            stop = max(buffer.settled, _length(buffer, cursor))
+        for buffer, stop in zip(buffers, stops, strict=True):
             stop -= stop % buffer.block_rows
             if (writer := self._writer(buffer)).is_due(stop):
                 due.append((writer, stop))
@@ -92,7 +96,7 @@ class Committer:
             return
         self._part.collect(cursor)
         record, buffers = self._part.describe()
-        extents = [(self._writer(buffer), _length(buffer, cursor)) for buffer in buffers]
+        extents = [(self._writer(buffer), cursor.length_of(buffer)) for buffer in buffers]
         self._folder.confirm()
         before = self._journals
         if folding:
@@ -122,7 +126,7 @@ class Committer:
     def _writer(self, buffer: RowBuffer) -> ArrayWriter:
         if buffer not in self._writers:
             self._writers[buffer] = ArrayWriter(
-                buffer, self._folder, self._codec, self._made_room, self._part.tally
+                buffer, self._folder, self._codec_of(buffer.path), self._made_room, self._part.tally
             )
         return self._writers[buffer]
 
@@ -146,7 +150,7 @@ class Committer:
             [
                 (writer, rows)
                 for writer, rows in extents
-                if writer.backlog(rows) > (0 if _holds_frames(writer) else _SMALL_BACKLOG_BYTES)
+                if writer.backlog(rows) > (0 if writer.holds_frames else _SMALL_BACKLOG_BYTES)
             ]
         )
         needed = sum(writer.journal_bytes for writer, _ in extents)
@@ -170,13 +174,3 @@ class Committer:
         self._journal_bytes = (
             (0 if anew else self._journal_bytes) + sum(map(len, pieces)) + _FILE_BYTES
         )
-
-
-def _holds_frames(writer: ArrayWriter) -> bool:
-    return writer.buffer.layout.has_chunk_per_item and not writer.buffer.is_sparse
-
-
-def _length(buffer: RowBuffer, cursor: Cursor) -> int:
-    if buffer.layout.envs is not None:
-        return cursor.rows
-    return buffer.settled if Tree.BYTES.holds(buffer.path) else cursor.episodes

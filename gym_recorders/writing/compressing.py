@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import CORES
-from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.codecs.loading import ChunkCodec
 from gym_recorders.spaces.leaves import Array
 
 COMPRESSORS = min(CORES, 8)
@@ -19,7 +19,7 @@ CALL_BYTES = 2**25 // (COMPRESSORS + 2)
 class Job(NamedTuple):
     """Some chunks of one array that are to be compressed."""
 
-    codec: Codec
+    codec: ChunkCodec
     raw_bytes: int
     # Returns arrays of shape `(chunks, bytes)`. It may run on any thread.
     chunks: Callable[[], list[Array]]

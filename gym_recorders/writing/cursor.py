@@ -7,7 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.paths import Tree
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.writing.row_buffer import RowBuffer
 from gym_recorders.writing.table import Ending
 
 # The envs of a part that has only one.
@@ -75,6 +77,13 @@ class Cursor(NamedTuple):
         seeds = self.seeds[envs].astype(object)
         seeds[self.seeded_starts[envs] != starts] = None
         return list(np.stack([envs.astype(object), starts.astype(object), seeds], 1).tolist())
+
+    def length_of(self, buffer: RowBuffer) -> int:
+        """Returns the rows of a buffer that a commit of this cursor covers."""
+        if buffer.layout.envs is not None:
+            return self.rows
+        is_heap = Tree.BYTES.holds(buffer.path) or Tree.BACKGROUNDS.holds(buffer.path)
+        return buffer.settled if is_heap else self.episodes
 
 
 def is_storable_seed(seed: Any) -> bool:

@@ -42,8 +42,8 @@ class DatasetWriter(GuardedWriter):
         env_spec: What `Dataset.env_spec` gives back, such as `{"id": "CartPole-v1"}`.
         render_fps: The frame rate of the images, if it is known.
         names: For some columns, a name for each entry along the last axis.
-        **options: `part`, `metadata`, `compression`, `compression_level`, `buffer_bytes`,
-            `flush_interval` and `storage_options`, as for `RecordDataset`.
+        **options: `part`, `metadata`, `compression`, `compression_level`, `frame_codec`,
+            `buffer_bytes`, `flush_interval` and `storage_options`, as for `RecordDataset`.
 
     Example:
         >>> import gym_recorders as gr
@@ -70,6 +70,7 @@ class DatasetWriter(GuardedWriter):
         self._spaces = {
             kind: storable(space, kind) for kind, space in given.items() if space is not None
         }
+        self._options.frame_codecs.check_spaces(self._spaces)
         documents = {kind: to_json(space) for kind, space in self._spaces.items()}
         self._record = CommitRecord(
             self._options.codec,

@@ -13,6 +13,7 @@ from gym_recorders.format.names import MAX_NAME_LENGTH, escape
 from gym_recorders.spaces.json_values import plain_json
 from gym_recorders.spaces.leaves import Space, leaves, name_of
 from gym_recorders.spaces.subsets import find
+from gym_recorders.writing.codec_choice import CodecChoice
 
 
 class WriterOptions(TypedDict, total=False):
@@ -22,6 +23,7 @@ class WriterOptions(TypedDict, total=False):
     metadata: Mapping[str, Any] | None
     compression: str | None
     compression_level: int | None
+    frame_codec: str | Mapping[str, str] | None
     buffer_bytes: int
     flush_interval: float
     storage_options: Mapping[str, Any] | None
@@ -34,6 +36,7 @@ class Options:
     part: str | None
     metadata: dict[str, Any]
     codec: Codec
+    frame_codecs: CodecChoice
     buffer_bytes: int
     flush_interval: float
 
@@ -47,6 +50,7 @@ class Options:
             part=_check_part(given.get("part")),
             metadata=check_metadata(given.get("metadata")),
             codec=Codec.choose(given.get("compression", "zstd"), given.get("compression_level")),
+            frame_codecs=CodecChoice.parse(given.get("frame_codec")),
             buffer_bytes=int(_positive("buffer_bytes", given.get("buffer_bytes", 2**28), 2**60)),
             flush_interval=_positive("flush_interval", given.get("flush_interval", 5.0), 1e6),
         )

@@ -12,6 +12,7 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.errors import RecordingWarning
+from gym_recorders.format import paths
 from gym_recorders.format.names import PathAllocator
 from gym_recorders.format.record import MASKED, CommitRecord
 from gym_recorders.format.schema import schema_of
@@ -62,7 +63,7 @@ class PartWriter:
         *,
         keeps_vector_envs: bool = False,
     ) -> None:
-        declared = {**declared, **REWARDS}
+        declared = options.frame_codecs.apply({**declared, **REWARDS})
         if len(declared) > limits.MAX_COLUMNS:
             raise ValueError(
                 f"There are {len(declared)} columns; the limit is {limits.MAX_COLUMNS}"
@@ -100,7 +101,7 @@ class PartWriter:
         record = dataclasses.replace(record, arrays={b.path: b.layout for b in buffers})
         self._folder.check(schema_of(record))
         self._folder.take(record)
-        self._thread.start(Committer(self, self._folder, record.codec, self._thread.made_room))
+        self._thread.start(Committer(self, self._folder, record, self._thread.made_room))
         self.started = True
 
     def describe(self) -> tuple[CommitRecord, list[RowBuffer]]:
@@ -116,6 +117,9 @@ class PartWriter:
         """Moves what has only been noted into the buffers. The background thread calls this."""
         self.table.collect(cursor.episodes)
         self.log.collect()
+        for column in self.declared.values():
+            if column.delta:
+                column.delta.collect(cursor)
 
     def columns_for(self, values: Columns, leading_axes: int = 1) -> dict[ColumnWriter, Checked]:
         """Returns checked values by their columns, and adds those that are new."""
@@ -137,8 +141,16 @@ class PartWriter:
         else:
             sizes = budget.declared(value), budget.minor, math.inf
         path = self._paths.allocate(keys)
+        if value.frame_codec.name == "delta":
+            path = paths.residuals_path(path)
         setup = ColumnSetup(
-            path, self.envs, cursor.rows, cursor.episodes, *sizes, self._make_buffer
+            path,
+            self.envs,
+            cursor.rows,
+            cursor.episodes,
+            *sizes,
+            self._make_buffer,
+            self._record.codec,
         )
         column = self.columns[key] = ColumnWriter(keys, value, setup)
         # Waking costs time for each column, so infos with tiny blocks wait for room instead.

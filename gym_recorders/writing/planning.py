@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.record import SPAN
 from gym_recorders.spaces.leaves import Shape, Space, array_type, is_image
@@ -21,6 +22,8 @@ _BLOCK_BYTES = 2**23
 FRAME_SHARD_BYTES = (2**22, 2**26)
 SMALL_SHARD_BYTES = (2**18, 2**22)
 _SHARD_CHUNKS = 4096
+# An open shard is held encoded, so one of lossy frames can have this many times as many.
+_LOSSY_SHARD_GAIN = 4
 # Episodes read slowly from chunks that are shorter than this. Narrow rows get longer ones,
 # up to these bytes for all envs.
 _LONG_ROWS = 256
@@ -36,6 +39,7 @@ class ValueType:
     is_frame: bool = False
     # The space that values of varying length are packed by.
     packed_as: Space | None = None
+    frame_codec: FrameCodec = PLAIN
 
     @classmethod
     def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> Self:
@@ -45,6 +49,10 @@ class ValueType:
     def of_space(cls, space: Space) -> Self:
         fixed = array_type(space)
         return cls.of_array(*fixed) if fixed else cls(*SPAN, packed_as=space)
+
+    def coded(self, codec: FrameCodec) -> Self:
+        is_frame = self.is_frame or codec.name != "plain"
+        return dataclasses.replace(self, is_frame=is_frame, frame_codec=codec)
 
     @property
     def nbytes(self) -> int:
@@ -99,12 +107,17 @@ def plan(
         affordable = allowance / 4 / row_bytes
         chunk_rows = _power_of_two(min(CHUNK_BYTES / value.nbytes, long_enough, affordable))
         chunk_envs = _even_share(width, CHUNK_BYTES // (chunk_rows * value.nbytes))
+    elif value.frame_codec.name == "h264" and envs:  # one final says little about the next
+        affordable = min(allowance * 3 / 8 / row_bytes, limits.MAX_CHUNK_BYTES / value.nbytes)
+        chunk_rows = _power_of_two(min(VIDEO_CHUNK_FRAMES, affordable))
     chunk_bytes = chunk_rows * chunk_envs * value.nbytes
     chunks_across = math.ceil(width / chunk_envs)
 
     least, most = FRAME_SHARD_BYTES if value.is_frame else SMALL_SHARD_BYTES
     least = int(min(least, least_shard))
-    shard_chunks = min(int(min(max(allowance / 4, least), most) // chunk_bytes), _SHARD_CHUNKS)
+    shard_bytes = min(max(allowance / 4, least), most)
+    shard_bytes *= _LOSSY_SHARD_GAIN if value.frame_codec.is_lossy else 1
+    shard_chunks = min(int(shard_bytes // chunk_bytes), _SHARD_CHUNKS)
     shard_rows = chunk_rows * max(shard_chunks // chunks_across, 1)
     shard_envs = chunk_envs * _even_share(chunks_across, shard_chunks)
     layout = Layout(

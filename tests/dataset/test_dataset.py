@@ -107,8 +107,11 @@ def test_snapshot_of_something_else(dataset, tmp_path):
     with pytest.raises(gr.DatasetError, match="has the part 'b'"):
         gr.open_dataset(tmp_path / "other", snapshot=dataset.snapshot)
     record_counters(tmp_path / "other", 2, part="b")
-    with pytest.raises(gr.DatasetError, match="of another dataset"):
+    with pytest.raises(gr.DatasetError, match="of another recording"):
         gr.open_dataset(tmp_path / "other", snapshot=dataset.snapshot)
+    without_ids = {key: dataset.snapshot[key] for key in ("parts", "unfinished")}
+    with pytest.raises(gr.DatasetError, match="of another dataset"):
+        gr.open_dataset(tmp_path / "other", snapshot=without_ids)
     with pytest.raises(ValueError, match="snapshot must be"):
         gr.open_dataset(tmp_path / "other", snapshot={"rows": 1})
 

@@ -7,7 +7,10 @@ from tests.counters import counters, play, record_counters
 def test_a_repr_says_what_is_inside(path):
     dataset = record_counters(path, steps=4, part="p")
     lines = repr(dataset).splitlines()
-    assert lines[0] == f"<Dataset {path}: 4 episodes, 10 steps, mean return 5"
+    assert (
+        lines[0]
+        == f"<Dataset {path}: 4 episodes, 10 steps, mean return 6.33333 (without 1 interrupted)"
+    )
     assert ["images/render", "uint8", "(40,", "48,", "3)"] in [line.split() for line in lines]
     assert ": 1 episode, 2 steps" in repr(dataset[:1])
     assert repr(dataset[1]) == (

@@ -90,6 +90,7 @@ def test_step_counts_that_disagree(path):
     assert len(gr.open_dataset(path)) == 0
 
 
+@pytest.mark.filterwarnings("ignore:RecordDataset and RecordImages both store")
 def test_other_images_than_the_dataset_has(path):
     record_counters(path, 3)
     before = fingerprint(path)

@@ -16,7 +16,8 @@ def test_counts_and_sizes_are_those_on_disk(path):
 
     assert summary["total_episodes"] == summary["terminated"] + summary["interrupted"]
     assert summary["total_steps"] == sum(map(len, dataset))
-    assert summary["return"]["mean"] == np.mean([episode.rewards.sum() for episode in dataset])
+    whole = [episode.rewards.sum() for episode in dataset if not episode.interrupted]
+    assert summary["return"]["mean"] == np.mean(whole)
     assert summary["stored_bytes"] == on_disk("parts/*/**/*")
     assert summary["parts"]["a"]["metadata"] == {"run": 1}
     assert summary["parts"]["b"]["steps"] == sum(len(e) for e in dataset if e.part == "b")
@@ -27,6 +28,8 @@ def test_counts_and_sizes_are_those_on_disk(path):
         "raw_bytes": ((12 + 5) * 3 + len(dataset)) * 40 * 48 * 3,
         "stored_bytes": on_disk("parts/*/**/images/render/*"),
         "compression": ["none", "zstd"],
+        "codec": None,
+        "lossy": False,
     }
     assert gr.summarize_dataset(dataset[:2])["parts"]["b"]["episodes"] == 0
 

@@ -47,8 +47,10 @@ def check_against_twin(dataset, make, env, seed):
 @pytest.mark.parametrize("vector", [SyncVectorEnv, AsyncVectorEnv])
 @pytest.mark.parametrize("env_id", ENVS)
 def test_vector_env(path, env_id, vector, mode):
+    spec = gym.spec(env_id)  # a spawned worker does not know the id
+
     def make():
-        return gym.make(env_id, **ENVS[env_id])
+        return gym.make(spec, **ENVS[env_id])
 
     options = {"shared_memory": False} if "MiniGrid" in env_id and vector is AsyncVectorEnv else {}
     envs = gr.RecordEpisodeStatistics(vector([make] * 2, autoreset_mode=mode, **options))

@@ -110,6 +110,7 @@ def test_close_at_any_line(tmp_path, mode, call, exits, options):
     assert totals == ({2, 4} if call == "step" else {2})
 
 
+@pytest.mark.filterwarnings("ignore:annotate")
 @pytest.mark.parametrize("method", ["flush", "annotate", "label", "step"])
 def test_other_methods_at_any_line(path, method):
     def handler():

@@ -16,6 +16,7 @@ from gym_recorders.spaces.leaves import Array
 
 # The default level, and all levels, of each compression.
 _LEVELS = {"zstd": (1, range(-131072, 23)), "lz4": (5, range(10)), "gzip": (4, range(10))}
+LITTLE_ENDIAN = {"name": "bytes", "configuration": {"endian": "little"}}
 _CANARY = os.urandom(8)
 _AT_ONCE = "multi_compress_to_buffer"
 
@@ -44,14 +45,15 @@ class Codec:
         return cls(name, default if level is None else int(level))
 
     def to_zarr(self) -> list[dict[str, Any]]:
-        """Returns the compression's entry in a Zarr codec list, if it has one."""
+        """Returns the Zarr codecs that turn a chunk into bytes."""
         blosc = {"cname": "lz4", "shuffle": "noshuffle", "typesize": 1, "blocksize": 0}
-        return {
+        compressors: dict[str | None, list[dict[str, Any]]] = {
             None: [],
             "zstd": [{"name": "zstd", "configuration": {"level": self.level, "checksum": False}}],
             "lz4": [{"name": "blosc", "configuration": {**blosc, "clevel": self.level}}],
             "gzip": [{"name": "gzip", "configuration": {"level": self.level}}],
-        }[self.name]
+        }
+        return [LITTLE_ENDIAN, *compressors[self.name]]
 
     def encode(self, batches: Sequence[Array]) -> list[bytes]:
         """Returns each row of some contiguous `(chunks, bytes)` arrays as a stored chunk."""
