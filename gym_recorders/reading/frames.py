@@ -17,7 +17,7 @@ _SLAB_BYTES = 2**23
 # Pictures take much longer for each byte.
 _PICTURE_SLAB_BYTES = 2**21
 # Residuals are decoded and restored in runs that stay in the processor's cache.
-_DELTA_RUN_BYTES = 2**19
+_DELTA_RUN_BYTES = 2**20
 _MAX_THREADS = 8
 
 
@@ -89,16 +89,17 @@ def _decode_slab(jobs: list[_Job], out: Array) -> None:
     longest = max(_DELTA_RUN_BYTES // out.shape[1], 1) if backgrounds else len(jobs)
 
     # Neighbours in the output take one call, which matters when the GIL is busy.
-    def run_of(index: int) -> tuple[int, int, str | None]:
+    def run_of(index: int) -> tuple[int, int, int, str | None]:
         frame, position = jobs[index]
-        return position - index, index // longest, frame.array.chunks.codec.name
+        background = id(backgrounds.get(position))
+        return position - index, index // longest, background, frame.array.chunks.codec.name
 
     for _, indices in itertools.groupby(range(len(jobs)), run_of):
         run = [jobs[index] for index in indices]
         _decompress(run, data, out)
-        for _, position in run if backgrounds else ():
-            if (background := backgrounds.get(position)) is not None:
-                np.bitwise_xor(out[position], background, out[position])
+        start = run[0][1]
+        if (background := backgrounds.get(start)) is not None:
+            out[start : start + len(run)] ^= background
 
 
 def _backgrounds(jobs: list[_Job], arrays: list[ArrayReader]) -> dict[int, Array | None]:

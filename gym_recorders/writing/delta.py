@@ -13,11 +13,12 @@ from gym_recorders.writing.row_buffer import RowBuffer
 _SAMPLES = 8
 _HELD_OUT = [1, 4, 7]
 _IN_MEDIAN = [0, 2, 3, 5, 6]
-_FRAMES_BETWEEN_SAMPLES = 32
+# The frames between samples, which double while trials change nothing.
+_LEAST_GAP, _MOST_GAP = 32, 128
 # A background must bring the bytes down to this share, or it is not worth storing and reading.
 _WORTHWHILE = 0.85
 # A frame is compared with the background at about this many bytes.
-_PROBES = 256
+_PROBES = 96
 
 
 class DeltaEncoder:
@@ -38,7 +39,7 @@ class DeltaEncoder:
         self._bases = bases
         self._samples: list[Array] = []
         self._until_sample = 0
-        self._has_tried = False
+        self._gap = 0
         self._background: Array | None = None
         size = backgrounds.layout.item_bytes
         # Even steps would meet the same column of each row, so these go by the golden ratio.
@@ -60,6 +61,8 @@ class DeltaEncoder:
             return np.full(len(frames), -1)
         # A frame of another scene would compress worse with the background than without.
         is_alike = self._misses(frames) <= self._most_misses
+        if not is_alike.any() and self._gap:  # the scene has changed, so look again at once
+            self._samples, self._gap, self._until_sample = [], 0, 0
         for alike in [frames] if is_alike.all() else (frames[at] for at in is_alike.nonzero()[0]):
             alike ^= self._background
         return np.where(is_alike, self._backgrounds.settled - 1, -1)
@@ -72,12 +75,14 @@ class DeltaEncoder:
 
     def _sample(self, frames: Array) -> None:
         # An odd step visits all envs, if their number is a power of two.
-        step = max(_FRAMES_BETWEEN_SAMPLES * self._has_tried, len(frames) // _SAMPLES - 1) | 1
+        step = max(self._gap, len(frames) // _SAMPLES - 1) | 1
         self._samples += [frame.copy() for frame in frames[self._until_sample :: step][:_SAMPLES]]
         self._until_sample = (self._until_sample - len(frames)) % step
         if len(self._samples) >= _SAMPLES:
-            samples, self._samples, self._has_tried = self._samples, [], True
-            self._try_background(samples)
+            before = self._background
+            self._try_background(self._samples)
+            longer = min(max(2 * self._gap, _LEAST_GAP), _MOST_GAP)
+            self._samples, self._gap = [], longer if self._background is before else _LEAST_GAP
 
     def _try_background(self, samples: list[Array]) -> None:
         candidate = _median_of_five(*(samples[index] for index in _IN_MEDIAN))
@@ -94,7 +99,7 @@ class DeltaEncoder:
             stored = candidate.view(layout.dtype).reshape(1, *layout.item)
             self._backgrounds.extend(self._backgrounds.settled, stored)
         if self._background is not None:
-            self._most_misses = int(1.5 * np.median(self._misses(held_out))) + _PROBES // 16
+            self._most_misses = int(1.5 * np.median(self._misses(held_out))) + _PROBES // 12
 
     def _compressed_size(self, frames: Array, background: Array | None) -> int:
         residuals = frames if background is None else frames ^ background

@@ -318,3 +318,26 @@ def test_label_delete_and_restore(run):
     assert "no episode's key" in run("restore run.zarr --episodes 3", 1).output
     run("restore run.zarr --all")
     assert len(gr.open_dataset("run.zarr")) == count
+
+
+def test_frame_codecs(run):
+    frames = np.random.default_rng(0).integers(0, 256, (41, 96, 96, 3), np.uint8)
+    with gr.DatasetWriter("noise.zarr", None, None) as writer:
+        images = {"a": frames, "b": frames}
+        writer.add_episode(
+            None, None, np.zeros(40), images=images, terminated=True, truncated=False
+        )
+    assert "images/a, images/b: these frames barely compress" in run("info noise.zarr").output
+    run("copy noise.zarr small.zarr --frame-codec jpeg:50 --frame-codec images/b=h264")
+    shown = run("info small.zarr").output
+    assert "jpeg:50 (lossy)" in shown
+    assert "h264:21 (lossy)" in shown
+    assert "barely" not in shown
+    run("record CartPole-v1 filmed.zarr --steps 3 --render --frame-codec delta")
+    run("export filmed.zarr filmed.hdf5 --format robomimic")
+    run("import filmed.hdf5 back.zarr --frame-codec jpeg")
+    names = ("filmed.zarr", "back.zarr")
+    assert [gr.open_dataset(x).columns["images/render"].codec for x in names] == [
+        "delta",
+        "jpeg:90",
+    ]

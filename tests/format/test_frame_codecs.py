@@ -12,6 +12,7 @@ import gym_recorders as gr
 from gym_recorders.format.codecs.loading import picture_codec
 from tests.cameras import CODECS, Camera, assert_filmed, cameras, film, record_cameras, view_of
 from tests.comparing import assert_same, assert_same_episodes
+from tests.doc_pages import ROOT, blocks
 from tests.forging import forge_record, read_record
 from tests.timed_commits import commit_now
 
@@ -184,6 +185,20 @@ def test_zarr_finds_the_codec_by_itself(path, tmp_path, codec):
     subprocess.run([sys.executable, "-c", code, array, saved], check=True)
     assert np.load(saved).shape[:2] == (50, 3)
     assert_same(np.load(saved)[: len(episode), episode.env], episode.observations["rgb"][:-1])
+
+
+def test_the_recipe_reads_delta_frames_with_zarr_alone(path):
+    episode = record_cameras(path, "delta", part="p")[3]
+    recipe = next(block for block in blocks(ROOT / "docs/format.md") if "delta_frame" in block)
+    names = {"np": np}
+    exec(recipe[recipe.index("def ") : recipe.index("part = ")], names)
+    part, start = (
+        zarr.open(path / "parts/p", mode="r"),
+        int(gr.open_dataset(path).episodes["start"][3]),
+    )
+    assert part["steps/bases/observations/depth"][start, episode.env] >= 0
+    frame = names["delta_frame"](part, "observations/depth", start, episode.env)
+    assert_same(frame, episode.observations["depth"][0])
 
 
 def test_a_residual_does_not_pass_for_a_frame(path):

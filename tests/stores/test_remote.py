@@ -13,6 +13,7 @@ import gym_recorders as gr
 from gym_recorders.cli.main import main
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.stores.locations import open_store
+from tests.cameras import CODECS, assert_filmed, record_cameras
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.timed_commits import commit_now
@@ -255,3 +256,10 @@ def test_choosing_and_editing(s3, url):
     assert gr.open_dataset(url, **options).labels["task"].tolist() == ["b"]
     gr.restore_episodes(url, keys, **options)
     assert_same_episodes(gr.open_dataset(url, **options), dataset)
+
+
+@pytest.mark.parametrize("codec", CODECS)
+def test_frame_codecs(s3, url, codec):
+    dataset = record_cameras(url, codec, steps=20, storage_options=s3.options)
+    assert_filmed(dataset[1].observations, ["rgb"] * (codec != "delta"))
+    assert gr.verify_dataset(dataset).ok

@@ -25,7 +25,9 @@ class Jpeg(PictureCodec):
     def encode_frames(self, frames: Array) -> bytes:
         (frame,) = np.ascontiguousarray(frames).reshape(len(frames), *self.shape[:2], -1)
         sampling = "420" if self._colours == "RGB" else "Gray"
-        return bytes(simplejpeg.encode_jpeg(frame, self.level, self._colours, sampling))
+        return bytes(
+            simplejpeg.encode_jpeg(frame, self.level, self._colours, sampling, fastdct=True)
+        )
 
     def count(self, data: bytes) -> int:
         return 1
