@@ -2,9 +2,11 @@
 
 import sys
 
+from gym_recorders import augment as augment
 from gym_recorders import interop as interop
 from gym_recorders.checking.replay import Replay, replay_dataset
 from gym_recorders.checking.verification import Verification, verify_dataset
+from gym_recorders.dataset.computing import returns_to_go
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import open_dataset
@@ -15,7 +17,9 @@ from gym_recorders.tools.copying import save_dataset
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
 from gym_recorders.tools.rollouts import record_rollouts
 from gym_recorders.training.batches import Batches
+from gym_recorders.training.mixing import Mixture, mix
 from gym_recorders.training.normalization import Normalization
+from gym_recorders.training.offsets import Future
 from gym_recorders.training.windows import Windows
 from gym_recorders.viewing.plot import save_plot
 from gym_recorders.viewing.report.page import save_report
@@ -34,6 +38,8 @@ __all__ = [
     "DatasetError",
     "DatasetWriter",
     "Episode",
+    "Future",
+    "Mixture",
     "Normalization",
     "RecordDataset",
     "RecordEpisodeStatistics",
@@ -44,10 +50,12 @@ __all__ = [
     "Windows",
     "delete_episodes",
     "label_episodes",
+    "mix",
     "open_dataset",
     "record_rollouts",
     "replay_dataset",
     "restore_episodes",
+    "returns_to_go",
     "save_dataset",
     "save_plot",
     "save_report",

@@ -82,7 +82,7 @@ def replay_dataset(
     dataset = as_dataset(dataset)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
-    catalog = dataset.reader.catalog
+    catalog = dataset.reader.catalog.underlying or dataset.reader.catalog
     lengths = catalog.table["length"]
     wanted = np.zeros(len(lengths), bool)
     wanted[dataset.episodes["id"]] = True

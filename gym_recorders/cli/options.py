@@ -41,7 +41,10 @@ storage = click.option(
 
 def _parse_codecs(_: Any, __: Any, words: Sequence[str]) -> dict[str, str] | None:
     pairs = [word.rpartition("=") for word in words]
-    return {column or "*": codec for column, _, codec in pairs} or None
+    codecs = {column or "*": codec for column, _, codec in pairs}
+    if len(codecs) < len(pairs):
+        raise click.BadParameter("a column can have only one codec")
+    return codecs or None
 
 
 frame_codec = click.option(

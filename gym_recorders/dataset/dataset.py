@@ -6,6 +6,7 @@ import collections
 import math
 import numbers
 import operator
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
@@ -13,8 +14,10 @@ from typing import Any, overload
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import DTypeLike
 
 from gym_recorders.dataset import display
+from gym_recorders.dataset.computing import compute_columns
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.envs.specs.describing import outline
 from gym_recorders.envs.specs.recovering import (
@@ -22,9 +25,10 @@ from gym_recorders.envs.specs.recovering import (
     transformed_kinds,
     warn_if_spaces_differ,
 )
-from gym_recorders.errors import DatasetError
+from gym_recorders.errors import DatasetError, RecordingWarning
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reading.catalog import Name, NotFoundError
+from gym_recorders.reading.channels import channel_statistics
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.reading.statistics import statistics_of
@@ -34,6 +38,8 @@ from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.training.hashing import key_of, scramble
+from gym_recorders.training.offsets import Lookahead, transition_spec
+from gym_recorders.training.window_spec import WindowOptions
 from gym_recorders.training.windows import Windows
 
 
@@ -155,7 +161,53 @@ class Dataset(Sequence[Episode]):
         draws = scramble(start, scramble(env, keys[part]))
         edges = np.cumsum(shares) / shares.sum()
         sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")
-        return [self[sides == side] for side in range(len(shares))]
+        views = [self[sides == side] for side in range(len(shares))]
+        if any(share and not len(view) for share, view in zip(shares, views, strict=True)):
+            message = (
+                f"The split left a side empty: its sizes are {list(map(len, views))}. Each episode "
+                "draws its side alone, so with few episodes try another seed, or take slices"
+            )
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+        return views
+
+    def with_columns(self, functions: Mapping[Name, Callable[[Episode], Any]]) -> Dataset:
+        """Returns a view with more columns, or with other values in some. No file changes.
+
+        Each function is called now, once for each episode, and its results are held in memory.
+
+        Args:
+            functions: Maps a column's name to a function of an episode as it is here. For T steps
+                it returns `(T, ...)` for rewards, actions and extras, and `(T + 1, ...)` for
+                observations, images and infos. New rewards give new returns.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> dataset = gr.open_dataset("cartpole.zarr")
+            >>> scaled = dataset.with_columns({"rewards": lambda episode: episode.rewards / 2})
+            >>> scaled.episodes["return"][:2]
+            array([4., 5.])
+        """
+        return Dataset(compute_columns(self.reader, functions))
+
+    def refresh(self) -> Dataset:
+        """Returns the dataset as it is now, and reads only what is new. This one stays as it is.
+
+        Raises:
+            ValueError: For a view, as nobody knows which new episodes would belong to it.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> dataset = gr.open_dataset("cartpole.zarr")
+            >>> _ = gr.record_rollouts("CartPole-v1", "cartpole.zarr", steps=5)
+            >>> dataset.total_steps, dataset.refresh().total_steps
+            (72, 77)
+        """
+        if not (self.reader.is_whole and self._catalog.refresh):
+            raise ValueError(
+                "A view cannot be refreshed. Refresh the dataset that it came from, and take the "
+                "view again; a split keeps each episode on its side"
+            )
+        return Dataset(ViewReader(self._catalog.refresh(self._catalog)))
 
     @property
     def total_episodes(self) -> int:
@@ -249,15 +301,22 @@ class Dataset(Sequence[Episode]):
         *,
         flatten: bool = False,
         normalize: Mapping[Name, Any] | None = None,
+        padding: str = "edge",
+        dtype: DTypeLike | None = None,
     ) -> Windows:
         """Returns an item for each step, with the columns at given offsets from that step.
 
         Args:
             spec: Maps a column or subtree to offsets, or a name of your choice to
                 `(column, offsets)`. A list of offsets adds an axis; a bare integer does not.
+                For a goal, give `"last"` or a `Future` in their place.
             flatten: Flatten observations and actions as `gymnasium.spaces.flatten` does.
-            normalize: Maps columns to `"mean_std"`, `"bounds"`, `"quantiles"` or a
-                `Normalization`. Pass the `normalization` of the training windows to reuse it.
+            normalize: Maps columns, or names of the spec, to `"mean_std"`, `"bounds"`,
+                `"quantiles"` or a `Normalization`. Pass the `normalization` of the training windows
+                to reuse it.
+            padding: What stands outside the episode: `"edge"` repeats its first or last entry,
+                and `"zeros"` gives zeros. `"skip"` has only the windows that need no padding.
+            dtype: A float dtype, such as `np.float32`, to cast all float columns to.
 
         Example:
             >>> import gym_recorders as gr
@@ -266,12 +325,29 @@ class Dataset(Sequence[Episode]):
             >>> item["observations"].shape, item["observations_is_pad"]
             ((2, 4), array([ True, False]))
         """
-        return Windows(self.reader, spec, flatten, normalize)
+        return Windows(self.reader, spec, WindowOptions(flatten, normalize, padding, dtype))
 
     def transitions(
-        self, *, flatten: bool = False, normalize: Mapping[Name, Any] | None = None
+        self,
+        *,
+        flatten: bool = False,
+        normalize: Mapping[Name, Any] | None = None,
+        n_step: int | None = None,
+        gamma: float | None = None,
+        dtype: DTypeLike | None = None,
     ) -> Windows:
         """Returns windows of one step: observations, actions, rewards, next_observations, flags.
+
+        With `n_step` or `gamma`, `rewards` is the discounted sum of up to n steps, and
+        `next_observations` and the flags are those at its end. Items then also have `discounts`:
+        gamma to the number of steps taken, or 0 after a termination.
+
+        Args:
+            flatten: As for `windows`.
+            normalize: As for `windows`. Rewards are normalized before they are summed.
+            n_step: The steps to look ahead, 1 by default.
+            gamma: The discount, 0.99 by default.
+            dtype: As for `windows`.
 
         Example:
             >>> import gym_recorders as gr
@@ -279,14 +355,14 @@ class Dataset(Sequence[Episode]):
             >>> batch["next_observations"].shape, batch["terminations"].shape
             ((3, 4), (3,))
         """
-        spec = dict.fromkeys(("observations", "actions", "rewards"), 0) | {
-            "next_observations": ("observations", 1),
-            "terminations": 0,
-            "truncations": 0,
-        }
-        return Windows(self.reader, spec, flatten, normalize)
+        lookahead = Lookahead.check(n_step, gamma)
+        options = WindowOptions(flatten, normalize, dtype=dtype, lookahead=lookahead)
+        longest = int(self.reader.field("length").max(initial=0))
+        return Windows(self.reader, transition_spec(lookahead, longest), options)
 
-    def statistics(self, column: Name, *, executor: Executor | None = None) -> Any:
+    def statistics(
+        self, column: Name, *, executor: Executor | None = None, per_channel: bool = False
+    ) -> Any:
         """Returns exact statistics of a column, streamed, and the same on every run.
 
         Final observations count. Missing ones, and masked infos and extras, do not.
@@ -294,6 +370,8 @@ class Dataset(Sequence[Episode]):
         Args:
             column: A column of numbers. A subtree gives a result for each of its leaves.
             executor: Does the work elsewhere, with the same result.
+            per_channel: For frames: one value for each channel, over all pixels. That is `(C,)`
+                for `(H, W, C)`, and `(C, 1, 1)` for `(C, H, W)`. `count` then counts pixels.
 
         Returns:
             A dict of `count`, and of `mean`, `std`, `min`, `max`, `q01` and `q99` as float64
@@ -308,6 +386,8 @@ class Dataset(Sequence[Episode]):
         catalog = self._catalog
 
         def of_leaf(keys: Any) -> tuple[Any, None]:
+            if per_channel:
+                return channel_statistics(catalog, self.reader.ids, keys, executor), None
             return statistics_of(catalog, self.reader.ids, keys, executor=executor), None
 
         return catalog.nest(catalog.find(column), of_leaf)

@@ -19,9 +19,6 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
 
-# Enough to hide the latency of a cold disk or a network file system.
-_LOCAL_THREADS = 4
-
 
 class _Job(NamedTuple):
     """One part to load, with its dataset's snapshot if there is one, and its edits by part."""
@@ -39,18 +36,28 @@ class _Loaded(NamedTuple):
     table: dict[str, Array]
 
 
+class Opening(NamedTuple):
+    """The checked arguments of `open_dataset`, other than the snapshot."""
+
+    paths: Sequence[Location]
+    unfinished: bool
+    options: dict[str, Any]
+    cache_bytes: int
+    cache_dir: str | None
+    skip_damaged: bool
+    root_may_be_damaged: bool = False
+
+
 def load_catalog(
-    paths: Sequence[Location],
-    pinned: list[Pinned] | None,
-    unfinished: bool,
-    options: dict[str, Any],
-    cache_bytes: int,
-    skip_damaged: bool = False,
-    *,
-    root_may_be_damaged: bool = False,
+    opening: Opening, pinned: list[Pinned] | None, before: Catalog | None = None
 ) -> Catalog:
-    """Does the work of `open_dataset`, whose arguments these are."""
-    stores = open_stores(paths, options)
+    """Does the work of `open_dataset`. What is known from `before` is not read again."""
+    stores, unfinished = open_stores(opening.paths, opening.options), opening.unfinished
+    skip_damaged = opening.skip_damaged
+    known = {
+        (part.store.location, part.folder): _Loaded(part, table)
+        for part, table in (zip(before.parts, before.tables, strict=True) if before else ())
+    }
     jobs, edit_names = [], []
     for index, store in enumerate(stores):
         state = pinned[index] if pinned else None
@@ -59,16 +66,16 @@ def load_catalog(
         except DamagedDataError as error:
             if skip_damaged:  # each part states its format itself
                 _warn(f"Reading the parts all the same: {error}")
-            elif not root_may_be_damaged:
+            elif not opening.root_may_be_damaged:
                 raise
         names, edits = read_edits(store, state, _warn_of_edit if skip_damaged else None)
         edit_names.append(names)
         jobs += [_Job(store, folder, state, edits) for folder in _folders(store, state)]
-    cache = Cache(cache_bytes)
+    cache = Cache(opening.cache_bytes)
 
     def load(job: _Job) -> _Loaded | DamagedDataError | None:
         try:
-            return _load_part(job, cache, unfinished)
+            return _load_part(job, cache, unfinished, known.get((job.store.location, job.folder)))
         except DamagedDataError as error:
             if not skip_damaged:
                 error.add_note("open_dataset(..., skip_damaged=True) opens the other parts.")
@@ -76,7 +83,7 @@ def load_catalog(
             return error
 
     loaded = []
-    threads = max(_LOCAL_THREADS, *(store.read_threads for store in stores))
+    threads = max(store.read_threads for store in stores)
     for result in run_all(load, jobs, threads):
         if isinstance(result, DamagedDataError):
             _warn(f"Skipping a part: {result}")
@@ -96,10 +103,23 @@ def load_catalog(
         for store, names in zip(stores, edit_names, strict=True)
     ]
     # A relative path would mean something else after a change of directory.
-    locations = [store.location for store in stores]
-    again = functools.partial(load_catalog, root_may_be_damaged=skip_damaged or root_may_be_damaged)
-    reopen = (again, (locations, states, unfinished, options, cache_bytes))
-    return Catalog(parts, tables, template, stores, snapshots.to_json(states, unfinished), reopen)
+    opening = opening._replace(paths=[store.location for store in stores])
+    snapshot = snapshots.to_json(states, unfinished)
+    reopen = (_reopen, (opening, states))
+    catalog = Catalog(parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir)
+    catalog.refresh = functools.partial(load_catalog, opening, None)
+    if before:
+        catalog.joined.follow(before.joined)
+    return catalog
+
+
+def _reopen(opening: Opening, states: list[Pinned]) -> Catalog:
+    """Opens a pickled catalog. It must not leave out what its episodes' ids count."""
+    strict = opening._replace(skip_damaged=False, root_may_be_damaged=opening.skip_damaged)
+    catalog = load_catalog(strict, states)
+    catalog.refresh = functools.partial(load_catalog, opening, None)
+    catalog.reopen = (_reopen, (opening, states))
+    return catalog
 
 
 def _folders(store: Store, pinned: Pinned | None) -> list[str]:
@@ -141,9 +161,10 @@ def _warn_of_edit(error: DamagedDataError) -> None:
     _warn(f"Skipping an edit, so its labels are lost and what it deleted is back: {error}")
 
 
-def _load_part(job: _Job, cache: Cache, unfinished: bool) -> _Loaded | None:
+def _load_part(job: _Job, cache: Cache, unfinished: bool, known: _Loaded | None) -> _Loaded | None:
     store, folder, pinned, edits = job
-    name, record = base_name(folder), root.read_record(store, folder)
+    name = base_name(folder)
+    record = root.read_record(store, folder, known.part.record if known else None)
     if record is None:
         if pinned and any(pinned.counts.get(name, ())):
             raise store.damaged(metadata_of(folder), "it is missing")
@@ -154,7 +175,13 @@ def _load_part(job: _Job, cache: Cache, unfinished: bool) -> _Loaded | None:
             pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name), pinned.logs.get(name, 0)
         )
     part.later_edits = edits.get(part.identity, [])
-    return _Loaded(part, part.without_deleted(part.read_table(unfinished)))
+    ended = None
+    # A table that lacks deleted episodes is of no use, as they may have been restored.
+    if known and known.part.record.id == record.id and not known.part.deleted:
+        grew = record.id and known.part.episodes <= record.episodes
+        if grew or known.part.record is record:
+            ended = {field: x[: known.part.episodes] for field, x in known.table.items()}
+    return _Loaded(part, part.without_deleted(part.read_table(unfinished, ended)))
 
 
 def _warn(message: str) -> None:

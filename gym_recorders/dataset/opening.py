@@ -6,26 +6,28 @@ from typing import Any
 
 from gym_recorders.dataset import snapshots
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.loading import load_catalog
+from gym_recorders.dataset.loading import Opening, load_catalog
+from gym_recorders.dataset.unions import union
 from gym_recorders.reading.cache import DEFAULT_CACHE_BYTES
 from gym_recorders.reading.view import ViewReader
 from gym_recorders.stores.locations import Location, is_url
 
 
 def open_dataset(
-    path: Dataset | Location | Sequence[Location],
+    path: Dataset | Location | Sequence[Dataset | Location],
     *,
     snapshot: Mapping[str, Any] | str | None = None,
     unfinished: bool = False,
     storage_options: Mapping[str, Any] | None = None,
     cache_bytes: int = DEFAULT_CACHE_BYTES,
     skip_damaged: bool = False,
+    cache_dir: str | os.PathLike[str] | None = None,
 ) -> Dataset:
     """Opens the episodes that are committed at this moment. It reads no frames.
 
     Args:
-        path: A folder or URL. A list of them opens their union, in that order. A `Dataset` stands
-            for the paths that it was opened from.
+        path: A folder or URL, or a `Dataset` to open its paths again. A list of paths, datasets or
+            views gives their union, in that order, with each episode once.
         snapshot: A `Dataset.snapshot`, or its JSON text, to open exactly that state again.
         unfinished: Also include the episodes that a running or killed writer still had open.
             They are interrupted, and their final entries are missing.
@@ -33,6 +35,8 @@ def open_dataset(
         cache_bytes: The most memory for shard indexes and decoded chunks of small columns,
             256 MiB by default. Frames are not cached.
         skip_damaged: Leave out, with a warning, the parts whose record or table is damaged.
+        cache_dir: Where windows keep the decoded columns that do not fit into `cache_bytes`, in
+            files without a name. The default is the system's temporary folder.
 
     Raises:
         FileNotFoundError: If there is nothing at a path.
@@ -47,28 +51,43 @@ def open_dataset(
         >>> len(gr.open_dataset("cartpole.zarr", snapshot=dataset.snapshot))
         8
     """
-    if isinstance(path, Dataset):
+    if isinstance(path, Dataset) and path.reader.is_whole:
         path, storage_options = paths_of(path, storage_options)
-    paths = [path] if isinstance(path, str | os.PathLike) else list(path)
+    paths: list[Any] = [path] if isinstance(path, Dataset | str | os.PathLike) else list(path)
     if not paths:
         raise ValueError("The list of paths is empty")
     if not isinstance(cache_bytes, int) or cache_bytes < 0:
         raise ValueError(f"cache_bytes must be an integer of 0 or more, got {cache_bytes!r}")
+    folder = None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir))
+    options = dict(storage_options or {})
+    opening = Opening(paths, bool(unfinished), options, cache_bytes, folder, skip_damaged)
+    if any(isinstance(source, Dataset) for source in paths):
+        if snapshot is not None:
+            raise ValueError("A snapshot goes with paths. A view is fixed already")
+        return Dataset(union([_reader_of(source, opening) for source in paths], folder))
     pinned = None
     if snapshot is not None:
         pinned, was_unfinished = snapshots.parse(snapshot, len(paths))
-        unfinished = unfinished or was_unfinished
-    options = dict(storage_options or {})
-    catalog = load_catalog(paths, pinned, bool(unfinished), options, cache_bytes, skip_damaged)
-    return Dataset(ViewReader(catalog))
+        opening = opening._replace(unfinished=opening.unfinished or was_unfinished)
+    return Dataset(ViewReader(load_catalog(opening, pinned)))
+
+
+def _reader_of(source: Dataset | Location, opening: Opening) -> ViewReader:
+    if isinstance(source, Dataset):
+        return source.reader
+    options = opening.options if is_url(source) else {}
+    return ViewReader(load_catalog(opening._replace(paths=[source], options=options), None))
 
 
 def as_dataset(
-    dataset: Dataset | Location, storage_options: Mapping[str, Any] | None = None
+    dataset: Dataset | Location | Sequence[Dataset | Location],
+    storage_options: Mapping[str, Any] | None = None,
 ) -> Dataset:
-    """Returns a dataset as it is, or opens the one at a path. The options are only for a URL."""
+    """Returns a dataset as it is, or opens a path or a union. The options are only for URLs."""
     if isinstance(dataset, Dataset):
         return dataset
+    if isinstance(dataset, list | tuple):
+        return open_dataset([as_dataset(source, storage_options) for source in dataset])
     if not isinstance(dataset, str | os.PathLike):
         raise TypeError(f"Expected a Dataset or the path of one, got {type(dataset).__name__}")
     return open_dataset(dataset, storage_options=storage_options if is_url(dataset) else None)

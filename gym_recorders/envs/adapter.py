@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from gymnasium import Env
-from gymnasium.vector import AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
 from gym_recorders.envs.quirks import Quirks
 from gym_recorders.errors import RecordingWarning
@@ -89,11 +89,16 @@ class VectorAdapter:
             warnings.warn(message, RecordingWarning, stacklevel=2)
 
     def ignore_terminations(self) -> None:
+        if isinstance(self.base, SyncVectorEnv | AsyncVectorEnv):
+            raise ValueError(
+                "ignore_terminations=True is for a single env or a simulator. Gymnasium's vector "
+                "envs cannot step on after a termination. Leave the option out"
+            )
         if self.mode is not AutoresetMode.DISABLED:
             raise ValueError(
                 "ignore_terminations=True is for an env that does not reset itself, but this one "
-                f"resets when it terminates ({self.mode.name}). Turn its autoreset off, or use its "
-                "own option"
+                f"resets when it terminates ({self.mode.name}). Leave the option out. Only a "
+                "single env or a simulator can step on; ManiSkillVectorEnv has its own such option"
             )
         self.ignores_terminations = True
 
@@ -204,6 +209,7 @@ class VectorAdapter:
     def _of_envs(self, frames: Any, envs: Array | None) -> Any:
         if not hasattr(frames, "__len__") or len(frames) != self.num_envs:
             came = f"{len(frames)} values" if hasattr(frames, "__len__") else repr(frames)
+            came = f"an array of shape {frames.shape}" if isinstance(frames, np.ndarray) else came
             raise ValueError(
                 f"render() must return a frame for each of {self.num_envs} envs, got {came}. "
                 "Use sources= to take frames from the observations, the infos or a function"

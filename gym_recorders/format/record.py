@@ -109,6 +109,8 @@ class CommitRecord:
     id: str | None = None
     # Whether 0.1.0 stored infos or extras that were no dict. They have no name, and are left out.
     has_nameless_column: bool = False
+    # Of a record that was read: tells within this process whether a file is the same.
+    digest: int | None = dataclasses.field(default=None, compare=False)
 
     @property
     def format(self) -> int:
@@ -193,7 +195,7 @@ class CommitRecord:
                 path: Layout.from_json(layout, paths.has_envs(path))
                 for path, layout in body["arrays"].items()
             }
-            record = cls(**fields)
+            record = cls(**fields, digest=hash(data))
             record._check()
         except (AttributeError, LookupError, RecursionError, TypeError) as error:
             raise ValueError(f"it is no commit record ({error!r})") from error

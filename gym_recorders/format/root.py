@@ -84,8 +84,13 @@ def part_folders(store: Store) -> list[str]:
     return sorted(folders, key=paths.part_name)
 
 
-def read_record(store: Store, folder: str) -> CommitRecord | None:
-    """Returns a part's record, or None if its writer has not got as far as writing one."""
+def read_record(
+    store: Store, folder: str, known: CommitRecord | None = None
+) -> CommitRecord | None:
+    """Returns a part's record, or None if its writer has not got as far as writing one.
+
+    A `known` record is returned as it is if the file has not changed.
+    """
     key = paths.metadata_of(folder)
     with store.blaming(key):
         try:
@@ -94,7 +99,7 @@ def read_record(store: Store, folder: str) -> CommitRecord | None:
             if not store.sizes(folder):
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
-        return CommitRecord.from_bytes(data)
+        return known if known and known.digest == hash(data) else CommitRecord.from_bytes(data)
 
 
 def _read_metadata(store: Store, key: str) -> bytes:

@@ -17,16 +17,6 @@ from gym_recorders.spaces.leaves import Array
 _GROUP_BYTES = 2**24
 
 
-class _WholeArray:
-    """A whole small array in memory, filled in as its chunks are needed."""
-
-    def __init__(self, values: Array, absent: Array) -> None:
-        self.values = values
-        self.flat: Array = values.reshape(-1, *values.shape[2:])
-        self.absent = absent
-        self.is_filled = False
-
-
 class Delta(NamedTuple):
     """The backgrounds of a delta column, and the number of each frame's."""
 
@@ -49,8 +39,7 @@ class ArrayReader:
 
     Args:
         chunks: The array's files.
-        cache: Where decoded chunks stay. While it has room, it keeps an array in one piece, so
-            that any entries of it are one NumPy call away.
+        cache: Where decoded chunks stay.
         delta: For an array of residuals, what makes frames of them.
 
     Attributes:
@@ -61,23 +50,17 @@ class ArrayReader:
         self.chunks = chunks
         self.delta = delta
         self.is_coded = delta is not None or isinstance(chunks.codec, PictureCodec)
-        self.layout = layout = chunks.layout
+        self.layout = chunks.layout
         self._cache = cache
-        self._grid = (-(-layout.rows // layout.chunk_rows), -(-layout.width // layout.chunk_envs))
-        self._nbytes = self._grid[0] * self._grid[1] * (layout.chunk_bytes + 1)
-        self._whole_array: _WholeArray | None = None
 
     def take(self, rows: Array, envs: Array | int) -> Array:
         """Returns the entries at the given rows and envs, in a new array."""
         layout = self.layout
         if not layout.item_bytes:
             return np.zeros((len(rows), *layout.item), layout.dtype)
-        if whole := self._whole(rows, envs):
-            positions: Array = rows * whole.values.shape[1] + envs
-            return whole.flat.take(positions, 0)
         # Rows from before the array began stay zeros, which take no memory.
         out = np.zeros((len(rows), *layout.item), layout.dtype)
-        numbers = self._chunk_numbers(rows, envs)
+        numbers = self.chunk_numbers(rows, envs)
         order = np.argsort(numbers, kind="stable")
         order = order[rows[order] >= layout.first] if layout.first else order
         distinct, starts = np.unique(numbers[order], return_index=True)
@@ -92,41 +75,17 @@ class ArrayReader:
         """Returns rows of an array without envs. Memory grows only as they turn out to exist."""
         size = self.layout.chunk_rows
         numbers = range(start // size, -(-stop // size))
-        chunks = self.cached_chunks(numbers) if cached else self._decoded(numbers)
+        chunks = self.cached_chunks(numbers) if cached else self.decoded_chunks(numbers)
         pieces = [
             chunk[max(start - number * size, 0) : stop - number * size]
             for number, chunk in zip(numbers, chunks, strict=True)
         ]
         return np.concatenate(pieces) if pieces else np.zeros(0, self.layout.dtype)
 
-    def _chunk_numbers(self, rows: Array, envs: Array | int) -> Array:
-        numbers: Array = rows // self.layout.chunk_rows * self._grid[1]
+    def chunk_numbers(self, rows: Array, envs: Array | int) -> Array:
+        numbers: Array = rows // self.layout.chunk_rows * self.layout.chunks_across
         numbers += envs // self.layout.chunk_envs
         return numbers
-
-    def _whole(self, rows: Array, envs: Array | int) -> _WholeArray | None:
-        layout, whole = self.layout, self._whole_array
-        if whole is None:
-            if not self._cache.reserve(self._nbytes):
-                return None
-            shape = (self._grid[0] * layout.chunk_rows, self._grid[1] * layout.chunk_envs)
-            values = np.empty(shape + layout.item, layout.dtype)
-            whole = _WholeArray(values, np.ones(self._grid[0] * self._grid[1], bool))
-            self._whole_array = whole
-        if whole.is_filled:
-            return whole
-        numbers = self._chunk_numbers(rows, envs)
-        absent = whole.absent[numbers]
-        if absent.any():
-            height, width = layout.chunk_rows, layout.chunk_envs
-            needed = np.unique(numbers[absent]).tolist()
-            for number, chunk in zip(needed, self._decoded(needed), strict=True):
-                row, env = divmod(number, self._grid[1])
-                tile = whole.values[row * height :][:height, env * width :][:, :width]
-                tile[...] = chunk.reshape(tile.shape)
-                whole.absent[number] = False
-            whole.is_filled = not whole.absent.any()
-        return whole
 
     def _groups(self, numbers: list[int] | range) -> Iterator[list[int] | range]:
         size = min(max(_GROUP_BYTES // self.layout.chunk_bytes, 1), 1024)
@@ -136,17 +95,17 @@ class ArrayReader:
         for group in self._groups(numbers):
             chunks = {number: self._cache.get((self, number)) for number in group}
             absent = [number for number, chunk in chunks.items() if chunk is None]
-            for number, chunk in zip(absent, self._decoded(absent), strict=True):
+            for number, chunk in zip(absent, self.decoded_chunks(absent), strict=True):
                 chunks[number] = chunk
                 self._cache.put((self, number), chunk, chunk.nbytes)
             yield from chunks.values()
 
-    def _decoded(self, numbers: list[int] | range) -> Iterator[Array]:
+    def decoded_chunks(self, numbers: list[int] | range) -> Iterator[Array]:
         """Yields chunks with rows and envs as one axis."""
         layout = self.layout
         first = layout.first // layout.chunk_rows
         for group in self._groups(numbers):
-            cells: list[Cell] = [divmod(number, self._grid[1]) for number in group]
+            cells: list[Cell] = [divmod(number, self.layout.chunks_across) for number in group]
             stored = layout.first < layout.rows
             data = self.chunks.fetch(cell for cell in cells if stored and cell[0] >= first)
             for cell in cells:

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import weakref
 from collections import OrderedDict
 from collections.abc import Hashable
 from typing import Any
@@ -24,6 +25,8 @@ class Cache:
         self.capacity = capacity
         self._size = 0
         self._reserved = 0
+        # A finalizer may run while the lock is held, so it only notes what has come free.
+        self._returned: list[int] = []
         self._entries: OrderedDict[Hashable, tuple[Any, int]] = OrderedDict()
 
     def get(self, key: Hashable) -> Any:
@@ -43,15 +46,18 @@ class Cache:
             self._entries[key] = (value, size)
             self._make_room()
 
-    def reserve(self, size: int) -> bool:
-        """Sets memory aside for good, if that leaves some for the entries.
+    def reserve(self, size: int, owner: object) -> bool:
+        """Sets memory aside while its owner lives, if that leaves some for the entries.
 
         What is dear to rebuild lives there, as large entries would keep evicting each other.
         """
         with _LOCK:
+            while self._returned:
+                self._reserved -= self._returned.pop()
             if self._reserved + size > self.capacity * _RESERVABLE:
                 return False
             self._reserved += size
+            weakref.finalize(owner, self._returned.append, size)
             self._make_room()
             return True
 

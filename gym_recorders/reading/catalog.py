@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -14,11 +15,14 @@ from gym_recorders.format.edits import LABELS, OWN_METADATA
 from gym_recorders.format.paths import Tree, metadata_of
 from gym_recorders.format.record import MASKED, TABLE
 from gym_recorders.format.schema import describe_difference, schema_of
+from gym_recorders.reading.cache import Cache
 from gym_recorders.reading.columns import ColumnReader, FlagReader, Values
 from gym_recorders.reading.edited import FieldValues, resolve
+from gym_recorders.reading.joined import JoinedArrays
 from gym_recorders.reading.labels import LabelReader
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import LARGE_BYTES, PartReader
+from gym_recorders.reading.slots import Slots
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
 from gym_recorders.spaces.serialization import fixed_bytes, from_json
 from gym_recorders.spaces.subsets import find
@@ -27,7 +31,7 @@ from gym_recorders.stores.store import Store
 
 # A column or a subtree: "observations/a/b", or its keys one by one.
 Name: TypeAlias = str | Keys
-_KINDS = ("observations", "actions", "rewards", "terminations", "truncations", "images", *MASKED)
+KINDS = ("observations", "actions", "rewards", "terminations", "truncations", "images", *MASKED)
 _REWARDS = Box(-np.inf, np.inf, (), np.float64)
 
 
@@ -38,6 +42,8 @@ class Catalog:
         template: The part that the spaces come from. It may have no episodes, and be left out
             of `parts`.
         reopen: A function and its arguments that give this catalog again, in another process.
+        underlying: If it has computed columns, the catalog of what is stored.
+        refresh: Takes this catalog, and gives its paths as they are now. A union of views has none.
     """
 
     def __init__(
@@ -48,6 +54,8 @@ class Catalog:
         stores: list[Store],
         snapshot: dict[str, Any],
         reopen: tuple[Callable[..., Catalog], tuple[Any, ...]],
+        cache: Cache,
+        cache_dir: str | None,
     ) -> None:
         self.parts = parts
         self.template = template
@@ -66,6 +74,9 @@ class Catalog:
         }
         sizes = [len(table["env"]) for table in tables]
         self.table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
+        self.joined = JoinedArrays(parts, Slots(parts, self.table), cache, cache_dir)
+        self.underlying: Catalog | None = None
+        self.refresh: Callable[[Catalog], Catalog] | None = None
         self.spaces: dict[str, Space] = {}
         if template:
             self._check_schemas(template)
@@ -79,6 +90,15 @@ class Catalog:
     def left_out(self) -> int:
         """The number of episodes that writers still had open, and that are not in the table."""
         return 0 if self.snapshot["unfinished"] else sum(part.open_count for part in self.parts)
+
+    @property
+    def tables(self) -> list[dict[str, Array]]:
+        """The rows of the table that each part has."""
+        edges = self.table["part"].searchsorted(np.arange(len(self.parts) + 1)).tolist()
+        return [
+            {field: values[start:stop] for field, values in self.table.items()}
+            for start, stop in itertools.pairwise(edges)
+        ]
 
     def _check_schemas(self, template: PartReader) -> None:
         held = schema_of(template.record)
@@ -103,7 +123,7 @@ class Catalog:
         if self.template is None:
             return {}
         columns = {
-            keys: ColumnReader(keys, self.parts, leaf)
+            keys: ColumnReader(keys, self.joined, leaf)
             for kind, space in {**self.spaces, "rewards": _REWARDS}.items()
             for keys, leaf in leaves(space, (kind,)).items()
         }
@@ -114,19 +134,19 @@ class Catalog:
             for stored in part.columns:
                 keys = stored.keys
                 if keys not in columns and keys[0] in ("images", *MASKED):
-                    columns[keys] = ColumnReader(keys, self.parts, None)
+                    columns[keys] = ColumnReader(keys, self.joined, None)
                 if keys not in columns:
                     raise part.damaged(f"{name_of(keys)} is not in its spaces")
                 columns[keys].add(index, stored)
             if lacking := required - {stored.keys for stored in part.columns}:
                 raise part.damaged(f"it lacks the column {min(map(name_of, lacking))}")
             required |= {keys for keys in columns if keys[0] == "images"}
-        columns["terminations",] = FlagReader("terminations", self.table["terminated"])
-        columns["truncations",] = FlagReader("truncations", self.table["truncated"])
-        return dict(sorted(columns.items(), key=lambda item: _KINDS.index(str(item[0][0]))))
+        columns["terminations",] = FlagReader("terminations", self.joined, self.table["terminated"])
+        columns["truncations",] = FlagReader("truncations", self.joined, self.table["truncated"])
+        return dict(sorted(columns.items(), key=lambda item: KINDS.index(str(item[0][0]))))
 
     def locate(self, episodes: Array, steps: Array) -> EntryLocator:
-        return EntryLocator(self.table, episodes, steps, len(self.parts))
+        return EntryLocator(self.table, self.joined.slots, episodes, steps)
 
     @cached_property
     def _edited(self) -> dict[Keys, list[FieldValues]]:
@@ -143,7 +163,9 @@ class Catalog:
         """Each label that any episode has. They are read when they are first wanted."""
         count = len(self.table["env"])
         return {
-            k: LabelReader(k, pieces, count) for k, pieces in self._edited.items() if k[0] == LABELS
+            k: LabelReader(k, self.joined, pieces, count)
+            for k, pieces in self._edited.items()
+            if k[0] == LABELS
         }
 
     def metadata_of(self, episode: int) -> dict[str, Any]:

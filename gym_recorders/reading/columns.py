@@ -13,6 +13,7 @@ from gym_recorders.format.codecs.frames import FrameCodec
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
+from gym_recorders.reading.joined import Form, JoinedArray, JoinedArrays
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.casting import exact_sources
@@ -65,7 +66,7 @@ class ColumnReader:
         stored: Each stored dtype and shape, with the column's path in each part that has it.
     """
 
-    def __init__(self, keys: Keys, parts: list[PartReader], space: Space | None) -> None:
+    def __init__(self, keys: Keys, joined: JoinedArrays, space: Space | None) -> None:
         self.keys = keys
         self.name = name_of(keys)
         self.is_state = keys[0] in STATES
@@ -73,7 +74,8 @@ class ColumnReader:
         self.is_uniform = True
         self.info = ColumnInfo(*FLAG)
         self.stored: list[tuple[tuple[np.dtype[Any], Shape], dict[int, str]]] = []
-        self._parts = parts
+        self._joined = joined
+        self._parts = joined.parts
         self._space = space
         self._codecs: set[FrameCodec] = set()
         self._sources: list[tuple[PartReader, StoredColumn]] = []
@@ -111,65 +113,64 @@ class ColumnReader:
             codec = None if names == "plain" else names
             self.info = dataclasses.replace(self.info, codec=codec, lossy=lossy)
 
+    def _array(self, index: int, steps: Tree | None, finals: Tree) -> JoinedArray:
+        """Returns one of the stored forms in some trees: its values, or a mask."""
+        value_type, paths = self.stored[index]
+        entry = FLAG if finals != Tree.FINALS else SPAN if value_type == _OBJECT else value_type
+        form = Form(paths, steps, finals if self.is_state else None, *entry)
+        return self._joined.get((self.keys, index, finals), form)
+
+    @cached_property
+    def _values(self) -> list[JoinedArray]:
+        return [self._array(i, Tree.STEPS, Tree.FINALS) for i in range(len(self.stored))]
+
+    @cached_property
+    def _masks(self) -> list[JoinedArray]:
+        """For an info or an extra: where it has a value. For others: which finals are missing."""
+        trees = (Tree.STEP_MASKS, Tree.FINAL_MASKS) if self.is_masked else (None, Tree.MISSING)
+        return [self._array(index, *trees) for index in range(len(self.stored))]
+
+    def expect_sampling(self) -> None:
+        for array in (*self._values, *self._masks):
+            array.expect_sampling()
+
     def read(self, located: EntryLocator) -> Values:
         if not self.is_masked:
-            ((value_type, paths),) = self.stored
-            return Values(self._read(located, value_type, paths))
+            return Values(self._read(located, 0))
         if located.count * self.entry_bytes > limits.MAX_CHUNK_BYTES and not self._is_backed:
             raise self._sources[0][0].damaged(
                 f"it claims {self.entry_bytes} bytes a step for {self.name}, and no file has any"
             )
         found = []
-        for value_type, paths in self.stored:
-            if any(entries.part in paths for entries in located.steps):
-                present = gather(
-                    self._requests(located, paths, Tree.STEP_MASKS, Tree.FINAL_MASKS),
-                    located.count,
-                    *FLAG,
-                )
+        for index, (value_type, paths) in enumerate(self.stored):
+            if len(self.stored) == 1 or any(entries.part in paths for entries in located.steps):
+                present, values = self._masks[index].read(located), self._read(located, index)
                 present[located.unfinished] = False
-                values = self._read(located, value_type, paths)
                 values[located.unfinished] = "" if value_type == _OBJECT else 0
                 found.append(Values(values, present))
         return self._merge(found, located.count)
 
-    def missing_finals(self, located: EntryLocator) -> Array:
-        """Returns which of the entries are finals that do not exist."""
-        requests = []
-        for _, paths in self.stored:
-            for entries in located.finals:
-                part, mask = self._parts[entries.part], Tree.MISSING.of(paths.get(entries.part, ""))
-                if mask in part.record.arrays:
-                    requests.append(Request(part.array(mask), *entries[1:]))
-        missing = gather(requests, located.count, *FLAG)
-        missing[located.unfinished] = True
-        return missing
-
-    def _requests(
-        self, located: EntryLocator, paths: dict[int, str], steps: Tree, finals: Tree
-    ) -> list[Request]:
-        return [
-            Request(self._parts[entries.part].array(tree.of(paths[entries.part])), *entries[1:])
-            for tree, of_tree in ((steps, located.steps), (finals, located.finals))
-            for entries in of_tree
-            if entries.part in paths
-        ]
-
-    def _read(
-        self, located: EntryLocator, value_type: tuple[np.dtype[Any], Shape], paths: dict[int, str]
-    ) -> Array:
-        requests = self._requests(located, paths, Tree.STEPS, Tree.FINALS)
-        if self.info.lossy and located.finals:
-            requests = _without(requests, self.missing_finals(located))
-        if value_type != _OBJECT:
+    def _read(self, located: EntryLocator, index: int) -> Array:
+        array, (value_type, paths) = self._values[index], self.stored[index]
+        if self.info.lossy and located.ends.size:
+            requests = _without(array.requests(located), self.missing_finals(located))
             return gather(requests, located.count, *value_type)
-        spans = gather(requests, located.count, *SPAN)
+        values = array.read(located)
+        if value_type != _OBJECT:
+            return values
         out = np.full(located.count, "", object)
         for entries in located.steps:
             if entries.part in paths:
                 at = np.arange(located.count) if entries.at is None else entries.at
-                self._unpack(self._parts[entries.part], paths[entries.part], spans[at], at, out)
+                self._unpack(self._parts[entries.part], paths[entries.part], values[at], at, out)
         return out
+
+    def missing_finals(self, located: EntryLocator) -> Array:
+        """Returns which of the entries are finals that do not exist."""
+        has_mask = self.stored and not self.is_masked
+        missing = self._masks[0].read(located) if has_mask else np.zeros(located.count, bool)
+        missing[located.unfinished] = True
+        return missing
 
     def _unpack(self, part: PartReader, path: str, spans: Array, at: Array, out: Array) -> None:
         heap = part.array(Tree.BYTES.of(path))
@@ -209,12 +210,15 @@ class ColumnReader:
 class FlagReader(ColumnReader):
     """Terminations or truncations, which follow from the table."""
 
-    def __init__(self, name: str, ended_so: Array) -> None:
-        super().__init__((name,), [], None)
+    def __init__(self, name: str, joined: JoinedArrays, ended_so: Array) -> None:
+        super().__init__((name,), joined, None)
         self._ended_so = ended_so
 
     def read(self, located: EntryLocator) -> Values:
-        return Values((located.remaining == 1) & self._ended_so.take(located.episodes))
+        flags = located.remaining == 1
+        last = flags.nonzero()[0]
+        flags[last] = self._ended_so.take(located.episodes.take(last))
+        return Values(flags)
 
 
 def merged_info(value_types: list[tuple[np.dtype[Any], Shape]], is_frame: bool) -> ColumnInfo:

@@ -7,6 +7,7 @@ import numpy as np
 
 from gym_recorders.reading.columns import ColumnInfo, ColumnReader, Values, fits, merged_info
 from gym_recorders.reading.edited import FieldValues
+from gym_recorders.reading.joined import JoinedArrays
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -16,12 +17,15 @@ class LabelReader(ColumnReader):
 
     Args:
         keys: "labels" and the label's name.
+        joined: The catalog's arrays.
         pieces: Its values, by their episodes' positions in the catalog's table.
         count: The number of episodes in that table.
     """
 
-    def __init__(self, keys: Keys, pieces: list[FieldValues], count: int) -> None:
-        super().__init__(keys, [], None)
+    def __init__(
+        self, keys: Keys, joined: JoinedArrays, pieces: list[FieldValues], count: int
+    ) -> None:
+        super().__init__(keys, joined, None)
         self.is_masked = True
         self.pieces = pieces
         self._count = count

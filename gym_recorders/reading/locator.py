@@ -1,9 +1,11 @@
 """From episodes and steps to rows of parts."""
 
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.reading.slots import Slots
 from gym_recorders.spaces.leaves import Array
 
 
@@ -25,42 +27,65 @@ class EntryLocator:
 
     Args:
         table: The table of all episodes.
+        numbering: The slots of the table's entries.
         episodes: The episode of each entry, `(count,)`.
         steps: The step of each entry, from 0 to its episode's length, `(count,)`.
-        parts: The number of parts.
+
+    Attributes:
+        ends: The positions of the final entries.
     """
 
-    def __init__(self, table: dict[str, Array], episodes: Array, steps: Array, parts: int) -> None:
+    def __init__(
+        self, table: dict[str, Array], numbering: Slots, episodes: Array, steps: Array
+    ) -> None:
         self.count = len(steps)
         self.episodes = episodes
+        self.episode_steps = steps
         self.remaining = table["length"].take(episodes) - steps
-        rows = table["start"].take(episodes) + steps
-        envs = table["env"].take(episodes)
-        self.ends = ends = (self.remaining == 0).nonzero()[0]
-        self.finals: list[PartEntries] = []
-        self.unfinished = ends
-        owners = table["part"].take(episodes) if parts > 1 else None
-        if ends.size:
-            rows[ends] -= 1
-            finals = table["final"].take(episodes.take(ends))
-            self.unfinished = ends[finals < 0]
-            if self.unfinished.size:
-                ends, finals = ends[finals >= 0], finals[finals >= 0]
-            self.finals = [
-                PartEntries(part, finals[picks], 0, ends[picks])
-                for part, picks in _by_part(None if owners is None else owners[ends], len(ends))
-            ]
-        self.steps = [
+        self.ends = (self.remaining == 0).nonzero()[0]
+        self._table = table
+        self._numbering = numbering
+
+    @cached_property
+    def slots(self) -> Array:
+        slots: Array = self._numbering.first.take(self.episodes) + self.episode_steps
+        if self.ends.size:
+            slots[self.ends] = self._numbering.final.take(self.episodes.take(self.ends))
+        return slots
+
+    @cached_property
+    def unfinished(self) -> Array:
+        """The positions of the final entries of episodes that have not ended."""
+        finals = self._table["final"].take(self.episodes.take(self.ends))
+        return self.ends.compress(finals < 0)
+
+    @cached_property
+    def steps(self) -> list[PartEntries]:
+        rows = self._table["start"].take(self.episodes) + self.episode_steps
+        rows[self.ends] -= 1
+        envs = self._table["env"].take(self.episodes)
+        return [
             PartEntries(part, rows[picks], envs[picks], None if isinstance(picks, slice) else picks)
-            for part, picks in _by_part(owners, self.count)
+            for part, picks in _by_part(self._table["part"].take(self.episodes))
+        ]
+
+    @cached_property
+    def finals(self) -> list[PartEntries]:
+        episodes = self.episodes.take(self.ends)
+        finals = self._table["final"].take(episodes)
+        exists = finals >= 0
+        ends, finals = self.ends[exists], finals[exists]
+        return [
+            PartEntries(part, finals[picks], 0, ends[picks])
+            for part, picks in _by_part(self._table["part"].take(episodes[exists]))
         ]
 
 
-def _by_part(owners: Array | None, count: int) -> list[tuple[int, Array | slice]]:
-    if not count:
+def _by_part(owners: Array) -> list[tuple[int, Array | slice]]:
+    if not owners.size:
         return []
-    if owners is None or (owners == owners[0]).all():
-        return [(0 if owners is None else int(owners[0]), slice(None))]
+    if (owners == owners[0]).all():
+        return [(int(owners[0]), slice(None))]
     order = np.argsort(owners, kind="stable")
     parts, starts = np.unique(owners[order], return_index=True)
     return list(zip(parts.tolist(), np.split(order, starts[1:]), strict=True))

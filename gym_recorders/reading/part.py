@@ -96,17 +96,22 @@ class PartReader:
     def damaged_table(self, cause: object) -> DamagedDataError:
         return self.store.damaged(f"{self.folder}/{Tree.TABLE}", cause)
 
-    def read_table(self, unfinished: bool) -> dict[str, Array]:
+    def read_table(
+        self, unfinished: bool, known: dict[str, Array] | None = None
+    ) -> dict[str, Array]:
         """Returns the table, deleted episodes included.
 
         `final` is each episode's index in the finals or -1, and `vector_env` its env's index.
+        `known` has the first ended episodes, which are then not read again.
         """
         count = self.record.episodes
 
         def read(field: str) -> Array:
-            if not count:
-                return np.zeros(0, TABLE[field])
-            return self.array(Tree.TABLE.of(field)).stretch(0, count, cached=False)
+            held = known[field] if known else np.zeros(0, TABLE.get(field, TABLE["env"]))
+            if len(held) == count:
+                return held
+            new = self.array(Tree.TABLE.of(field)).stretch(len(held), count, cached=False)
+            return np.concatenate([held, new]) if len(held) else new
 
         table = dict(zip(TABLE, run_all(read, list(TABLE), self.store.read_threads), strict=True))
         self._check(table)
@@ -116,9 +121,7 @@ class PartReader:
         table["final"] = np.arange(self.episodes)
         table["vector_env"] = np.array(self.record.env_indices, np.int32)[table["env"]]
         if VECTOR_ENVS_ARRAY in self.record.arrays and self.episodes:
-            table["vector_env"] = self.array(VECTOR_ENVS_ARRAY).stretch(
-                0, self.episodes, cached=False
-            )
+            table["vector_env"] = read("vector_env")[: self.episodes]
         if unfinished and still_open:
             more = self._table_of_open(still_open)
             table = {

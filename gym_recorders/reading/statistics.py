@@ -15,7 +15,7 @@ from gym_recorders.reading.catalog import Catalog
 from gym_recorders.reading.steps import StepIndex
 from gym_recorders.spaces.leaves import Array, Keys
 
-_TAIL = 0.01
+TAIL = 0.01
 # The most values, and the most entries, in one read.
 _READ_VALUES = 2**21
 _READ_ENTRIES = 2**16
@@ -92,26 +92,39 @@ class _Task:
     entries: range
     dimensions: slice
     keep: int
+    pooled: tuple[int, ...]
 
     def __call__(self) -> _Summary | None:
         with np.errstate(all="ignore"):
             return _Summary.merge(self._summaries())
 
     def _summaries(self) -> Iterator[_Summary]:
-        catalog, column = self.catalog, self.catalog.column(self.keys)
-        index = StepIndex(self.episodes, catalog.table["length"][self.episodes] + column.is_state)
-        size = _read_size(column.info.shape)
-        for start in self.entries[::size]:
-            numbers = np.arange(start, min(start + size, self.entries.stop))
-            located = catalog.locate(*index.locate(numbers))
-            values, present = column.read(located)
-            values = values.reshape(len(values), -1)[:, self.dimensions]
-            if present is None and column.is_state:
-                present = ~column.missing_finals(located)
-            if present is not None and not present.all():
-                values = values[present]
-            if len(values):
-                yield _Summary.of(values.astype(column.info.dtype, copy=False), self.keep)
+        for values in existing_entries(
+            self.catalog, self.keys, self.episodes, self.entries, self.pooled
+        ):
+            yield _Summary.of(values[:, self.dimensions], self.keep)
+
+
+def existing_entries(
+    catalog: Catalog, keys: Keys, episodes: Array, entries: range | None, pooled: tuple[int, ...]
+) -> Iterator[Array]:
+    """Yields some or all entries as `(samples, dimensions)`. Pooled axes count as samples."""
+    column = catalog.column(keys)
+    index = StepIndex(episodes, catalog.table["length"][episodes] + column.is_state)
+    entries, size = (
+        range(index.total) if entries is None else entries,
+        _read_size(column.info.shape),
+    )
+    for start in entries[::size]:
+        located = catalog.locate(*index.locate(np.arange(start, min(start + size, entries.stop))))
+        values, present = column.read(located)
+        if present is None and column.is_state:
+            present = ~column.missing_finals(located)
+        if present is not None and not present.all():
+            values = values[present]
+        values = np.moveaxis(values, pooled, range(1, len(pooled) + 1))
+        if samples := math.prod(values.shape[: len(pooled) + 1]):
+            yield values.reshape(samples, -1).astype(column.info.dtype, copy=False)
 
 
 def _read_size(shape: tuple[int, ...]) -> int:
@@ -125,16 +138,21 @@ def statistics_of(
     *,
     quantiles: bool = True,
     executor: Executor | None = None,
+    pooled: tuple[int, ...] = (),
 ) -> dict[str, Any]:
-    """Computes `Dataset.statistics` for a leaf. How it is cut up depends on the data alone."""
+    """Computes `Dataset.statistics` for a leaf. How it is cut up depends on the data alone.
+
+    The `pooled` axes of an entry, counted from its end, are summarized along with the steps.
+    """
     column = catalog.column(keys)
     dtype, shape = column.info.dtype, column.info.shape
     if dtype.kind not in "biuf":
         raise ValueError(f"{column.name} holds no real numbers of one shape, so has no statistics")
     lengths = catalog.table["length"][episodes] + column.is_state
     ends, total = np.cumsum(lengths), int(lengths.sum())
-    keep = int(total * _TAIL) + 3 if quantiles else 1
+    keep = int(total * math.prod(shape[axis] for axis in pooled) * TAIL) + 3 if quantiles else 1
     task_size = max(-(-total // _MAX_TASKS), _read_size(shape))
+    shape = tuple(size for axis, size in enumerate(shape, -len(shape)) if axis not in pooled)
     width = max(_TAIL_BYTES // (2 * keep * dtype.itemsize), 1)
     results = []
     for dimension in range(0, max(math.prod(shape), 1), width):
@@ -144,7 +162,7 @@ def statistics_of(
             first, last = ends.searchsorted([start, stop - 1], "right")
             skipped = int(ends[first] - lengths[first])
             some, entries = episodes[first : last + 1], range(start - skipped, stop - skipped)
-            tasks.append(_Task(catalog, keys, some, entries, dimensions, keep))
+            tasks.append(_Task(catalog, keys, some, entries, dimensions, keep, pooled))
         with np.errstate(all="ignore"):
             summary = _Summary.merge(run_in_order(_Task.__call__, tasks, executor))
             if summary is None:
@@ -167,7 +185,7 @@ def _finish(summary: _Summary, quantiles: bool) -> dict[str, Array]:
         "max": largest,
     }
     if quantiles:
-        below, fraction = divmod((summary.count - 1) * _TAIL, 1)
+        below, fraction = divmod((summary.count - 1) * TAIL, 1)
         pair = [int(below), min(int(below) + 1, summary.count - 1)]
         for name, tail in (("q01", low), ("q99", high[:, ::-1])):
             near, far = tail[:, pair].astype(np.float64).T

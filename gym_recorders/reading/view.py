@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.envs.specs.recovering import transformed_kinds
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.record import TABLE
 from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.computed import ComputedColumn
 from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array
 
 
@@ -37,6 +40,12 @@ class ViewReader:
         if isinstance(ids, range):
             return np.arange(ids.start, ids.stop, ids.step)
         return ids.astype(int)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all that some paths held, with nothing chosen, joined or computed."""
+        everything = np.arange(len(self.catalog.table["env"]))
+        return self.catalog.refresh is not None and np.array_equal(self.ids, everything)
 
     @cached_property
     def members(self) -> Array:
@@ -96,12 +105,24 @@ class ViewReader:
         values = self.of_parts(field)
         return values[0] if values and all(value == values[0] for value in values) else None
 
+    def exported_spec(self) -> Any:
+        """Returns the env's spec for a copy, in which a computed column is no longer the env's."""
+        spec = copy_of_json(self.common("env_spec"))
+        computed = {k[0] for k, x in self.catalog.columns.items() if isinstance(x, ComputedColumn)}
+        kinds = [kind for kind in ("observations", "actions", "rewards") if kind in computed]
+        if kinds and isinstance(spec, dict):
+            spec["transformed"] = list(dict.fromkeys([*transformed_kinds(spec), *kinds]))
+        return spec
+
     def names(self) -> dict[str, list[str]]:
         """Returns the names of each column for which the parts that have any agree."""
         found: dict[str, set[tuple[str, ...]]] = {}
         for of_part in self.of_parts("names"):
             for column, names in of_part.items():
                 found.setdefault(column, set()).add(tuple(names))
+        for column in self.catalog.columns.values():
+            if isinstance(column, ComputedColumn) and not column.keeps_shape:
+                found.pop(column.name, None)
         return {column: list(names.pop()) for column, names in found.items() if len(names) == 1}
 
     def merged_metadata(self) -> dict[str, Any]:

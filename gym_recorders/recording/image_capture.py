@@ -8,10 +8,11 @@ import numpy as np
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recording.capture import Capture, Final
-from gym_recorders.recording.downscaling import PixelAxes, downscale, downscaled_shape, pixel_axes
+from gym_recorders.recording.downscaling import downscale, downscaled_shape
 from gym_recorders.recording.sources import Source
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
+from gym_recorders.spaces.pixels import PixelAxes, pixel_axes
 from gym_recorders.writing.planning import ValueType
 
 

@@ -20,6 +20,7 @@ from gym_recorders.recording.row_writer import RowWriter
 from gym_recorders.recording.stack_warnings import warn_if_normalized, warn_if_stored_twice
 from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.stores.local import LocalStore
+from gym_recorders.writing.codec_choice import CodecChoice
 from gym_recorders.writing.collector import Collector
 from gym_recorders.writing.options import Options, check_fps, check_names
 from gym_recorders.writing.part import PartWriter
@@ -108,12 +109,14 @@ class Setup:
                     f"The recorders of {location} disagree on num_envs or autoreset_mode: "
                     f"{theirs} and {ours}"
                 )
-        for name in given.keys() & self._given.keys():
+        codecs = self._options.frame_codecs.merged(CodecChoice.parse(given.get("frame_codec")))
+        merged = {"frame_codec": codecs} if codecs else {}
+        for name in (given.keys() & self._given.keys()) - merged.keys():
             if given[name] != self._given[name]:
                 secret = name == "storage_options"
                 values = "" if secret else f": {self._given[name]!r} and {given[name]!r}"
                 raise ValueError(f"The recorders of {location} conflict in {name}{values}")
-        return Setup([*self.captures, capture], self._given | given, self.folder)
+        return Setup([*self.captures, capture], self._given | given | merged, self.folder)
 
     @property
     def chooses(self) -> bool:

@@ -4,7 +4,7 @@ import dataclasses
 import itertools
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import Executor
 from typing import Any, Unpack
 
@@ -15,6 +15,7 @@ from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.reading.catalog import Name
+from gym_recorders.reading.computed import ComputedColumn
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Keys, Space, name_of, nest
 from gym_recorders.spaces.subsets import subspace
@@ -29,7 +30,7 @@ from gym_recorders.writing.planning import ValueType
 
 
 def save_dataset(
-    dataset: Dataset | Location,
+    dataset: Dataset | Location | Sequence[Dataset | Location],
     path: Location,
     *,
     columns: Iterable[Name] | None = None,
@@ -44,7 +45,7 @@ def save_dataset(
     In the copy, all episodes are of env 0, and have new keys. Deleted ones are not copied.
 
     Args:
-        dataset: A dataset, a view, or the path of one.
+        dataset: A dataset, a view, or the path of one. A list of them stands for their union.
         path: A folder or URL that holds nothing yet.
         columns: The columns or subtrees to keep, or None for all. Rewards and labels are
             always kept.
@@ -109,7 +110,7 @@ class _Copy:
         return {
             "observation_space": self._spaces.get("observations"),
             "action_space": self._spaces.get("actions"),
-            "env_spec": dataset.env_spec,
+            "env_spec": dataset.reader.exported_spec(),
             "render_fps": dataset.render_fps,
             "metadata": dataset.reader.merged_metadata(),
             "names": {
@@ -125,8 +126,12 @@ class _Copy:
         found: dict[Keys, set[FrameCodec]] = {}
         for column in itertools.chain.from_iterable(reader.of_parts("columns")):
             found.setdefault(column.keys, set()).add(column.frame_codec)
+        for keys, computed in reader.catalog.columns.items():
+            if isinstance(computed, ComputedColumn):
+                found[keys] = {FrameCodec(was_lossy=computed.info.lossy)}
         origins = {new: old for new, old in self._origins.items() if old in found}
         inherited = {new: _common_codec(found[old]) for new, old in origins.items()}
+        given.check_names([*self._origins, ("rewards",)])
         choice, twice = dataclasses.replace(given, inherited=inherited), []
         for new, old in origins.items():
             info = reader.catalog.columns[old].info

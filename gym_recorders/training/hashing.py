@@ -1,5 +1,6 @@
 """Keyed hashing and shuffling that never change, whatever NumPy's generators do."""
 
+import functools
 import hashlib
 import math
 
@@ -49,3 +50,23 @@ def _feistel(values: Array, size: int, key: np.uint64) -> Array:
         # Modulo without a division: where `left` is the smaller, the difference wraps around.
         left, right = right, np.minimum(left, left - width)
     return np.asarray(left * width + right)
+
+
+def uniform(keys: Array, stream: int) -> Array:
+    """Returns a float from 0 up to 1 for each key. Each stream has draws of its own."""
+    return np.asarray((scramble(keys, _stream_key(stream)) >> np.uint64(11)) / 2**53)
+
+
+@functools.cache
+def _stream_key(stream: int) -> np.uint64:
+    return key_of("stream", stream)
+
+
+def choose(cumulative: Array, draws: Array) -> Array:
+    """Returns an index for each draw, in proportion to the weights that were summed up."""
+    return np.asarray(cumulative.searchsorted(draws * np.nextafter(cumulative[-1], 0), "right"))
+
+
+def below(counts: Array | int, draws: Array) -> Array:
+    """Returns an integer from 0 to `count - 1` for each draw."""
+    return np.asarray(np.minimum((draws * counts).astype(np.int64), counts - 1))

@@ -1,6 +1,7 @@
 """Scaling a column by its statistics, and back."""
 
 import dataclasses
+import reprlib
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -8,12 +9,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.catalog import Catalog, Name, NotFoundError
 from gym_recorders.reading.statistics import statistics_of
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.leaves import Array, Keys, pick
+from gym_recorders.spaces.leaves import Array, Keys, name_of, pick
 
 _NEEDS = {"mean_std": ("mean", "std"), "bounds": ("min", "max"), "quantiles": ("q01", "q99")}
+_SAVED_FIELDS = {"method", "statistics", "mask"}
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -55,6 +57,25 @@ class Normalization:
         array, shift, scale = self._operands(values)
         return np.asarray(array * scale + shift, _result_dtype(array))
 
+    def to_dict(self) -> dict[str, Any]:
+        """Returns plain JSON for a checkpoint. `torch.load` refuses the object itself.
+
+        Example:
+            >>> import gym_recorders as gr
+            >>> saved = gr.Normalization("bounds", {"min": [0], "max": [4]}).to_dict()
+            >>> gr.Normalization.from_dict(saved).apply([3.0])
+            array([0.5])
+        """
+        statistics = None if self.statistics is None else _as_json(self.statistics)
+        return {"method": self.method, "statistics": statistics, "mask": _as_json(self.mask)}
+
+    @classmethod
+    def from_dict(cls, saved: Mapping[str, Any]) -> "Normalization":
+        """Undoes `to_dict`."""
+        if not (isinstance(saved, Mapping) and saved.keys() == _SAVED_FIELDS):
+            raise ValueError(f"Expected what Normalization.to_dict gave, got {reprlib.repr(saved)}")
+        return cls(saved["method"], _from_json(saved["statistics"]), saved["mask"])
+
     def _operands(self, values: ArrayLike) -> tuple[Array, Array, Array]:
         array = to_numpy(values)
         shift, scale = self._shift_and_scale
@@ -81,21 +102,65 @@ class Normalization:
         return np.where(mask, shift, 0.0), np.where(mask.astype(bool) & varies, scale, 1.0)
 
 
+def _as_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _as_json(inner) for key, inner in value.items()}
+    if isinstance(value, tuple) and any(isinstance(inner, Mapping) for inner in value):
+        return list(map(_as_json, value))
+    if value is None:
+        return None
+    array = to_numpy(value)
+    # JSON has no infinity or NaN, which a masked dimension may have. Their names read as floats.
+    return np.where(np.isfinite(array), array.astype(object), array.astype(str)).tolist()
+
+
+def _from_json(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key: _from_json(inner) for key, inner in value.items()}
+    if isinstance(value, list) and any(isinstance(inner, Mapping) for inner in value):
+        return tuple(map(_from_json, value))
+    return value if value is None or isinstance(value, int) else np.array(value, np.float64)
+
+
+class ByColumn(dict[Name, Normalization]):
+    """The normalizations of a `Windows` by column, which also answers to the names of its spec."""
+
+    def __init__(
+        self, catalog: Catalog, scalings: dict[Keys, Normalization], aliases: dict[str, Keys]
+    ) -> None:
+        super().__init__({catalog.name_for(keys): how for keys, how in scalings.items()})
+        self._by_alias = {
+            name_of((alias, *keys[len(prefix) :])): how
+            for alias, prefix in aliases.items()
+            for keys, how in scalings.items()
+            if keys[: len(prefix)] == prefix
+        }
+
+    def __missing__(self, name: str) -> Normalization:
+        return self._by_alias[name]
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return dict, (dict(self),)  # a checkpoint must not name a private class
+
+
 def _result_dtype(array: Array) -> type:
     return np.float64 if array.dtype == np.float64 else np.float32
 
 
 def resolve(
-    catalog: Catalog, episodes: Array, wanted: Mapping[Name, Any]
+    catalog: Catalog, episodes: Array, wanted: Mapping[Name, Any], aliases: dict[str, Keys]
 ) -> dict[Keys, Normalization]:
     """Returns a checked normalization, with statistics, for each leaf under the wanted names."""
     if not isinstance(wanted, Mapping):
         raise TypeError(
             f'normalize maps columns to methods, as {{"actions": "bounds"}}: {wanted!r}'
         )
-    resolved = {}
+    resolved: dict[Keys, Normalization] = {}
+    named_as: dict[Keys, Keys] = {}
     for name, how in wanted.items():
-        prefix = catalog.find(name)
+        prefix = _find(catalog, name, aliases)
+        if isinstance(how, Mapping) and how.keys() == _SAVED_FIELDS:
+            how = Normalization.from_dict(how)
         if not isinstance(how, Normalization):
             how = Normalization(how) if isinstance(how, str) else Normalization(statistics=how)
         for column in catalog.under(prefix):
@@ -115,5 +180,20 @@ def resolve(
                 raise ValueError(
                     f"Cannot normalize {column.name} of shape {shape}: {error}"
                 ) from None
-            resolved[column.keys] = normalization
+            # A narrower name may override a subtree, but two names of one column must agree.
+            other = resolved[column.keys] if named_as.get(column.keys) == prefix else normalization
+            if other is not normalization and other.to_dict() != normalization.to_dict():
+                raise ValueError(f"normalize gives {column.name} two scalings; a column has one")
+            resolved[column.keys], named_as[column.keys] = normalization, prefix
     return resolved
+
+
+def _find(catalog: Catalog, name: Name, aliases: dict[str, Keys]) -> Keys:
+    """Finds a column by its own name, or else by the name that a window gives it."""
+    try:
+        return catalog.find(name)
+    except NotFoundError:
+        for alias, keys in aliases.items():
+            if isinstance(name, str) and f"{name}/".startswith(f"{alias}/"):
+                return keys if name == alias else catalog.find(name_of(keys) + name[len(alias) :])
+        raise

@@ -1,9 +1,11 @@
 """Which codec each column gets from the option `frame_codec`."""
 
 import dataclasses
+import warnings
 from collections.abc import Collection, Mapping
 from typing import Any, Self
 
+from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.codecs.loading import picture_codec
 from gym_recorders.format.record import MASKED
@@ -51,13 +53,41 @@ class CodecChoice:
             for kind, space in spaces.items()
             for keys, leaf in leaves(space, (kind,)).items()
         }
-        self._check_names([name for name in self.given if name.split("/")[0] in spaces], declared)
+        self.check_names(declared, kinds=spaces)
         for keys, value in declared.items():
             self.codec_for(keys, value)
 
+    def check_names(self, columns: Collection[Keys], kinds: Collection[str] | None = None) -> None:
+        """Refuses a name that is no column or subtree. `kinds` limits it to names under those."""
+        known = {name_of(keys[: depth + 1]) for keys in columns for depth in range(len(keys))}
+        for name in sorted(self.given.keys() - known - {_EVERY_COLUMN}):
+            if kinds is None or name.partition("/")[0] in kinds:
+                listed = list(map(name_of, columns))
+                raise ValueError(f"frame_codec names {name!r}, but the columns are {listed}")
+
     def apply(self, declared: dict[Keys, ValueType]) -> dict[Keys, ValueType]:
-        self._check_names(self.given.keys() - {_EVERY_COLUMN}, declared)
-        return {keys: value.coded(self.codec_for(keys, value)) for keys, value in declared.items()}
+        self.check_names(declared)
+        coded = {keys: x.coded(self.codec_for(keys, x)) for keys, x in declared.items()}
+        wanted = {codec.name for codec in self.given.values()} - {"plain"}
+        if wanted and all(value.frame_codec.name == "plain" for value in coded.values()):
+            shapes = {name_of(keys): x.shape for keys, x in declared.items() if len(x.shape) > 1}
+            message = (
+                f"The frame codec {min(wanted)} applies to no column, so all are stored plainly. "
+                "jpeg and h264 take frames of shape (H, W, 3) and 4,096 bytes or more, unless you "
+                f"name a column. Those with several axes are {shapes}"
+            )
+            warnings.warn(message, RecordingWarning, stacklevel=2)
+        return coded
+
+    def __repr__(self) -> str:
+        return repr({name: str(codec) for name, codec in self.given.items()})
+
+    def merged(self, other: Self) -> Self | None:
+        """Returns the choices of two recorders as one, or None if they disagree on a name."""
+        given = self.given | other.given
+        return (
+            dataclasses.replace(self, given=given) if self.given.items() <= given.items() else None
+        )
 
     def codec_for(self, keys: Keys, value: ValueType) -> FrameCodec:
         source = self.inherited.get(keys, PLAIN)
@@ -83,10 +113,3 @@ class CodecChoice:
             if suits or codec == PLAIN:
                 return codec
         return None
-
-    @staticmethod
-    def _check_names(names: Collection[str], declared: dict[Keys, ValueType]) -> None:
-        known = {name_of(keys[: depth + 1]) for keys in declared for depth in range(len(keys))}
-        if unknown := set(names) - known:
-            columns = list(map(name_of, declared))
-            raise ValueError(f"frame_codec names {min(unknown)!r}, but the columns are {columns}")

@@ -9,6 +9,7 @@ import pytest
 from gymnasium.spaces import Dict, Discrete
 
 import gym_recorders as gr
+from gym_recorders.format.record import TABLE
 from gym_recorders.reading.chunks import ChunkReader
 from tests.counters import record_counters
 
@@ -92,7 +93,7 @@ def test_interrupted_episodes_are_not_ranked(path):
     assert "(all interrupted)" in repr(dataset[2:])
 
 
-def test_a_larger_cache_never_decodes_more(path, monkeypatch):
+def test_each_chunk_is_decoded_once_whatever_the_cache(path, monkeypatch):
     space = Dict({key: gym.spaces.Box(0, 1, (64,)) for key in "abcde"})
     with gr.DatasetWriter(path, space, None) as writer:
         values = dict.fromkeys(space, np.zeros((4097, 64), np.float32))
@@ -105,5 +106,5 @@ def test_a_larger_cache_never_decodes_more(path, monkeypatch):
         list(windows.batches(256))
         counts.append(len(decoded))
         decoded.clear()
-    assert counts == sorted(counts, reverse=True)
-    assert counts[2] < counts[0] / 2
+    chunks = 5 * 4096 * 64 * 4 // 2**16
+    assert set(counts) == {chunks + len(TABLE)}

@@ -260,3 +260,21 @@ def test_a_record_cannot_claim_a_codec_that_does_not_fit(path, claim):
     forge_record(path, record)
     with pytest.raises(gr.DamagedDataError, match=r"parts/p/zarr\.json".replace("/", ".")):
         gr.open_dataset(path)
+
+
+def test_a_codec_that_reaches_no_column_warns(path):
+    with pytest.warns(gr.RecordingWarning, match=r"h264 applies to no column.*\(4, 84, 84\)"):
+        dataset = write_frames(path, np.zeros((3, 4, 84, 84), np.uint8), "h264")
+    assert dataset.columns["images/x"].codec is None
+
+
+def test_the_recorders_of_a_stack_join_their_choices(path):
+    envs = gr.RecordDataset(cameras(), path, keys=["depth"], frame_codec="delta")
+    sources = {"front": "observations/rgb"}
+    with pytest.raises(ValueError, match="conflict in frame_codec"):
+        gr.RecordImages(envs, path, sources=sources, frame_codec="jpeg")
+    with gr.RecordImages(envs, path, sources=sources, frame_codec={"images": "jpeg"}) as envs:
+        envs.reset(seed=0)
+        film(envs, 2)
+    codecs = [info.codec for info in gr.open_dataset(path).columns.values() if info.is_image]
+    assert codecs == ["delta", "jpeg:90"]

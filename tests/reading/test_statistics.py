@@ -134,3 +134,33 @@ def test_validation_takes_the_training_statistics(robot):
 def test_bad_normalizations(robot, how, cause):
     with pytest.raises(ValueError, match=cause):
         robot.windows({"actions": 0}, normalize={"actions": how})
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])
+@pytest.mark.parametrize(
+    ("shape", "axes", "result"),
+    [
+        ((20, 30, 3), (0, 1, 2), (3,)),
+        ((4, 20, 30), (0, 2, 3), (4, 1, 1)),
+        ((20, 30), (0, 1, 2), ()),
+    ],
+)
+def test_per_channel(path, dtype, shape, axes, result):
+    frames = np.random.default_rng(0).gamma(2, 15, (9, *shape)).astype(dtype)
+    with gr.DatasetWriter(path, None, None) as writer:
+        ending = {"terminated": True, "truncated": False}
+        writer.add_episode(None, None, np.zeros(4), images={"x": frames[:5]}, **ending)
+        images = {"x": frames[5:]}
+        writer.add_episode(
+            None, None, np.zeros(4), images=images, missing_finals=["images"], **ending
+        )
+    found, values = (
+        gr.open_dataset(path).statistics("images/x", per_channel=True),
+        np.float64(frames),
+    )
+    expected = {name: getattr(values, name)(axes) for name in ("mean", "std", "min", "max")}
+    expected |= {"q01": np.quantile(values, 0.01, axes), "q99": np.quantile(values, 0.99, axes)}
+    assert found.pop("count") == 9 * 20 * 30
+    for name, value in found.items():
+        assert value.shape == result
+        np.testing.assert_allclose(value.ravel(), expected[name].ravel(), rtol=1e-9)

@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_recorders as gr
-from gym_recorders.training.batches import Schedule
 from gym_recorders.training.hashing import key_of, permute
+from gym_recorders.training.schedules import Epochs
 from tests.comparing import assert_same
 
 
@@ -39,7 +39,7 @@ def test_the_order_is_pinned(windows):
         [7, 2, 9, 14, 17, 0, 4, 10],
         [19, 11, 13, 21, 18, 15, 3],
     ]
-    assert Schedule(10**12, 4, True, 0, 2, False, 0, 1).numbers(3 * 10**11).tolist() == [
+    assert Epochs(10**12, 4, True, 0, 2, False, 0, 1).picks(3 * 10**11).numbers.tolist() == [
         328578503377,
         138956450397,
         819348397774,
@@ -91,10 +91,12 @@ def test_epochs_and_seeds_have_orders_of_their_own(windows):
 def test_an_epoch_visits_each_step_once(items, size, ranks, shuffle, drop_last):
     size *= 1 if items < 100 else 111
     schedules = [
-        Schedule(items, size, shuffle, 0, 2, drop_last, rank, ranks) for rank in range(ranks)
+        Epochs(items, size, shuffle, 0, 2, drop_last, rank, ranks) for rank in range(ranks)
     ]
     (count,) = {schedule.per_epoch for schedule in schedules}
-    batches = [schedule.numbers(count + index) for schedule in schedules for index in range(count)]
+    batches = [
+        schedule.picks(count + index).numbers for schedule in schedules for index in range(count)
+    ]
     seen = sorted(itertools.chain.from_iterable(batches))
     assert all(len(batch) == size if drop_last else 0 < len(batch) <= size for batch in batches)
     if drop_last:

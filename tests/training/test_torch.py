@@ -3,8 +3,10 @@ import sys
 
 import pytest
 
+import gym_recorders as gr
 from tests.comparing import assert_same
 from tests.counters import record_counters
+from tests.training.test_sampling import every_kind_of_batches, write_walks
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -41,3 +43,18 @@ list(gr.open_dataset(sys.argv[1]).transitions().batches(4))
 assert "torch" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", program, path], check=True)
+
+
+@pytest.mark.parametrize("context", ["fork", "spawn"])
+def test_every_way_of_sampling_in_workers(path, context):
+    everything = torch.utils.data.ConcatDataset(every_kind_of_batches(write_walks(path)))
+    workers = {"num_workers": 2, "multiprocessing_context": context}
+    loader = torch.utils.data.DataLoader(everything, batch_size=None, **workers)
+    assert_same([as_numpy(batch) for batch in loader], list(everything))
+
+
+def test_a_checkpoint_holds_a_normalization(path, tmp_path):
+    scale = write_walks(path).transitions(normalize={"rewards": "bounds"}).normalization["rewards"]
+    torch.save({"scale": scale.to_dict()}, tmp_path / "checkpoint.pt")
+    restored = gr.Normalization.from_dict(torch.load(tmp_path / "checkpoint.pt")["scale"])
+    assert_same(restored.apply([0.5]), scale.apply([0.5]))

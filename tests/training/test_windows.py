@@ -105,7 +105,7 @@ def test_only_the_columns_asked_for_are_read_and_each_chunk_once(folder, monkeyp
 
     def counting(reader, chunks):
         chunks = list(chunks)
-        fetched.update((reader._path, chunk) for chunk in chunks)
+        fetched.update((f"{reader._files.folder}/{reader._path}", chunk) for chunk in chunks)
         return fetch(reader, chunks)
 
     monkeypatch.setattr(ChunkReader, "fetch", counting)

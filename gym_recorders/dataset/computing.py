@@ -1,0 +1,115 @@
+"""Calling a user's functions for `Dataset.with_columns`, and checking what they give."""
+
+import dataclasses
+import itertools
+from collections.abc import Callable, Mapping
+from typing import Any, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.computed import Computed, with_computed
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.reading.view import ViewReader
+from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.subsets import find
+from gym_recorders.training.arguments import check_gamma
+
+ColumnFunction: TypeAlias = Callable[[Episode], Any]
+
+
+def returns_to_go(gamma: float = 1.0) -> ColumnFunction:
+    """Returns a function for `Dataset.with_columns` that sums the rewards from each step on.
+
+    Args:
+        gamma: The discount, from 0 to 1.
+
+    Returns:
+        A function from an episode of T steps to `(T,)` of float64.
+
+    Example:
+        >>> import gym_recorders as gr
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> dataset.with_columns({"extras/rtg": gr.returns_to_go()})[0].extras["rtg"]
+        array([8., 7., 6., 5., 4., 3., 2., 1.])
+    """
+    return _ReturnsToGo(check_gamma(gamma))
+
+
+@dataclasses.dataclass(frozen=True)
+class _ReturnsToGo:
+    gamma: float
+
+    def __call__(self, episode: Episode) -> Array:
+        backwards = episode.rewards[::-1].tolist()
+        sums = itertools.accumulate(backwards, lambda later, reward: reward + self.gamma * later)
+        return np.fromiter(sums, np.float64)[::-1]
+
+
+def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) -> ViewReader:
+    if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
+        raise TypeError(
+            f'with_columns takes functions of an episode, as {{"extras/rtg": f}}; got {functions!r}'
+        )
+    if not len(view):
+        raise ValueError("The dataset is empty: it has no episodes to compute columns from")
+    catalog, ids = view.catalog, np.unique(view.ids)
+    by_keys: dict[Keys, ColumnFunction] = {}
+    for name, function in functions.items():
+        by_keys[_keys_for(catalog, name, [*catalog.columns, *by_keys])] = function
+    found: dict[Keys, list[Array]] = {keys: [] for keys in by_keys}
+    for index, (keys, function) in itertools.product(ids.tolist(), by_keys.items()):
+        # Each gets an episode of its own, as a function may change its arrays in place.
+        episode = Episode(EpisodeReader(catalog, index))
+        found[keys].append(_checked(keys, function(episode), episode, found[keys]))
+    columns = {keys: Computed(ids, np.concatenate(found.pop(keys))) for keys in by_keys}
+    return ViewReader(with_computed(catalog, columns), view.ids)
+
+
+def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
+    keys = find(name, taken) or (name if isinstance(name, tuple) else tuple(str(name).split("/")))
+    may_be = (
+        ("observations", "actions", "rewards") if len(keys) == 1 else (*STATES, "actions", "extras")
+    )
+    if not keys or keys[0] not in may_be:
+        raise ValueError(
+            f"with_columns cannot make {name!r}. It makes rewards, observations, actions, and "
+            'columns under images/, infos/ or extras/, such as "extras/rtg"'
+        )
+    for other in taken:
+        if other != keys and other[: len(keys)] == keys[: len(other)]:
+            raise ValueError(f"{name!r} cannot be a column beside {name_of(other)}. Name one leaf")
+    for depth in range(1, len(keys)) if keys not in taken else ():
+        in_space = catalog.space_at(keys[:depth]) if find(keys[:depth], catalog.columns) else None
+        if isinstance(in_space, spaces.Tuple):
+            raise ValueError(f"{name!r} would be new in a Tuple. Put it under infos/ or extras/")
+    return keys
+
+
+def _checked(keys: Keys, result: Any, episode: Episode, earlier: list[Array]) -> Array:
+    values = np.array(to_numpy(result))
+    count, problem = len(episode) + (keys[0] in STATES), None
+    is_text = keys[0] in MASKED and values.ndim == 1 and values.dtype.kind in "OU"
+    if is_text and all(isinstance(value, str) for value in values):
+        values = values.astype(object)
+    elif values.dtype.kind not in "biuf":
+        problem = "it must give an array of numbers"
+    if values.shape[:1] != (count,):
+        problem = f"it must give {count} entries" + ", one more than steps" * (keys[0] in STATES)
+    elif keys == ("rewards",) and values.ndim != 1:
+        problem = "it must give one number for each step"
+    elif earlier and (values.shape[1:], is_text) != (
+        earlier[0].shape[1:],
+        earlier[0].dtype == object,
+    ):
+        problem = f"earlier entries were {earlier[0].dtype} of shape {earlier[0].shape[1:]}"
+    if problem:
+        raise ValueError(
+            f"The function for {name_of(keys)} gave {values.dtype} of shape {values.shape} for "
+            f"episode {episode.id}, of {len(episode)} steps; {problem}"
+        )
+    return values.astype(np.float64) if keys == ("rewards",) else values

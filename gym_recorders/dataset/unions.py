@@ -1,0 +1,86 @@
+"""One view of the episodes of several."""
+
+import functools
+
+import numpy as np
+
+from gym_recorders.dataset.computing import compute_columns
+from gym_recorders.dataset.episode import Episode
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.computed import ComputedColumn
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.reading.view import ViewReader
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+
+
+def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
+    """Keeps their order. An episode that several have comes once, from the first."""
+    if all(view.catalog is views[0].catalog for view in views):
+        ids = np.concatenate([view.ids for view in views])
+        return ViewReader(views[0].catalog, ids[_first_of_each(ids)])
+    stored = [view.catalog.underlying or view.catalog for view in views]
+    distinct = list(dict.fromkeys(stored))
+    catalog = distinct[0] if len(distinct) == 1 else _join(distinct, cache_dir)
+    offsets = np.cumsum([0, *(len(other.table["env"]) for other in distinct)])
+    shifts = [int(offsets[distinct.index(other)]) for other in stored]
+    ids = np.concatenate([view.ids + shift for view, shift in zip(views, shifts, strict=True)])
+    kept = _first_of_each(_identities(catalog, ids))
+    joined = ViewReader(catalog, ids[kept])
+    computed = [
+        keys
+        for view in views
+        for keys, column in view.catalog.columns.items()
+        if isinstance(column, ComputedColumn)
+    ]
+    if not computed:
+        return joined
+    owners = np.repeat(np.arange(len(views)), list(map(len, views)))[kept].tolist()
+    origins = {
+        index: EpisodeReader(views[owner].catalog, index - shifts[owner])
+        for index, owner in zip(joined.ids.tolist(), owners, strict=True)
+    }
+    return compute_columns(joined, {k: functools.partial(_as_before, origins, k) for k in computed})
+
+
+def _as_before(origins: dict[int, EpisodeReader], keys: Keys, episode: Episode) -> Array:
+    origin = origins[episode.id]
+    if keys in origin.catalog.columns:
+        values, present = origin.read(keys)
+        if present is None or present.all():
+            return values
+    raise ValueError(
+        f"Only some of these views have {name_of(keys)} at every step. Call with_columns on each "
+        "of them, or on their union"
+    )
+
+
+def _first_of_each(values: Array) -> Array:
+    return np.sort(np.unique(values, return_index=True, axis=0)[1])
+
+
+def _identities(catalog: Catalog, ids: Array) -> Array:
+    """Returns a row for each episode that is the same in every opening of its dataset."""
+    places = [(part.store.location, part.identity) for part in catalog.parts]
+    numbers = {place: number for number, place in enumerate(places)}
+    parts = np.array([numbers[place] for place in places], np.int64)
+    table = catalog.table
+    return np.stack([parts[table["part"][ids]], table["env"][ids], table["start"][ids]], axis=1)
+
+
+def _join(catalogs: list[Catalog], cache_dir: str | None) -> Catalog:
+    first = catalogs[0]
+    templates = [catalog.template for catalog in catalogs if catalog.template]
+    snapshot = {
+        section: [state for catalog in catalogs for state in catalog.snapshot[section]]
+        for section in first.snapshot.keys() - {"unfinished"}
+    }
+    return Catalog(
+        [part for catalog in catalogs for part in catalog.parts],
+        [table for catalog in catalogs for table in catalog.tables],
+        max(templates, key=lambda part: part.rows > 0, default=None),
+        [store for catalog in catalogs for store in catalog.stores],
+        snapshot | {"unfinished": any(catalog.snapshot["unfinished"] for catalog in catalogs)},
+        (_join, (catalogs, cache_dir)),
+        first.joined.cache,
+        cache_dir or first.joined.folder,
+    )

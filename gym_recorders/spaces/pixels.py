@@ -1,0 +1,38 @@
+"""Which axes of a frame are its height and its width."""
+
+from typing import TypeAlias
+
+from gym_recorders.spaces.leaves import Shape
+
+PixelAxes: TypeAlias = tuple[int, int]
+
+_MOST_COLOURS = 4
+_MOST_CHANNELS = 16
+
+
+def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
+    """Returns the axes of a frame's height and width, counted from the end."""
+    if stated is not None:
+        if not all(-len(shape) <= axis < len(shape) for axis in stated):
+            raise ValueError(f"pixel_axes={stated} does not fit {name}, of shape {shape}")
+        height, width = (axis % len(shape) - len(shape) for axis in stated)
+        if height == width:
+            raise ValueError(f"pixel_axes={stated} names one axis of {name} twice")
+        return height, width
+    if len(shape) == 2:
+        return -2, -1
+    first, middle, last = shape[-3:]
+    if last <= _MOST_COLOURS or (first > _MOST_COLOURS and _is_channels(last, first, middle)):
+        return -3, -2
+    is_small_board = first == middle  # such as (4, 4, 16), which may be channels last
+    if not is_small_board and (first <= _MOST_COLOURS or _is_channels(first, middle, last)):
+        return -2, -1
+    raise ValueError(
+        f"Cannot tell which axes of {name}, of shape {shape}, are height and width. State them for "
+        "downscale, such as pixel_axes=(0, 1) for channels last or (1, 2) for channels first"
+    )
+
+
+def _is_channels(size: int, height: int, width: int) -> bool:
+    is_square = height == width > size
+    return is_square or size <= _MOST_CHANNELS < min(height, width)

@@ -1,0 +1,204 @@
+"""From the episodes and steps of some items to a batch of their windows."""
+
+import math
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from gymnasium import spaces
+
+from gym_recorders.reading.catalog import Catalog
+from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.spaces.flattening import flatten_batch
+from gym_recorders.spaces.leaves import Array, Keys, Shape
+from gym_recorders.spaces.trees import map_leaves
+from gym_recorders.training.batches import Batch, Needs
+from gym_recorders.training.hashing import scramble, uniform
+from gym_recorders.training.normalization import Normalization
+from gym_recorders.training.offsets import Future, Offsets, UpTo, draw_future
+from gym_recorders.training.schedules import Picks
+from gym_recorders.training.window_spec import Field, WindowOptions
+
+# The streams of draws before this one choose items and sources.
+FIRST_GOAL_STREAM = 3
+
+# Columns, each with the fields that have it.
+_Uses: TypeAlias = list[tuple[ColumnReader, list[Field]]]
+
+
+class _Items(NamedTuple):
+    """Where the items of a batch are, and how far ahead each of their goals is."""
+
+    episodes: Array
+    steps: Array
+    lengths: Array
+    futures: dict[Future, Array]
+
+
+class _Read(NamedTuple):
+    """One leaf for one field, in the shape of the batch."""
+
+    values: Array
+    present: Array | None
+    is_pad: Array
+
+
+class WindowReader:
+    """Reads the fields of a `Windows`, each column once however many fields have it."""
+
+    def __init__(
+        self,
+        catalog: Catalog,
+        fields: list[Field],
+        scalings: dict[Keys, Normalization],
+        options: WindowOptions,
+    ) -> None:
+        self._catalog = catalog
+        self._fields = fields
+        self._scalings = scalings
+        self._options = options
+        for keys in scalings if options.flatten else ():
+            if isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete):
+                name = catalog.columns[keys].name
+                raise ValueError(f"{name} cannot be both normalized and one-hot")
+        uses: dict[ColumnReader, list[Field]] = {}
+        self._futures: dict[Future, list[ColumnReader]] = {}
+        for field in fields:
+            for column in field.columns:
+                uses.setdefault(column, []).append(field)
+            if isinstance(field.offsets, Future):
+                self._futures.setdefault(field.offsets, []).extend(field.columns)
+        # Columns that are read at the same offsets share the arithmetic.
+        self._groups: dict[tuple[bool, tuple[Offsets, ...]], _Uses] = {}
+        for column, of_column in uses.items():
+            column.expect_sampling()
+            key = (column.is_state, tuple(field.offsets for field in of_column))
+            self._groups.setdefault(key, []).append((column, of_column))
+
+    @property
+    def needs(self) -> Needs:
+        read = [(column, field) for field in self._fields for column in field.columns]
+        size = sum((column.entry_bytes + 1) * math.prod(field.axis) for column, field in read)
+        return Needs(
+            is_remote=any(part.store.read_threads > 1 for part in self._catalog.parts),
+            has_frames=any(column.info.is_image for column, _ in read),
+            item_bytes=None if any(len(column.stored) > 1 for column, _ in read) else size,
+        )
+
+    def unpadded(self, episodes: Array) -> tuple[int, Array]:
+        """Returns the first step whose window needs no padding, and how many each episode has."""
+        lengths = self._catalog.table["length"].take(episodes)
+        first, last = 0, lengths - 1
+        for field in self._fields:
+            existing = self._last_existing(field.columns, episodes, lengths)
+            if isinstance(field.offsets, tuple):
+                first = max(first, -min(field.offsets))
+                last = np.minimum(last, existing - max(field.offsets))
+            elif isinstance(field.offsets, Future):
+                last = np.minimum(last, existing - 1)
+            else:  # the last entry itself, which may be missing
+                is_state = all(column.is_state for column in field.columns)
+                last = np.where(existing < lengths - (not is_state), -1, last)
+        return first, np.maximum(last - first + 1, 0)
+
+    def _last_existing(self, columns: list[ColumnReader], episodes: Array, lengths: Array) -> Array:
+        """Returns the last step at which all of some columns have an entry of their own."""
+        if not all(column.is_state for column in columns):
+            return lengths - 1
+        finals, missing = self._catalog.locate(episodes, lengths), np.zeros(len(episodes), bool)
+        for column in columns:
+            missing |= column.missing_finals(finals)
+        return lengths - missing
+
+    def read(self, episodes: Array, steps: Array, picks: Picks) -> Batch:
+        items = _Items(episodes, steps, self._catalog.table["length"].take(episodes), {})
+        for stream, (future, columns) in enumerate(self._futures.items(), FIRST_GOAL_STREAM):
+            later = self._last_existing(columns, episodes, items.lengths) - steps
+            draws = uniform(scramble(picks.numbers, picks.keys), stream)
+            items.futures[future] = draw_future(future, later, draws)
+        reads: dict[str, dict[Keys, _Read]] = {field.name: {} for field in self._fields}
+        for (is_state, offsets), uses in self._groups.items():
+            self._read_group(items, is_state, offsets, uses, reads)
+        batch: Batch = {}
+        for field in self._fields:
+            self._assemble(field, reads[field.name], (len(steps), *field.axis), batch)
+            if field.is_goal:
+                is_state = all(column.is_state for column in field.columns)
+                batch[f"{field.name}_offset"] = _reach(items, is_state, field.offsets)[1] - steps
+        if self._options.lookahead:
+            self._options.lookahead.fold(batch)
+        if self._options.dtype is not None:
+            batch = map_leaves(self._cast, batch)
+        return batch | {"episode_id": episodes, "step": steps}
+
+    def _cast(self, leaf: Any) -> Any:
+        is_float = isinstance(leaf, np.ndarray) and leaf.dtype.kind == "f"
+        return leaf.astype(self._options.dtype, copy=False) if is_float else leaf
+
+    def _read_group(
+        self,
+        items: _Items,
+        is_state: bool,
+        offsets: tuple[Offsets, ...],
+        uses: _Uses,
+        reads: dict[str, dict[Keys, _Read]],
+    ) -> None:
+        pieces = [_reach(items, is_state, of_field) for of_field in offsets]
+        episodes, steps, outside = (
+            pieces[0] if len(pieces) == 1 else map(np.concatenate, zip(*pieces, strict=True))
+        )
+        located = self._catalog.locate(episodes, steps)
+        for column, fields in uses:
+            values, present = column.read(located)
+            if column.keys in self._scalings:
+                values = self._scalings[column.keys].apply(values)
+            is_pad = (
+                outside | column.missing_finals(located) if located.ends.size else outside.copy()
+            )
+            start = 0
+            for field in fields:
+                shape = (len(items.steps), *field.axis)
+                span = slice(start, start + math.prod(shape))
+                start = span.stop
+                reads[field.name][column.keys] = _Read(
+                    values[span].reshape(shape + values.shape[1:]),
+                    None if present is None else present[span].reshape(shape),
+                    is_pad[span].reshape(shape),
+                )
+
+    def _assemble(self, field: Field, reads: dict[Keys, _Read], shape: Shape, batch: Batch) -> None:
+        leaf = reads.get(field.keys)
+        is_pad = leaf.is_pad if leaf else np.zeros(shape, bool)
+        for read in () if leaf else reads.values():
+            is_pad |= read.is_pad
+        value = leaf.values if leaf else self._catalog.nest(field.keys, lambda k: reads[k][:2])
+        if self._options.flatten and (space := self._catalog.space_at(field.keys)) is not None:
+            value = flatten_batch(space, value, shape)
+
+        def finish(values: Array) -> Any:
+            if self._options.padding == "zeros":
+                values[is_pad] = "" if values.dtype == object else 0
+            return values.tolist() if values.dtype == object else values
+
+        batch[field.name] = map_leaves(finish, value)
+        if leaf and leaf.present is not None:
+            batch[f"_{field.name}"] = finish(leaf.present)
+        batch[f"{field.name}_is_pad"] = is_pad
+
+
+def _reach(items: _Items, is_state: bool, offsets: Offsets) -> tuple[Array, Array, Array]:
+    """Returns the episode and step of each entry of each window, and which lay outside."""
+    episodes, steps = items.episodes, items.steps
+    none_outside = np.zeros(len(steps), bool)
+    if offsets == (0,):
+        return episodes, steps, none_outside
+    last = items.lengths - (not is_state)
+    if isinstance(offsets, str):
+        return episodes, last, none_outside
+    if isinstance(offsets, UpTo):
+        return episodes, np.minimum(steps + offsets.most, last), none_outside
+    ahead = items.futures[offsets][:, None] if isinstance(offsets, Future) else offsets
+    wanted = steps[:, None] + ahead
+    inside = np.minimum(wanted, last[:, None])
+    if isinstance(offsets, tuple) and min(offsets) < 0:
+        np.maximum(inside, 0, out=inside)
+    return episodes.repeat(wanted.shape[1]), inside.ravel(), (inside != wanted).ravel()
