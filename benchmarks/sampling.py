@@ -1,6 +1,7 @@
 """Shuffled batches of large columns and many parts, mixtures, and augmentation."""
 
 import functools
+import importlib.util
 import itertools
 import multiprocessing
 import shutil
@@ -181,6 +182,9 @@ def mixtures():
 
 
 def augmentation():
+    if importlib.util.find_spec("torchvision") is None:
+        print("\nThe augmentations are left out, as torchvision is not installed.")
+        return
     import cv2
     import torch
     from torchvision.transforms import v2

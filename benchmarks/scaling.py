@@ -34,9 +34,9 @@ def record_cartpoles(path, steps, count=1024, **options):
             envs.step(actions.integers(2, size=count))
 
 
-def later_batch(path, **options):
+def later_batch(path):
     """Returns the ms for a shuffled batch once the cache is as full as it gets."""
-    batches = gr.open_dataset(path, **options).transitions().batches(1024)
+    batches = gr.open_dataset(path).transitions().batches(1024)
     list(batches[:100])
     return seconds(list, batches[100:120]) / 20 * 1e3
 
@@ -52,16 +52,15 @@ def record_and_open(steps):
         share = opening / recording
         share = at_most(share, 0.333) if steps >= 10**7 else f"{share:.3g}x"
         sizes = [folder_bytes(folder) / MIB, max(memory) - memory[0]]
-        later = [later_batch(folder), later_batch(folder, cache_bytes=2**31)]
         steps = f"{dataset.total_steps:,}"
-        return [steps, f"{recording:.2f}", *sizes, f"{opening:.2f}", share, *later]
+        return [steps, f"{recording:.2f}", *sizes, f"{opening:.2f}", share, later_batch(folder)]
 
 
 def many_steps():
     rows = [in_new_process(record_and_open, steps) for steps in (10**6, 10**7, 3 * 10**7)]
     header = ["steps", "s to record", "MiB on disk", "peak MiB added"]
     header += ["s to open and get a shuffled batch", "of the recording"]
-    table("Many steps", [*header, "ms a later batch", "the same with a cache of 2 GiB"], rows)
+    table("Many steps", [*header, "ms a later batch"], rows)
 
 
 def many_parts():

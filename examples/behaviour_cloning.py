@@ -2,7 +2,7 @@
 
 The clone reaches a mean return above 0.9, of at most 1.
 
-Needs: pip install torch minigrid matplotlib
+Needs: pip install torch minigrid matplotlib opencv-python-headless
 """
 
 import os
@@ -14,6 +14,7 @@ from minigrid.wrappers import RGBImgObsWrapper
 from torch import nn
 
 import gym_recorders as gr
+from gym_recorders.augment import ColorJitter, RandomShift
 
 LEFT, RIGHT, FORWARD = 0, 1, 2
 EAST, SOUTH = 0, 1
@@ -61,7 +62,8 @@ def loss_on(batch):
 
 
 losses, validation_losses = [], {}
-for step, batch in enumerate(train.windows(spec).batches(64, seed=0, epochs=12)):
+augment = [RandomShift("pixels", pad=1), ColorJitter("pixels", brightness=0.2)]
+for step, batch in enumerate(train.windows(spec).batches(64, seed=0, epochs=20, transform=augment)):
     loss = loss_on(batch)
     optimizer.zero_grad()
     loss.backward()

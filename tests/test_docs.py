@@ -16,7 +16,7 @@ from tests.doc_pages import ROOT, blocks
 from tests.object_store import object_store
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-HEAVY = ("imitation", "stable_baselines3", "torch")
+HEAVY = ("d3rlpy", "imitation", "tensordict", "stable_baselines3", "torch")
 
 
 @contextlib.contextmanager
@@ -56,10 +56,14 @@ def test_links_lead_somewhere(page):
 
 def test_api_page_has_every_public_name_and_its_real_arguments():
     text = (ROOT / "docs/api.md").read_text("utf-8")
-    public = {name: getattr(m, name) for m in (gr, interop, imitation) for name in m.__all__}
+    public = {
+        name: getattr(m, name) for m in (gr, gr.augment, interop, imitation) for name in m.__all__
+    }
     assert set(public) <= set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
     checked = 0
-    for name, method, listed in re.findall(r"`(?:imitation\.)?(\w+)\.?(\w*)\((.*?)\)`", text):
+    for name, method, listed in re.findall(
+        r"`(?:imitation\.|augment\.)?(\w+)\.?(\w*)\((.*?)\)`", text
+    ):
         if name in public:
             owner = public[name]
             function = getattr(owner, method or "__init__") if inspect.isclass(owner) else owner

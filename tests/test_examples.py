@@ -159,3 +159,8 @@ def test_torchrun_ranks(run, monkeypatch):
     )
     assert "Ranks saw [1600, 1600] steps, 3200 distinct of 3200" in output
     assert sorted(of["rank"] for of in gr.open_dataset("ranks.zarr").metadata.values()) == [0, 1]
+
+
+def test_td3_bc(run):
+    data, policy = map(float, re.findall(r"-\d+", run("td3_bc.py", "torch")))
+    assert policy > max(data + 100, -250)

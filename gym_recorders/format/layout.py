@@ -1,6 +1,8 @@
 """How one array is cut into chunks and shards."""
 
 import dataclasses
+import functools
+import json
 import math
 from functools import cached_property
 from typing import Any, Self, TypeAlias
@@ -81,6 +83,13 @@ class Layout:
 
     @classmethod
     def from_json(cls, document: Any, has_envs: bool) -> Self:
+        # Many parts differ only in their rows, and checking the rest takes most of the time.
+        rows, *item = parse_shape(document["shape"])
+        fields = _checked_fields(json.dumps(document | {"shape": [0, *item]}), has_envs)
+        return cls(*(*fields, rows))
+
+    @classmethod
+    def parse(cls, document: Any, has_envs: bool) -> Self:
         shape, chunks, shards = (parse_shape(document[f]) for f in ("shape", "chunks", "shards"))
         layout = cls(
             dtype=parse_dtype(document["dtype"]),
@@ -133,3 +142,10 @@ class Layout:
             "codecs": [{"name": "sharding_indexed", "configuration": sharding}],
             "attributes": {},
         }
+
+
+@functools.lru_cache(maxsize=256)
+def _checked_fields(text: str, has_envs: bool) -> tuple[Any, ...]:
+    """Returns all fields of a layout but its rows."""
+    layout = Layout.parse(json.loads(text), has_envs)
+    return tuple(getattr(layout, field.name) for field in dataclasses.fields(layout)[:-1])

@@ -1,6 +1,7 @@
 """Packing and unpacking a Zarr shard, which is several times faster than through zarr."""
 
 import dataclasses
+import operator
 import struct
 from collections.abc import Sequence
 from typing import Self
@@ -57,12 +58,7 @@ class ShardIndex:
             entries = np.frombuffer(without_checksum(tail[-size:]), "<u8").reshape(-1, 2)
         except ValueError:
             raise ValueError("it is cut short, or the checksum of its index is wrong") from None
-        present = entries[(entries != _ABSENT).any(axis=1)]
-        room = file_size - size
-        if (present > room).any() or (present.sum(axis=1) > room).any():
-            raise ValueError("its index points outside the file")
-        if present[:, 1].sum() > room:
-            raise ValueError("its index has chunks that overlap")
+        _check_entries(entries, file_size - size)
         marks = tail[-size - _MARKS_SIZE : -size].rjust(_MARKS_SIZE)
         origin_magic, origin = _ORIGIN.unpack_from(marks)
         magic, rows = _STAMP.unpack_from(marks, _ORIGIN.size)
@@ -78,3 +74,13 @@ class ShardIndex:
         if start == _ABSENT:
             raise ValueError("a committed chunk is missing from it")
         return start, start + size
+
+
+def _check_entries(entries: Array, room: int) -> None:
+    starts, sizes = entries.T
+    present = (starts & sizes != np.uint64(_ABSENT)).nonzero()[0]
+    starts, sizes = starts[present].tolist(), sizes[present].tolist()
+    if max(map(operator.add, starts, sizes), default=0) > room:
+        raise ValueError("its index points outside the file")
+    if sum(sizes) > room:
+        raise ValueError("its index has chunks that overlap")

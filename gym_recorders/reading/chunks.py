@@ -45,10 +45,13 @@ class ChunkReader:
         self._files = files
         self._path = path
         self._cache = cache
+        self._names: dict[Cell, str] = {}
         self._slots = math.prod(self.layout.shard_grid)
 
     def _name(self, shard: Cell) -> str:
-        return f"{self._path}/{self.layout.shard_name(*shard)}"
+        if shard not in self._names:
+            self._names[shard] = f"{self._path}/{self.layout.shard_name(*shard)}"
+        return self._names[shard]
 
     def _key(self, shard: Cell) -> str:
         return f"{self._files.folder}/{self._name(shard)}"

@@ -44,11 +44,17 @@ class LocalStore(Store):
                 key, "it links to outside the dataset. If you trust it, copy it with `cp -rL`"
             )
 
-    def _open(self, key: str) -> tuple[int, os.stat_result]:
-        folder = key.rpartition("/")[0]
-        if folder not in self._checked_folders:
-            self._check_inside(folder)
+    def _check_folder(self, folder: str) -> None:
+        """Checks each folder once. Resolving a whole path is slow, and only a link needs it."""
+        if folder and folder not in self._checked_folders:
+            parent, _, name = folder.rpartition("/")
+            self._check_folder(parent)
+            if not _NO_LINKS or name == ".." or os.path.islink(self._path(folder)):
+                self._check_inside(folder)
             self._checked_folders.add(folder)
+
+    def _open(self, key: str) -> tuple[int, os.stat_result]:
+        self._check_folder(key.rpartition("/")[0])
         try:
             if not _NO_LINKS and os.path.islink(self._path(key)):
                 self._check_inside(key)
