@@ -15,3 +15,9 @@ MAX_EDIT_BYTES = 2**30
 MAX_JOURNALS = 1000
 # Gymnasium allocates the bounds of a Box in full, so the size of a space is a claim on memory.
 MAX_SPACE_BYTES = 2**28
+
+# Files of other formats may hold this much, and so many times their own size on top of it.
+ANY_IMPORTED_BYTES = 2**28
+MAX_IMPORTED_RATIO = 20_000
+MAX_IMPORTED_ENTRY_BYTES = 2**27
+MAX_IMPORTED_CHUNK_BYTES = 2**30

@@ -1,6 +1,7 @@
 """Finding the frames in a batch, and giving them one layout."""
 
 import abc
+import reprlib
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -9,9 +10,7 @@ import numpy as np
 
 from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array
-
-_MOST_COLOURS = 4
-_MOST_CHANNELS = 16
+from gym_recorders.spaces.pixels import channels_come_last
 
 
 def opencv() -> ModuleType:
@@ -32,7 +31,7 @@ class Augmentation(abc.ABC):
         if not (is_list and all(isinstance(key, str) for key in self._keys)):
             raise TypeError(
                 f'{type(self).__name__} takes the names of the frames first, such as ["obs"]; '
-                f"got {keys!r}"
+                f"got {reprlib.repr(keys)}"
             )
 
     def __call__(self, batch: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
@@ -50,11 +49,12 @@ class Augmentation(abc.ABC):
             return self._change(name, values, drawn[0])
 
         for key in dict.fromkeys(self._keys):
-            batch = _changed(batch, key, key, change)
+            if not any(key.startswith(f"{other}/") for other in self._keys):
+                batch = _changed(batch, key, key, change)
         return batch
 
     def _change(self, name: str, values: Array, draws: Array) -> Array:
-        has_channels = channels_come_last(values)
+        has_channels = channels_come_last(values.shape[1:])
         frames = values if has_channels else values[..., None]
         changed = self._apply(name, frames.reshape(len(values), -1, *frames.shape[-3:]), draws)
         changed = changed.reshape(*frames.shape[:-3], *changed.shape[-3:])
@@ -63,14 +63,6 @@ class Augmentation(abc.ABC):
     @abc.abstractmethod
     def _apply(self, name: str, frames: Array, draws: Array) -> Array:
         """Takes `(items, frames, H, W, C)`, and a row of draws for each item."""
-
-
-def channels_come_last(values: Array) -> bool:
-    """Otherwise the last two axes are the pixels, as in grey frames and stacks of them."""
-    if values.ndim < 4:
-        return False
-    height, width, last = values.shape[-3:]
-    return bool(last <= _MOST_COLOURS or last <= _MOST_CHANNELS < min(height, width))
 
 
 def _changed(tree: Any, path: str, name: str, change: Callable[[str, Any], Array]) -> Any:

@@ -5,8 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gym_recorders.augment.base import Augmentation, channels_come_last, opencv
+from gym_recorders.augment.base import Augmentation, opencv
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.spaces.pixels import channels_come_last
 
 # From RGB to the grey level Y, and to I and Q, whose length is the saturation and angle the hue.
 _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -56,7 +57,7 @@ class ColorJitter(Augmentation):
 
     def _change(self, name: str, values: Array, draws: Array) -> Array:
         may_be_colours = values.ndim > 3 and values.shape[-3] == 3
-        if may_be_colours and self._amounts[2:].any() and not channels_come_last(values):
+        if may_be_colours and self._amounts[2:].any() and not channels_come_last(values.shape[1:]):
             raise ValueError(
                 f"{name}, of shape {values.shape}, may be three grey frames or colours with "
                 "channels first. Saturation and hue need (batch, ..., H, W, 3)"

@@ -56,7 +56,7 @@ class Comparison:
         self._outcome = [keys for keys in _OUTCOME if keys[0] not in transformed]
         self._read = [*self._observations, *self._actions, *self._outcome]
         self.left_out = {
-            column.name + " (lossy)" * column.info.lossy: None
+            f"{column.name} (lossy)" if column.info.lossy else column.name: None
             for keys, column in catalog.columns.items()
             if keys not in self._read
         }

@@ -22,7 +22,7 @@ from gym_recorders.stores.locations import is_url
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 
-def _parse_settings(_: Any, __: Any, settings: Sequence[str]) -> dict[str, str]:
+def parse_pairs(_: Any, __: Any, settings: Sequence[str]) -> dict[str, str]:
     pairs = [setting.partition("=") for setting in settings]
     if not all(key and equals for key, equals, _ in pairs):
         raise click.BadParameter("write it as KEY=VALUE")  # which may be a secret, so is not shown
@@ -34,7 +34,7 @@ storage = click.option(
     "storage_options",
     multiple=True,
     metavar="KEY=VALUE",
-    callback=_parse_settings,
+    callback=parse_pairs,
     help="A setting of the object store, such as endpoint or region. Repeat it for more.",
 )
 

@@ -11,6 +11,7 @@ from tqdm import tqdm
 
 from gym_recorders.dataset.text import printable
 from gym_recorders.errors import DamagedDataError, RecordingWarning
+from gym_recorders.interop.problems import SourceError
 
 _SHOWN_LINES = 4
 # What the library raises for bad input. Anything else is a bug, and keeps its traceback.
@@ -87,6 +88,8 @@ class Group(click.Group):
             raise _BriefUsageError(_sentences(error.format_message(), advice)) from error
         except BrokenPipeError:  # as under `head`, which click ends quietly for
             raise
+        except SourceError as error:
+            raise click.ClickException(_sentences(str(error))) from error
         except DamagedDataError as error:
             advice = "`verify` lists the damage, and `copy --skip-damaged` saves the rest"
             raise click.ClickException(_sentences(str(error), advice)) from error

@@ -127,10 +127,18 @@ def copy(
     _say_left_out(everything)
 
 
-@click.command("import")
+@click.command("import", cls=Command)
 @click.argument("source", metavar="SRC")
 @click.argument("target", metavar="DST")
 @click.option("--format", type=click.Choice(interop.FORMATS), help="The default is to detect it.")
+@options.names("--columns", "The columns or subtrees to keep. Rewards are always kept.")
+@click.option("--skip-damaged", is_flag=True, help="Leave out the episodes that cannot be read.")
+@click.option(
+    "--max-episode-steps",
+    type=_COUNT,
+    metavar="N",
+    help="The env's time limit, for a source that does not tell it from a termination.",
+)
 @options.frame_codec
 @options.cluster
 @options.storage
@@ -155,10 +163,18 @@ def import_(
 @click.option("--format", type=click.Choice(interop.FORMATS), required=True)
 @click.option("--video", is_flag=True, help="For lerobot: store images as video, with loss.")
 @click.option("--fps", type=float, help="The frame rate to state. The default is the env's.")
+@click.option(
+    "--rename",
+    multiple=True,
+    metavar="COLUMN=NAME",
+    callback=options.parse_pairs,
+    help="For lerobot: a column's new name, as in observations/agent_pos=observation.state.",
+)
+@click.option("--robot-type", help="For lerobot: the robot's name.")
 @options.unfinished
 @options.storage
 def export(
-    source: str, target: str, format: str, video: bool, fps: float | None, **opening: Any
+    source: str, target: str, unfinished: bool, storage_options: dict[str, str], **arguments: Any
 ) -> None:
     """Convert a dataset to another format.
 
@@ -166,8 +182,8 @@ def export(
     Example:
       gym-recorders export run.zarr demos.hdf5 --format robomimic
     """
-    dataset = open_dataset(source, **opening)
-    result = interop.export_dataset(dataset, target, format, video=video, fps=fps)
+    dataset = open_dataset(source, unfinished=unfinished, storage_options=storage_options)
+    result = interop.export_dataset(dataset, target, **arguments)
     say(f"Exported {_counts(result.episodes, result.steps)} as {result.format} to {target}")
     say(*(f"Note: {note}" for note in result.notes))
     _say_left_out(dataset)

@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import reprlib
 from collections.abc import Callable, Mapping
 from typing import Any, TypeAlias
 
@@ -53,7 +54,8 @@ class _ReturnsToGo:
 def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) -> ViewReader:
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise TypeError(
-            f'with_columns takes functions of an episode, as {{"extras/rtg": f}}; got {functions!r}'
+            'with_columns takes functions of an episode, as {"extras/rtg": f}; '
+            f"got {reprlib.repr(functions)}"
         )
     if not len(view):
         raise ValueError("The dataset is empty: it has no episodes to compute columns from")
@@ -61,13 +63,37 @@ def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) 
     by_keys: dict[Keys, ColumnFunction] = {}
     for name, function in functions.items():
         by_keys[_keys_for(catalog, name, [*catalog.columns, *by_keys])] = function
+    if any(function is returns_to_go for function in list[Any](by_keys.values())):
+        raise TypeError("Call returns_to_go to get the function, as in gr.returns_to_go(gamma=1.0)")
+    if ("rewards",) in by_keys and any(isinstance(x, _ReturnsToGo) for x in by_keys.values()):
+        raise ValueError(
+            "All functions of one call see the old rewards. Give returns_to_go to a with_columns "
+            "of its own: after this one for the new rewards, or before it for the old"
+        )
     found: dict[Keys, list[Array]] = {keys: [] for keys in by_keys}
+    masks: dict[Keys, list[Array]] = {keys: [] for keys in by_keys if keys[0] in MASKED}
     for index, (keys, function) in itertools.product(ids.tolist(), by_keys.items()):
         # Each gets an episode of its own, as a function may change its arrays in place.
         episode = Episode(EpisodeReader(catalog, index))
-        found[keys].append(_checked(keys, function(episode), episode, found[keys]))
-    columns = {keys: Computed(ids, np.concatenate(found.pop(keys))) for keys in by_keys}
+        result = function(episode)
+        values = _checked(keys, result, episode, found[keys])
+        found[keys].append(values)
+        if keys in masks:
+            masks[keys].append(_present(keys, result, episode))
+            values[~masks[keys][-1]] = "" if values.dtype == object else 0
+    columns = {}
+    for keys in by_keys:
+        present = np.concatenate(masks[keys]) if keys in masks else None
+        columns[keys] = Computed(ids, np.concatenate(found.pop(keys)), present)
     return ViewReader(with_computed(catalog, columns), view.ids)
+
+
+def _present(keys: Keys, result: Any, episode: Episode) -> Array:
+    """An info or an extra keeps the gaps of the one that it replaces, unless it has its own."""
+    if isinstance(result, np.ma.MaskedArray):
+        return np.asarray(~np.ma.getmaskarray(result).reshape(len(result), -1).any(axis=1))
+    present = episode.reader.read(keys).present if keys in episode.reader.catalog.columns else None
+    return np.ones(len(result), bool) if present is None else present
 
 
 def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
@@ -82,8 +108,17 @@ def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
         )
     for other in taken:
         if other != keys and other[: len(keys)] == keys[: len(other)]:
-            raise ValueError(f"{name!r} cannot be a column beside {name_of(other)}. Name one leaf")
-    for depth in range(1, len(keys)) if keys not in taken else ():
+            raise ValueError(
+                f"{name!r} cannot be a column beside {name_of(other)}. Give a function for each "
+                "leaf, by its whole name"
+            )
+    if keys in taken:
+        return keys
+    if (*keys[:-1], str(keys[-1]).removeprefix("_")) in taken:
+        raise ValueError(
+            f"{name!r} is a mask. To set it, let its column's function give a np.ma array"
+        )
+    for depth in range(1, len(keys)):
         in_space = catalog.space_at(keys[:depth]) if find(keys[:depth], catalog.columns) else None
         if isinstance(in_space, spaces.Tuple):
             raise ValueError(f"{name!r} would be new in a Tuple. Put it under infos/ or extras/")
@@ -99,7 +134,8 @@ def _checked(keys: Keys, result: Any, episode: Episode, earlier: list[Array]) ->
     elif values.dtype.kind not in "biuf":
         problem = "it must give an array of numbers"
     if values.shape[:1] != (count,):
-        problem = f"it must give {count} entries" + ", one more than steps" * (keys[0] in STATES)
+        each = "one more than steps" if keys[0] in STATES else "one for each step"
+        problem = f"it must give {count} entries, {each}"
     elif keys == ("rewards",) and values.ndim != 1:
         problem = "it must give one number for each step"
     elif earlier and (values.shape[1:], is_text) != (

@@ -109,7 +109,7 @@ def load_catalog(
     catalog = Catalog(parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir)
     catalog.refresh = functools.partial(load_catalog, opening, None)
     if before:
-        catalog.joined.follow(before.joined)
+        catalog.joined.inherit_decoded(before.joined)
     return catalog
 
 

@@ -26,8 +26,8 @@ def open_dataset(
     """Opens the episodes that are committed at this moment. It reads no frames.
 
     Args:
-        path: A folder or URL, or a `Dataset` to open its paths again. A list of paths, datasets or
-            views gives their union, in that order, with each episode once.
+        path: A folder or URL, or a whole `Dataset` to open its paths again. A list of paths,
+            datasets or views gives their union, in that order, with each episode once.
         snapshot: A `Dataset.snapshot`, or its JSON text, to open exactly that state again.
         unfinished: Also include the episodes that a running or killed writer still had open.
             They are interrupted, and their final entries are missing.
@@ -62,8 +62,11 @@ def open_dataset(
     options = dict(storage_options or {})
     opening = Opening(paths, bool(unfinished), options, cache_bytes, folder, skip_damaged)
     if any(isinstance(source, Dataset) for source in paths):
-        if snapshot is not None:
-            raise ValueError("A snapshot goes with paths. A view is fixed already")
+        are_views = all(isinstance(source, Dataset) for source in paths)
+        if snapshot is not None or (are_views and (unfinished or skip_damaged)):
+            raise ValueError(
+                "snapshot, unfinished and skip_damaged are for paths. A view keeps its episodes"
+            )
         return Dataset(union([_reader_of(source, opening) for source in paths], folder))
     pinned = None
     if snapshot is not None:
@@ -101,4 +104,4 @@ def paths_of(
         return [dataset], storage_options
     stores = dataset.reader.catalog.stores
     own = next((store.options for store in stores if store.options), None)
-    return [store.location for store in stores], storage_options or own
+    return list(dict.fromkeys(store.location for store in stores)), storage_options or own

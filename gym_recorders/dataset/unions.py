@@ -1,6 +1,7 @@
 """One view of the episodes of several."""
 
 import functools
+import json
 
 import numpy as np
 
@@ -19,6 +20,9 @@ def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
         ids = np.concatenate([view.ids for view in views])
         return ViewReader(views[0].catalog, ids[_first_of_each(ids)])
     stored = [view.catalog.underlying or view.catalog for view in views]
+    # Two openings of one state number their episodes alike.
+    by_state = {json.dumps([x.locations, x.snapshot], sort_keys=True): x for x in reversed(stored)}
+    stored = [by_state[json.dumps([x.locations, x.snapshot], sort_keys=True)] for x in stored]
     distinct = list(dict.fromkeys(stored))
     catalog = distinct[0] if len(distinct) == 1 else _join(distinct, cache_dir)
     offsets = np.cumsum([0, *(len(other.table["env"]) for other in distinct)])
@@ -34,6 +38,11 @@ def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
     ]
     if not computed:
         return joined
+    if len(kept) < sum(len(np.unique(view.ids)) for view in views):
+        raise ValueError(
+            "These views share episodes, but have other computed columns, and a union has each "
+            "episode once. To keep both versions, use gr.mix, or save_dataset each of them first"
+        )
     owners = np.repeat(np.arange(len(views)), list(map(len, views)))[kept].tolist()
     origins = {
         index: EpisodeReader(views[owner].catalog, index - shifts[owner])
@@ -44,14 +53,17 @@ def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
 
 def _as_before(origins: dict[int, EpisodeReader], keys: Keys, episode: Episode) -> Array:
     origin = origins[episode.id]
-    if keys in origin.catalog.columns:
-        values, present = origin.read(keys)
-        if present is None or present.all():
-            return values
-    raise ValueError(
-        f"Only some of these views have {name_of(keys)} at every step. Call with_columns on each "
-        "of them, or on their union"
-    )
+    if keys not in origin.catalog.columns:
+        raise ValueError(
+            f"Only some of these views have {name_of(keys)}. Call with_columns on each of them, or "
+            "on their union"
+        )
+    values, present = origin.read(keys)
+    if present is None:
+        return values
+    masked = np.ma.MaskedArray(values, np.zeros(values.shape, bool))
+    masked[~present] = np.ma.masked
+    return masked
 
 
 def _first_of_each(values: Array) -> Array:

@@ -32,7 +32,10 @@ def _adapter_class(env: Any) -> type[VectorAdapter]:
     single_actions = getattr(base, "single_action_space", env.action_space)
     if count != 1 or env is base or env.action_space != single_actions:
         return SimulatorAdapter
+    return OneEnvSimulatorAdapter if _observations_keep_batch_axis(env) else SingleAdapter
+
+
+def _observations_keep_batch_axis(env: Any) -> bool:
     shapes = [leaf.shape for leaf in leaves(env.observation_space).values()]
-    single = getattr(base, "single_observation_space", env.observation_space)
-    has_axis = env.observation_space != single and all(x and x[0] == 1 for x in shapes)
-    return OneEnvSimulatorAdapter if has_axis else SingleAdapter
+    single = getattr(env.unwrapped, "single_observation_space", env.observation_space)
+    return env.observation_space != single and all(shape and shape[0] == 1 for shape in shapes)

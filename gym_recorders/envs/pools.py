@@ -40,11 +40,19 @@ class PoolAdapter(VectorAdapter):
         self._rows[ids] = np.arange(len(ids))
         self.present = self._rows >= 0
 
-    def send(self, env_id: Any) -> None:
+    def expect_actions(self, env_id: Any) -> None:
         """Turns to the envs that are about to get actions. The default is the latest results'."""
         if env_id is None and comes_from(self.base, "envpool"):
             raise ValueError('An asynchronous envpool needs env_id=info["env_id"] with its actions')
+        if env_id is not None and is_ales_vector_env(self.base):
+            raise ValueError(
+                "ALE takes no env_id: its actions go to the envs of the latest results"
+            )
         ids = self.received if env_id is None else to_numpy(env_id).astype(np.intp).ravel()
+        if len({env for env in ids.tolist() if 0 <= env < self.num_envs}) < len(ids):
+            raise ValueError(
+                f"env_id must be distinct envs from 0 to {self.num_envs - 1}, got {ids.tolist()}"
+            )
         if self._is_working[ids].any():
             raise ValueError(
                 f"The envs {ids[self._is_working[ids]].tolist()} have not returned their last "

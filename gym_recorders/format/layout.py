@@ -86,7 +86,7 @@ class Layout:
         # Many parts differ only in their rows, and checking the rest takes most of the time.
         rows, *item = parse_shape(document["shape"])
         fields = _checked_fields(json.dumps(document | {"shape": [0, *item]}), has_envs)
-        return cls(*(*fields, rows))
+        return cls(**fields, rows=rows)
 
     @classmethod
     def parse(cls, document: Any, has_envs: bool) -> Self:
@@ -145,7 +145,8 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def _checked_fields(text: str, has_envs: bool) -> tuple[Any, ...]:
+def _checked_fields(text: str, has_envs: bool) -> dict[str, Any]:
     """Returns all fields of a layout but its rows."""
     layout = Layout.parse(json.loads(text), has_envs)
-    return tuple(getattr(layout, field.name) for field in dataclasses.fields(layout)[:-1])
+    names = {field.name for field in dataclasses.fields(layout)} - {"rows"}
+    return {name: getattr(layout, name) for name in names}

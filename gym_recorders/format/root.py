@@ -30,7 +30,7 @@ def is_dataset(store: Store) -> bool:
         if INCOMPLETE in names:
             raise DatasetError(
                 f"{store.location} is a copy or an import that has not ended. "
-                "If it was interrupted, remove it and start again"
+                "If it was interrupted, run it again"
             ) from None
         if PARTS in names:
             raise store.damaged(METADATA, error) from error
@@ -52,6 +52,14 @@ def require_dataset(store: Store) -> None:
 def require_nothing(store: Store) -> None:
     if os.path.isfile(store.location) or _top_names(store):
         raise FileExistsError(f"{store.location} exists already. Remove it, or choose another path")
+
+
+def is_unfinished_copy(store: Store) -> bool:
+    """Says whether a path holds only what a copy or an import has begun to write there."""
+    names = set() if os.path.isfile(store.location) else set(store.names(""))
+    if INCOMPLETE not in names or not names <= {INCOMPLETE, PARTS}:
+        return False
+    return "README" in store.names(INCOMPLETE) or not (PARTS in names or store.names(INCOMPLETE))
 
 
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:

@@ -2,11 +2,11 @@
 
 import contextlib
 import dataclasses
+import hashlib
 import math
 import os
-import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Unpack
@@ -14,10 +14,14 @@ from typing import Unpack
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.interop import finding
-from gym_recorders.interop.exporting import Export
-from gym_recorders.interop.importing import Import, merge_notes
+from gym_recorders.interop.exporting import Export, LeRobotOptions
+from gym_recorders.interop.foreign import Source
+from gym_recorders.interop.importing import Import
+from gym_recorders.interop.notes import SKIPPED, merge_notes
 from gym_recorders.stores.locations import Location, is_url
+from gym_recorders.stores.work_folder import working_in
 from gym_recorders.tools.transfer import transfer
+from gym_recorders.training.arguments import check_integer
 from gym_recorders.writing.options import WriterOptions
 
 FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
@@ -32,6 +36,8 @@ class Conversion:
         episodes: How many were written.
         steps: How many those have together.
         notes: Whatever was dropped, rounded or assumed.
+        skipped: The episodes that `skip_damaged` left out, each with the cause. They are in
+            `notes` too.
 
     Example:
         >>> from gym_recorders.interop import export_dataset
@@ -44,6 +50,7 @@ class Conversion:
     episodes: int
     steps: int
     notes: list[str]
+    skipped: list[str] = dataclasses.field(default_factory=list)
 
     def __str__(self) -> str:
         counts = f"{self.format}: {self.episodes:,} episodes, {self.steps:,} steps"
@@ -57,6 +64,9 @@ def import_dataset(
     format: str | None = None,
     executor: Executor | None = None,
     progress: bool = True,
+    columns: Iterable[str] | None = None,
+    skip_damaged: bool = False,
+    max_episode_steps: int | None = None,
     **options: Unpack[WriterOptions],
 ) -> Conversion:
     """Writes a new dataset from one in another format. An import that fails leaves nothing.
@@ -67,6 +77,11 @@ def import_dataset(
         format: One of `FORMATS`, or None to find it out.
         executor: Any `concurrent.futures.Executor` whose workers can reach both ends.
         progress: Whether to show a bar on a terminal.
+        columns: Only these columns or subtrees, by their names here or in the source. Rewards and
+            labels are always kept.
+        skip_damaged: Leave out the episodes that cannot be read, and list them in the result.
+        max_episode_steps: The env's time limit. Where the source does not tell that from a
+            termination, an episode of this many steps counts as truncated.
         **options: As for `DatasetWriter`.
 
     Example:
@@ -81,11 +96,16 @@ def import_dataset(
     format, found = finding.locate(_local(source, "Download it first"), format)
     if not is_url(path) and Path(path).expanduser().resolve().is_relative_to(found.resolve()):
         raise ValueError(f"{path} lies inside the dataset that is being imported. Choose another")
-    with contextlib.closing(Import(format, found)) as episodes:
+    wanted = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
+    if max_episode_steps is not None:
+        max_episode_steps = check_integer("max_episode_steps", max_episode_steps, 1)
+    what = Source(format, found, wanted, bool(skip_damaged), max_episode_steps)
+    with contextlib.closing(Import(what)) as episodes:
         notes = episodes.notes()
         notes += transfer(episodes, path, options, executor=executor, progress=progress)
     dataset = open_dataset(path, storage_options=options.get("storage_options"))
-    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes))
+    skipped = [note.removeprefix(SKIPPED) for note in notes if note.startswith(SKIPPED)]
+    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes), skipped)
 
 
 def export_dataset(
@@ -96,18 +116,23 @@ def export_dataset(
     video: bool = False,
     fps: float | None = None,
     progress: bool = True,
+    rename: Mapping[str, str] | None = None,
+    robot_type: str | None = None,
 ) -> Conversion:
     """Writes a dataset or view in another format. An export that fails leaves nothing.
 
     Args:
         dataset: A dataset, a view, or the path of one.
         path: A local path that holds nothing yet. For Minari, the dataset's folder under the
-            Minari root; for robomimic, a file; for Diffusion Policy, a folder or a `.zip`.
-        format: One of `FORMATS`, but not `"imitation"`, which reads datasets through
-            `gym_recorders.interop.imitation`.
+            Minari root; for robomimic and D4RL, a file; for Diffusion Policy, a folder or a `.zip`.
+        format: `"minari"`, `"robomimic"`, `"lerobot"`, `"rlds"`, `"diffusion-policy"` or `"d4rl"`.
+            imitation reads datasets through `gym_recorders.interop.imitation`.
         video: For LeRobot: write colour images as lossy video in place of PNG.
         fps: For LeRobot: the frame rate. The default is the dataset's, or else 30.
         progress: Whether to show a bar on a terminal.
+        rename: For LeRobot: other names for columns, such as
+            `{"observations/agent_pos": "observation.state"}`.
+        robot_type: For LeRobot: the robot's name in `info.json`.
 
     Example:
         >>> import gym_recorders as gr
@@ -121,8 +146,12 @@ def export_dataset(
             "imitation needs no export: give it Demonstrations or Trajectories "
             "from gym_recorders.interop.imitation"
         )
+    if format in ("ogbench", "maniskill"):
+        raise ValueError(f"{format} can only be imported. For flat arrays, export to d4rl")
     if format != "lerobot" and (video or fps is not None):
         raise ValueError(f"video and fps are for lerobot only. Leave them out for {format}")
+    if format != "lerobot" and (rename or robot_type):
+        raise ValueError(f"rename and robot_type are for lerobot only. Leave them out for {format}")
     if fps is not None and not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
     target = _local(path, "Export to a local path, and upload that")
@@ -134,7 +163,9 @@ def export_dataset(
         if target.resolve().is_relative_to(Path(location).resolve()):
             raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
     with _staged(target) as staging:
-        export = Export(dataset, target, video=video, fps=fps, progress=progress)
+        export = Export(
+            dataset, target, LeRobotOptions(video, fps, dict(rename or {}), robot_type), progress
+        )
         write(export, staging)
     return Conversion(format, len(dataset), dataset.total_steps, merge_notes(export.notes))
 
@@ -161,13 +192,16 @@ def _staged(target: Path) -> Iterator[Path]:
             raise FileExistsError(f"{target} exists already. Remove it, or choose another path")
 
     require_nothing()
-    work = target.parent / f".incomplete-{secrets.token_hex(8)}"
-    work.mkdir(parents=True)
-    try:
-        yield work / "export"
+    # The name is the same at each try, so that the next one finds what a killed one left.
+    work = (
+        target.parent
+        / f".incomplete-{hashlib.blake2b(os.fsencode(target.name), digest_size=8).hexdigest()}"
+    )
+    with working_in(work, f"Another export is being written to {target}"):
+        shutil.rmtree(work / "files", ignore_errors=True)
+        (work / "files").mkdir()
+        yield work / "files" / "export"
         require_nothing()
         if target.is_dir():
             target.rmdir()
-        (work / "export").rename(target)
-    finally:
-        shutil.rmtree(work, ignore_errors=True)
+        (work / "files" / "export").rename(target)

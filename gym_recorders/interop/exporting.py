@@ -6,7 +6,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -66,6 +66,15 @@ def safe_name(key: object) -> str:
     return _UNSAFE.sub("_", str(key))
 
 
+class LeRobotOptions(NamedTuple):
+    """The arguments of `export_dataset` that only LeRobot takes."""
+
+    video: bool
+    fps: float | None
+    rename: dict[str, str]
+    robot_type: str | None
+
+
 class Export:
     """One export. A format's `write` calls `name`, then reads `episodes`, then `manifest`.
 
@@ -76,9 +85,9 @@ class Export:
     """
 
     def __init__(
-        self, dataset: Dataset, target: Path, *, video: bool, fps: float | None, progress: bool
+        self, dataset: Dataset, target: Path, options: LeRobotOptions, progress: bool
     ) -> None:
-        self.dataset, self.target, self.video, self.fps = dataset, target, video, fps
+        self.dataset, self.target, self.options = dataset, target, options
         self.notes: list[str] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress

@@ -1,4 +1,4 @@
-"""Finding which format a path holds, and where its dataset begins, without any extra."""
+"""Finding which format a path holds, and where its dataset begins."""
 
 import importlib
 import zipfile
@@ -9,9 +9,12 @@ from typing import Literal
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.paths import METADATA, PARTS
+from gym_recorders.interop.documents import visible
+from gym_recorders.interop.problems import refuse_pointer
 from gym_recorders.optional import needs_extra
 
 _LEVELS = 5
+_SHOWN_NAMES = 8
 _MINARI_FILE = "main_data.hdf5"
 
 
@@ -22,23 +25,55 @@ def _starts_with(path: Path, magic: bytes) -> bool:
         return file.read(len(magic)) == magic
 
 
-def _zip_has(path: Path, suffix: str, member: str) -> bool:
+def _zip_names(path: Path) -> list[str] | None:
+    """Returns None for a zip that is cut short, and nothing for a file of another kind."""
     if not _starts_with(path, b"PK"):
-        return False
+        return []
     try:
         with zipfile.ZipFile(path) as archive:
-            return any(name.endswith(member) for name in archive.namelist())
+            return archive.namelist()
     except zipfile.BadZipFile:
-        return path.suffix == suffix  # cut short, as its reader will say
+        return None
+
+
+def _zip_has(path: Path, suffix: str, member: str) -> bool:
+    names = _zip_names(path)
+    # One that is cut short goes by its suffix, and its reader says what is wrong.
+    return path.suffix == suffix if names is None else any(x.endswith(member) for x in names)
+
+
+def _hdf5_names(path: Path) -> list[str] | None:
+    """Likewise, for what lies at the top of an HDF5 file."""
+    # Only its suffix tells of a file that begins with a block of its user's.
+    has_suffix = path.suffix in (".h5", ".hdf5") and path.is_file()
+    if path.name == _MINARI_FILE or not (has_suffix or _starts_with(path, b"\x89HDF")):
+        return []
+    with needs_extra("robomimic"):
+        import h5py
+    try:
+        with h5py.File(path, "r") as file:
+            return list(file)
+    except (OSError, RuntimeError):
+        return None if _starts_with(path, b"\x89HDF") else []
+
+
+def _is_robomimic(path: Path) -> bool:
+    names = _hdf5_names(path)
+    return names is None or "data" in names
+
+
+def _is_flat(path: Path) -> bool:
+    names = {x.removesuffix(".npy") for x in _hdf5_names(path) or _zip_names(path) or ()}
+    return {"observations", "actions", "terminals"} <= names
+
+
+def _is_ogbench(path: Path) -> bool:
+    return _is_flat(path) and path.suffix == ".npz" and not _zip_has(path, "", "rewards.npy")
 
 
 def _is_minari(path: Path) -> bool:
     has_episodes = (path / "0" / "metadata.json").is_file()
     return (path / _MINARI_FILE).is_file() or (has_episodes and (path / "metadata.json").is_file())
-
-
-def _is_robomimic(path: Path) -> bool:
-    return path.name != _MINARI_FILE and _starts_with(path, b"\x89HDF")
 
 
 def _is_imitation(path: Path) -> bool:
@@ -47,7 +82,7 @@ def _is_imitation(path: Path) -> bool:
 
 
 def _is_rlds(path: Path) -> bool:
-    return (path / "features.json").is_file() or any(path.glob("*.tfrecord-*"))
+    return (path / "features.json").is_file() or bool(visible(path.glob("*.tfrecord-*")))
 
 
 def _is_diffusion_policy(path: Path) -> bool:
@@ -62,6 +97,9 @@ MARKERS: dict[str, Callable[[Path], bool]] = {
     "rlds": _is_rlds,
     "imitation": _is_imitation,
     "diffusion-policy": _is_diffusion_policy,
+    "d4rl": lambda path: _is_flat(path) and not _is_ogbench(path),
+    "ogbench": _is_ogbench,
+    "maniskill": lambda path: any(x.startswith("traj_") for x in _hdf5_names(path) or ()),
 }
 
 
@@ -105,13 +143,29 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
         return found[0]
     if (path / METADATA).is_file() and (path / PARTS).is_dir():
         raise DatasetError(f"{path} is a gym_recorders dataset already. Open it, or copy it")
-    if format == "robomimic" and path.is_file():
-        return format, path  # an HDF5 file may begin with a block of its user's
+    for file in [path, *_children(path)]:
+        refuse_pointer(file)
+    if format and None in (_hdf5_names(path), _zip_names(path)):
+        return format, path  # its reader will say what is wrong
     raise DatasetError(
-        f"{path} holds no {format} dataset. Check the path, or leave the format out"
+        f"{path} holds no {format} dataset: {_described(path)}. Check the path, or leave the "
+        "format out"
         if format
-        else f"{path} holds no dataset in any of the formats {', '.join(MARKERS)}. Check the path"
+        else f"{path} holds no dataset in any of the formats {', '.join(MARKERS)}: "
+        f"{_described(path)}. Check the path, or write the episodes with DatasetWriter"
     )
+
+
+def _described(path: Path) -> str:
+    for kind, names in [
+        ("a folder", [child.name for child in _children(path)]),
+        ("an HDF5 file", _hdf5_names(path)),
+        ("a zip file", _zip_names(path)),
+    ]:
+        if names:
+            more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
+            return f"it is {kind} with {', '.join(names[:_SHOWN_NAMES])}{more}"
+    return "it is an empty folder" if path.is_dir() else "it is neither HDF5 nor a zip file"
 
 
 def _holds(format: str, path: Path) -> bool:
@@ -125,6 +179,6 @@ def _children(path: Path) -> list[Path]:
     try:
         if not path.is_dir() or (path / METADATA).exists() or (path / ".zarray").exists():
             return []
-        return sorted(child for child in path.iterdir() if not child.name.startswith("."))
+        return visible(path.iterdir())
     except PermissionError:
         return []

@@ -1,64 +1,17 @@
 """What the reader of another format provides."""
 
 import abc
-import contextlib
 import dataclasses
-import json
-import re
-from collections.abc import Callable, Iterator
 from contextlib import ExitStack
-from pathlib import Path, PureWindowsPath
-from typing import Any, Protocol, TypeAlias
+from pathlib import Path
+from typing import Any, TypeAlias
 
-import numpy as np
-
-from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.spaces.leaves import Array, Keys, Space
+from gym_recorders.interop.columns import ForeignColumn
+from gym_recorders.interop.problems import Claims
+from gym_recorders.spaces.leaves import Keys, Space
 
 # A column's name in the other format, level by level.
 Names: TypeAlias = tuple[str, ...]
-
-
-class ForeignColumn(Protocol):
-    """A column of another format, which an import reads a slice at a time."""
-
-    def __len__(self) -> int: ...
-
-    def __getitem__(self, span: slice, /) -> Array: ...
-
-
-@dataclasses.dataclass(frozen=True)
-class Lazy:
-    """A column that is read by a function of `(start, stop)`."""
-
-    length: int
-    read: Callable[[int, int], Array]
-
-    def __len__(self) -> int:
-        return self.length
-
-    def __getitem__(self, span: slice) -> Array:
-        return self.read(*span.indices(self.length)[:2])
-
-
-def mapped(column: ForeignColumn, function: Callable[[Array], Array]) -> Lazy:
-    return Lazy(len(column), lambda start, stop: function(column[start:stop]))
-
-
-def joined(first: ForeignColumn, second: ForeignColumn) -> Lazy:
-    size = len(first)
-
-    def read(start: int, stop: int) -> Array:
-        if stop <= size:
-            return first[start:stop]
-        rest = second[max(start - size, 0) : stop - size]
-        return rest if start >= size else np.concatenate([first[start:size], rest])
-
-    return Lazy(size + len(second), read)
-
-
-def stretch(column: ForeignColumn, first: int, length: int) -> Lazy:
-    return Lazy(length, lambda start, stop: column[first + start : first + stop])
 
 
 @dataclasses.dataclass
@@ -72,6 +25,8 @@ class ForeignEpisode:
         padded: Whether actions, rewards and extras may have a last entry that means nothing.
         terminated: None if the format does not say how the episode ended.
         notes: What was dropped or assumed. Reading a column may add to them.
+        ending_is_guess: Whether `terminated` may stand for a time limit.
+        labels: Values for the whole episode, beside the constants.
         guesses: Notes that do not hold for a file that this package exported.
     """
 
@@ -84,17 +39,39 @@ class ForeignEpisode:
     truncated: bool = False
     seed: Any = None
     notes: list[str] = dataclasses.field(default_factory=list)
+    ending_is_guess: bool = False
+    labels: dict[Names, Any] = dataclasses.field(default_factory=dict)
     guesses: list[str] = dataclasses.field(default_factory=list)
 
     def end_by(self, done: Names) -> None:
         """Takes the ending from a flag that does not tell success from a time limit."""
         if done in self.columns and len(self.columns[done]) == self.steps > 0:
             self.terminated = bool(self.columns[done][self.steps - 1 :].any())
-            self.truncated = not self.terminated
+            self.truncated, self.ending_is_guess = not self.terminated, True
             self.guesses.append(
                 f"An episode counts as terminated if its last {'/'.join(done)} is set, "
                 "and else as truncated"
             )
+
+    def take_last_flag(self, name: str) -> bool:
+        """Returns a flag of the last step. Its column stays only if it is set earlier too."""
+        flags = self.columns[name,][: self.steps].reshape(self.steps)
+        if flags[:-1].any():
+            self.notes.append(f"Where {name} are set before the last step, they are in extras")
+        else:
+            del self.columns[name,]
+        return bool(flags[-1])
+
+
+@dataclasses.dataclass(frozen=True)
+class Source:
+    """What to import, and how. These are the checked arguments of `import_dataset`."""
+
+    format: str
+    path: Path
+    columns: tuple[str, ...] | None = None
+    skip_damaged: bool = False
+    max_episode_steps: int | None = None
 
 
 class Reader(abc.ABC):
@@ -104,15 +81,18 @@ class Reader(abc.ABC):
 
     Attributes:
         files: Takes what must be closed at the end, also if `__init__` fails.
+        claims: Is told of each array before it is read.
         count: The number of episodes.
         spaces: Those of "observations" and "actions" that the format states.
-        arguments: Any of `DatasetWriter`'s `env_spec`, `render_fps` and `metadata`.
+        arguments: Any of `DatasetWriter`'s `env_spec`, `render_fps`, `names` and `metadata`.
         manifest: The JSON that an export by this package left beside the data, if any.
         notes: What was dropped or assumed for the whole dataset.
     """
 
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        self.path = path
+    def __init__(self, source: Source, files: ExitStack) -> None:
+        self.source = source
+        self.path = source.path
+        self.claims = Claims(self.path, _stored_bytes(self.path))
         self.files = files
         self.count = 0
         self.spaces: dict[str, Space] = {}
@@ -128,58 +108,6 @@ class Reader(abc.ABC):
         """Returns where a column or a constant goes, such as `("observations", "state")`."""
 
 
-@contextlib.contextmanager
-def reading(what: object) -> Iterator[None]:
-    """Names the file in whatever goes wrong. Parsers raise errors of every kind on a bad one."""
-    try:
-        yield
-    except (DatasetError, ImportError, MemoryError, PermissionError):
-        raise
-    except FileNotFoundError as error:
-        raise DamagedDataError(f"{error.filename or what} is missing. Copy it again") from error
-    except Exception as error:
-        cause = f"it lacks {error}" if isinstance(error, KeyError) else " ".join(str(error).split())
-        raise DamagedDataError(
-            f"{what} is cut short, damaged or of another format: {cause or type(error).__name__}"
-        ) from error
-
-
-def parse_json(text: str | bytes) -> Any:
-    """Parses JSON in any Unicode encoding, with or without a BOM. NaN and infinity become text."""
-    return json.loads(text, parse_constant=lambda name: str(float(name)))
-
-
-def as_json(value: Any) -> Any:
-    return parse_json(json.dumps(value, default=str))
-
-
-def read_json(path: Path) -> Any:
-    with reading(path):
-        return parse_json(path.read_bytes())
-
-
-def inside(folder: Path, name: str) -> Path:
-    """Returns a path that a file names. Links are followed, as hubs' caches are made of them."""
-    parsed = PureWindowsPath(name)  # which knows both kinds of slash
-    if parsed.anchor or ".." in parsed.parts:
-        raise DatasetError(f"{folder} names the file {name!r}, which lies outside of it")
-    return folder.joinpath(*parsed.parts)
-
-
-def fill(template: str, **fields: object) -> str:
-    """Fills a file's own template in. `str.format` would let it reach into objects."""
-
-    def field(match: re.Match[str]) -> str:
-        return format(fields[match[1]], match[2] or "")
-
-    return re.sub(r"\{(\w+)(?::(0?\d?d))?\}", field, template)
-
-
-def as_text(values: Array) -> Array:
-    """Returns bytes or strings of any dtype as an object array of `str`, and others as they are."""
-    if values.dtype.kind not in "OSTU":
-        return values
-    out = np.empty(values.size, object)
-    for index, item in enumerate(values.ravel().tolist()):
-        out[index] = item.decode() if isinstance(item, bytes) else item
-    return out.reshape(values.shape)
+def _stored_bytes(path: Path) -> int:
+    files = [path] if path.is_file() else filter(Path.is_file, path.rglob("*"))
+    return sum(file.stat().st_size for file in files)

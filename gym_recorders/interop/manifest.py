@@ -11,7 +11,8 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.record import MASKED
-from gym_recorders.interop.foreign import ForeignEpisode, Names, read_json
+from gym_recorders.interop.documents import read_json
+from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
@@ -45,7 +46,7 @@ def describe(
     return {
         "version": _VERSION,
         "spaces": {kind: to_json(space) for kind, space in dataset.reader.catalog.spaces.items()},
-        "env_spec": dataset.env_spec,
+        "env_spec": dataset.reader.exported_spec(),
         "render_fps": dataset.render_fps,
         "metadata": dataset.reader.merged_metadata(),
         "names": dataset.names,
@@ -89,6 +90,14 @@ def find(folder: Path) -> Any:
 def mask_keys(keys: Keys) -> Keys:
     """Returns where an import keeps the mask of an info or extra, apart from any value `_key`."""
     return (keys[0], _MASKS, *keys[1:])
+
+
+def owner_of(keys: Keys) -> Keys:
+    """Returns the info or extra that a mask belongs to. Other keys stay as they are."""
+    if keys[1:2] == (_MASKS,):
+        return (keys[0], *keys[2:])
+    is_mask = keys[0] in MASKED and str(keys[-1]).startswith("_")
+    return (*keys[:-1], str(keys[-1])[1:]) if is_mask else keys
 
 
 def as_entries(found: Mapping[Keys, Array]) -> FlatEntries:

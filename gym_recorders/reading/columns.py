@@ -13,7 +13,7 @@ from gym_recorders.format.codecs.frames import FrameCodec
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
 from gym_recorders.reading.gather import Request, gather
-from gym_recorders.reading.joined import Form, JoinedArray, JoinedArrays
+from gym_recorders.reading.joined import ArraySources, JoinedArray, JoinedArrays
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import PartReader
 from gym_recorders.spaces.casting import exact_sources
@@ -117,8 +117,8 @@ class ColumnReader:
         """Returns one of the stored forms in some trees: its values, or a mask."""
         value_type, paths = self.stored[index]
         entry = FLAG if finals != Tree.FINALS else SPAN if value_type == _OBJECT else value_type
-        form = Form(paths, steps, finals if self.is_state else None, *entry)
-        return self._joined.get((self.keys, index, finals), form)
+        sources = ArraySources(paths, steps, finals if self.is_state else None, *entry)
+        return self._joined.get((self.keys, index, finals), sources)
 
     @cached_property
     def _values(self) -> list[JoinedArray]:

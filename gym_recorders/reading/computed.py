@@ -18,6 +18,8 @@ class Computed(NamedTuple):
 
     episodes: Array
     values: Array
+    # For an info or an extra: which entries have a value.
+    present: Array | None
 
 
 class ComputedColumn(ColumnReader):
@@ -29,25 +31,29 @@ class ComputedColumn(ColumnReader):
 
     def __init__(self, keys: Keys, catalog: Catalog, computed: Computed) -> None:
         super().__init__(keys, catalog.joined, None)
-        self._entries = computed.values
+        self._entries, self._present = computed.values, computed.present
         counts = catalog.table["length"][computed.episodes] + self.is_state
         self._starts = np.zeros(len(catalog.table["length"]), np.int64)
         self._starts[computed.episodes] = np.cumsum(counts) - counts
         replaced = catalog.columns.get(keys)
-        # A new column is taken to be made from those of its kind.
+        # A new column is taken to be made from those of its kind, and a first image from the rest.
         self._made_from = [replaced] if replaced else catalog.under(keys[:1])
+        if not self._made_from and keys[0] in ("observations", "images"):
+            self._made_from = [*catalog.under(("observations",)), *catalog.under(("images",))]
         info = merged_info([(self._entries.dtype, self._entries.shape[1:])], keys[0] == "images")
         self.info = dataclasses.replace(info, lossy=any(x.info.lossy for x in self._made_from))
         self.keeps_shape = replaced is not None and replaced.info.shape == info.shape
 
     def read(self, located: EntryLocator) -> Values:
-        values = self._entries.take(self._starts.take(located.episodes) + located.episode_steps, 0)
-        return Values(values, np.ones(located.count, bool) if self.is_masked else None)
+        at = self._starts.take(located.episodes) + located.episode_steps
+        present = None if self._present is None else self._present.take(at)
+        return Values(self._entries.take(at, 0), present)
 
     def missing_finals(self, located: EntryLocator) -> Array:
         missing = super().missing_finals(located)
-        for column in self._made_from if self.is_state and not self.is_masked else ():
-            missing |= column.missing_finals(located)
+        if self.is_state and not self.is_masked:
+            for column in self._made_from:
+                missing |= column.missing_finals(located)
         return missing
 
 
@@ -60,7 +66,7 @@ def with_computed(base: Catalog, columns: Mapping[Keys, Computed]) -> Catalog:
     catalog.spaces = dict(base.spaces)
     joined = base.columns | {k: ComputedColumn(k, base, x) for k, x in columns.items()}
     catalog.columns = dict(sorted(joined.items(), key=lambda item: KINDS.index(str(item[0][0]))))
-    for (kind, *below), (episodes, values) in columns.items():
+    for (kind, *below), (episodes, values, _) in columns.items():
         if kind in ("observations", "actions"):
             space = catalog.spaces.get(str(kind))
             catalog.spaces[str(kind)] = _with_leaf(space, tuple(below), values)

@@ -19,6 +19,7 @@ from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.paths import Tree
 from gym_recorders.reading.arrays import ArrayReader
 from gym_recorders.reading.cache import Cache
+from gym_recorders.reading.carrying import Decoded, carry_over
 from gym_recorders.reading.gather import Request, gather
 from gym_recorders.reading.locator import EntryLocator
 from gym_recorders.reading.part import PartReader
@@ -31,7 +32,7 @@ _TASK_CHUNKS = 64
 _MAX_THREADS = 8
 
 
-class Form(NamedTuple):
+class ArraySources(NamedTuple):
     """Which arrays of the parts a `JoinedArray` joins. Where a part has none, it has zeros."""
 
     # The column's path in each part that has it.
@@ -42,19 +43,12 @@ class Form(NamedTuple):
     item: Shape
 
 
-class _Decoded(NamedTuple):
-    """An entry for each slot, and for each group of slots whether its entries are there."""
-
-    values: Array
-    is_filled: Array
-
-
 class JoinedArrays:
     """The `JoinedArray`s of one catalog, and where they may keep what they decode.
 
     Attributes:
         handles: Files that another process has made for these arrays.
-        earlier: The arrays of the catalog that this one refreshes.
+        earlier: What the catalog that this one refreshes had decoded.
     """
 
     def __init__(
@@ -65,50 +59,51 @@ class JoinedArrays:
         self.cache = cache
         self.folder = folder
         self.handles: dict[Hashable, Handle] = {}
-        self.earlier: dict[Hashable, JoinedArray] = {}
+        self.earlier: dict[Hashable, Decoded] = {}
         self._arrays: dict[Hashable, JoinedArray] = {}
 
-    def get(self, name: Hashable, form: Form) -> JoinedArray:
+    def get(self, name: Hashable, sources: ArraySources) -> JoinedArray:
         return self._arrays.get(name) or self._arrays.setdefault(
-            name, JoinedArray(self, name, form)
+            name, JoinedArray(self, name, sources)
         )
 
     def shared(self) -> dict[Hashable, Handle]:
         return {name: x.file.handle for name, x in list(self._arrays.items()) if x.file}
 
-    def follow(self, before: JoinedArrays) -> None:
+    def inherit_decoded(self, before: JoinedArrays) -> None:
         """Lets each array begin with what the one before the refresh had decoded."""
-        decoded = {name: x for name, x in list(before._arrays.items()) if x.decoded}
+        decoded = {name: x.decoded for name, x in list(before._arrays.items()) if x.decoded}
         self.earlier = before.earlier | decoded
 
 
 class JoinedArray:
     """Reads the values, or one kind of mask, of a column. Frames are never kept."""
 
-    def __init__(self, owner: JoinedArrays, name: Hashable, form: Form) -> None:
+    def __init__(self, owner: JoinedArrays, name: Hashable, sources: ArraySources) -> None:
         self.file: SharedFile | None = None
-        self.decoded: _Decoded | None = None
+        self.decoded: Decoded | None = None
         # Not the owner itself: without a circle, dropping a dataset frees its memory at once.
         self._parts, self._slots, self._cache = owner.parts, owner.slots, owner.cache
         self._folder = owner.folder or tempfile.gettempdir()
         self._handles, self._earlier = owner.handles, owner.earlier
-        self._name, self._form = name, form
+        self._name, self._sources = name, sources
         # The stored array behind each region of slots that has one.
         self._arrays = {
             offset + index: tree.of(path)
-            for offset, tree in ((0, form.steps), (len(self._parts), form.finals))
-            for index, path in form.paths.items()
+            for offset, tree in ((0, sources.steps), (len(self._parts), sources.finals))
+            for index, path in sources.paths.items()
             if tree and tree.of(path) in self._parts[index].record.arrays
         }
         layouts = [self._part(region).record.arrays[x] for region, x in self._arrays.items()]
         self._group = math.gcd(ALIGNMENT, *(layout.chunk_rows for layout in layouts))
-        regions = self._slots.regions[: len(self._parts) * (2 if form.finals else 1)]
+        self._group_shift = self._group.bit_length() - 1
+        regions = self._slots.regions[: len(self._parts) * (2 if sources.finals else 1)]
         self._count = regions[-1].stop if regions else 0
-        self._value_bytes = self._count * math.prod(form.item) * form.dtype.itemsize
+        self._value_bytes = self._count * math.prod(sources.item) * sources.dtype.itemsize
         self._bytes = self._value_bytes + self._count // self._group
         has_frames = any(
             path in self._part(region).record.coded_arrays for region, path in self._arrays.items()
-        ) or (len(form.item) > 1 and any(layout.has_chunk_per_item for layout in layouts))
+        ) or (len(sources.item) > 1 and any(layout.has_chunk_per_item for layout in layouts))
         self._may_keep = bool(layouts and self._value_bytes) and not has_frames
 
     def _part(self, region: int) -> PartReader:
@@ -120,7 +115,7 @@ class JoinedArray:
             return
         if handle := self._handles.get(self._name):
             self.file = SharedFile.open(handle, self._folder, self._bytes)
-        if not (self.file or self._room()):
+        if not (self.file or self._allocate()):
             try:
                 self.file = SharedFile.create(self._folder, self._bytes)
             except OSError as error:
@@ -128,11 +123,12 @@ class JoinedArray:
 
     def read(self, located: EntryLocator) -> Array:
         if not self._arrays:
-            return np.zeros((located.count, *self._form.item), self._form.dtype)
-        decoded = self.decoded or self._room()
+            return np.zeros((located.count, *self._sources.item), self._sources.dtype)
+        decoded = self.decoded or self._allocate()
         if decoded is None:
-            return gather(self.requests(located), located.count, *self._form[-2:])
-        groups = located.slots >> self._group.bit_length() - 1
+            dtype, item = self._sources.dtype, self._sources.item
+            return gather(self.requests(located), located.count, dtype, item)
+        groups = located.slots >> self._group_shift
         is_filled = decoded.is_filled.take(groups)
         if not is_filled.all():
             self._fill(decoded, np.unique(groups[~is_filled]))
@@ -146,7 +142,7 @@ class JoinedArray:
             if (path := self._arrays.get(offset + entries.part))
         ]
 
-    def _room(self) -> _Decoded | None:
+    def _allocate(self) -> Decoded | None:
         if self.decoded or not self._may_keep:
             return self.decoded
         if file := self.file:
@@ -159,23 +155,33 @@ class JoinedArray:
             memory = np.zeros(self._bytes, np.uint8)
         else:
             return None
-        values = memory[: self._value_bytes].view(self._form.dtype).reshape(-1, *self._form.item)
-        decoded = _Decoded(values, memory[self._value_bytes :].view(bool))
+        values = (
+            memory[: self._value_bytes].view(self._sources.dtype).reshape(-1, *self._sources.item)
+        )
+        regions = {
+            (
+                self._part(index).store.location,
+                self._part(index).identity,
+                path,
+            ): self._slots.regions[index]
+            for index, path in self._arrays.items()
+        }
+        decoded = Decoded(values, memory[self._value_bytes :].view(bool), self._group, regions)
         if earlier := self._earlier.pop(self._name, None):
-            self._take_over(earlier, decoded)
+            carry_over(earlier, decoded)
         self.decoded = decoded
         return decoded
 
     def _give_up(self, error: OSError) -> None:
         self._may_keep, self.file = False, None
         message = (
-            f"Shuffled batches will be slow: a column needs {self._bytes / 2**20:,.0f} MiB once "
+            f"Shuffled batches will be slow: a column needs {self._bytes:,} bytes once "
             f"decoded, which is more than cache_bytes leaves, and {self._folder} cannot take it "
             f"({error.strerror}). Give open_dataset another cache_dir=, or a larger cache_bytes="
         )
         warnings.warn(message, RecordingWarning, stacklevel=2)
 
-    def _fill(self, decoded: _Decoded, groups: Array) -> None:
+    def _fill(self, decoded: Decoded, groups: Array) -> None:
         """Decodes the chunks that some groups of slots, in rising order, lie in."""
         slots = groups * self._group
         regions = self._slots.starts.searchsorted(slots, "right") - 1
@@ -195,7 +201,7 @@ class JoinedArray:
         run_all(lambda task: self._decode(decoded, *task), tasks, threads)
 
     def _decode(
-        self, decoded: _Decoded, array: ArrayReader, region: Region, numbers: list[int]
+        self, decoded: Decoded, array: ArrayReader, region: Region, numbers: list[int]
     ) -> None:
         height, width, group = array.layout.chunk_rows, array.layout.chunk_envs, self._group
         values, is_filled = region.of(decoded.values), region.of(decoded.is_filled, group)
@@ -207,28 +213,6 @@ class JoinedArray:
             tile[...] = entries.T[: len(tile), : tile.shape[1]]
             # The mark comes last, as other threads and processes take it at its word.
             is_filled[envs, row * height // group : (row + 1) * height // group] = True
-
-    def _take_over(self, earlier: JoinedArray, decoded: _Decoded) -> None:
-        """Copies what an array of the same dataset, as it was before, has decoded."""
-        before, group = earlier.decoded, self._group
-        if before is None or (earlier._group, earlier._form[1:]) != (group, self._form[1:]):
-            return
-        known = {earlier._source(index): index for index in earlier._arrays}
-        for index in self._arrays:
-            if (source := self._source(index)) not in known:
-                continue
-            old, new = earlier._slots.regions[known[source]], self._slots.regions[index]
-            # A group that was partly committed then has more entries now.
-            groups = old.lane_size // group if old.rows == new.rows else old.rows // group
-            is_filled = old.of(before.is_filled, group)[:, :groups].copy()
-            if old.rows <= new.rows and is_filled.any():
-                rows = slice(groups * group)
-                new.of(decoded.values)[:, rows] = old.of(before.values)[:, rows]
-                new.of(decoded.is_filled, group)[:, :groups] = is_filled
-
-    def _source(self, region: int) -> tuple[str, str, str]:
-        part = self._part(region)
-        return part.store.location, part.identity, self._arrays[region]
 
 
 def _whole_entries(values: Array, axes: int) -> Array:

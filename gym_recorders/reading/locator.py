@@ -57,7 +57,7 @@ class EntryLocator:
     def unfinished(self) -> Array:
         """The positions of the final entries of episodes that have not ended."""
         finals = self._table["final"].take(self.episodes.take(self.ends))
-        return self.ends.compress(finals < 0)
+        return np.asarray(self.ends[finals < 0])
 
     @cached_property
     def steps(self) -> list[PartEntries]:

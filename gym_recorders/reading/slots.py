@@ -1,4 +1,12 @@
-"""One numbering of all stored entries of a catalog, whichever part they lie in."""
+"""One numbering of all stored entries of a catalog, whichever part they lie in.
+
+An entry's number is its *slot*. A *lane* is the slots of one env's rows, and a *region* the lanes
+of one part. The finals of all parts follow their steps:
+
+    part 0: env 0, env 1 | part 1: env 0 | finals of part 0 | finals of part 1
+
+A *group* is a few consecutive slots that lie in one chunk, and so are decoded together.
+"""
 
 import itertools
 from functools import cached_property

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.envs.pools import PoolAdapter
 from gym_recorders.spaces.leaves import Array, name_of
 from gym_recorders.writing.entries import Entry, Flattener
 
@@ -27,6 +28,8 @@ class Annotations:
         self.were_given = False
         self._adapter = adapter
         self._waiting: collections.deque[tuple[str, list[Entry]]] = collections.deque()
+        # In an asynchronous pool: the envs that each name's rows were given for.
+        self._envs_of: dict[str, Array] = {}
         self._previous_names: set[str] = set()
         self._has_warned = False
 
@@ -37,12 +40,16 @@ class Annotations:
             causes = [f"{name_of(keys[1:])} ({cause})" for keys, cause in flat.problems.items()]
             raise ValueError(f"Cannot annotate with {', '.join(causes)}")
         self.were_given = True
+        if isinstance(adapter, PoolAdapter):
+            self._envs_of |= dict.fromkeys(values, adapter.received)
         entries = copy.deepcopy(flat.entries)
         self._waiting.extend([(name, [e for e in entries if e.keys[1] == name]) for name in values])
 
     def take(self, only_resetting: Array) -> list[Entry]:
         """Returns the entries of a step, in which some envs may do nothing but reset."""
         latest = dict(self._waiting.popleft() for _ in range(len(self._waiting)))
+        if isinstance(self._adapter, PoolAdapter):
+            latest = {name: self._in_order_sent(name, of) for name, of in latest.items()}
         if only_resetting.size:
             # What comes at every step is bound to meet such steps, and is not about the episode.
             for name in latest.keys() - self._previous_names:
@@ -51,6 +58,17 @@ class Annotations:
                     self._warn([name])
         self._previous_names = set(latest)
         return [entry for entries in latest.values() for entry in entries]
+
+    def _in_order_sent(self, name: str, entries: list[Entry]) -> list[Entry]:
+        envs, adapter = self._envs_of[name], self._adapter
+        rows = adapter.positions(envs)
+        if len(envs) != adapter.batch_size or (rows < 0).any():
+            raise ValueError(
+                f"annotate() had {name} for the envs {envs.tolist()}, but others get actions. Call "
+                "it between recv() and send(), and send actions to as many envs as it had values "
+                "for"
+            )
+        return [entry.select(rows.argsort()) for entry in entries]
 
     def warn_if_waiting(self, envs: Array | None = None) -> None:
         """Call it when the episodes of some envs, by a mask, or of all get no further step."""

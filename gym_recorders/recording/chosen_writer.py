@@ -182,8 +182,6 @@ class ChosenWriter(StepWriter):
             self._progress = self._progress.after_beginning(begun)
 
     def write_extras(self, entries: list[Entry]) -> None:
-        if any(len(entry.values) != self._adapter.batch_size for entry in entries):
-            raise ValueError("With annotate(), send actions to as many envs as it had values for")
         if self._progress.open_count:
             envs = np.flatnonzero(self._open_in(self._adapter))
             rows = self._adapter.positions(envs)

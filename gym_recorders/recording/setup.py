@@ -58,9 +58,10 @@ class Setup:
         if any(capture.adapter.ignores_terminations for capture in captures):
             inner.ignore_terminations()
         transformed = [kind for capture in captures for kind in capture.transforms]
-        transformed += ["rewards"] * bool(self._rewards) + [
-            "terminations"
-        ] * inner.ignores_terminations
+        if self._rewards:
+            transformed.append("rewards")
+        if inner.ignores_terminations:
+            transformed.append("terminations")
         schema: dict[str, Any] = {}
         spaces: dict[str, Space] = {}
         for capture in captures:
@@ -131,6 +132,8 @@ class Setup:
 
     def chosen_writer(self) -> ChosenWriter:
         self._names()
+        # The first chosen episode may be hours away, so a misspelt camera is refused now.
+        self._options.frame_codecs.check_cameras([x for c in self.captures for x in c.names])
         return ChosenWriter(
             self.adapter,
             self.envs,

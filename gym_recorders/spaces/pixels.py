@@ -36,3 +36,14 @@ def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
 def _is_channels(size: int, height: int, width: int) -> bool:
     is_square = height == width > size
     return is_square or size <= _MOST_CHANNELS < min(height, width)
+
+
+def channels_come_last(shape: Shape) -> bool:
+    """Says so of a frame or a window of them. Otherwise the last two axes are the pixels."""
+    if len(shape) < 3:
+        return False
+    height, width, last = shape[-3:]
+    # Past that many, it is more likely a window of as many grey frames as they have rows.
+    return last <= _MOST_COLOURS or (
+        last <= 2 * _MOST_CHANNELS and _is_channels(last, height, width)
+    )

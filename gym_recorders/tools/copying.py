@@ -136,7 +136,8 @@ class _Copy:
         for new, old in origins.items():
             info = reader.catalog.columns[old].info
             codec = choice.codec_for(new, ValueType(info.dtype, info.shape, info.is_image))
-            twice += [name_of(old)] * (codec.is_lossy and codec.was_lossy)
+            if codec.is_lossy and codec.was_lossy:
+                twice.append(name_of(old))
         if twice:
             message = (
                 f"The lossy frames of {', '.join(twice)} are encoded a second time, which loses a "

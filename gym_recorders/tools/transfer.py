@@ -2,22 +2,25 @@
 
 Each try at a task writes a dataset of its own under `incomplete/`. The parts of the tries that
 answered are then moved into place, and the root's `zarr.json` comes last. So a task that runs
-twice doubles nothing, and what is interrupted does not open.
+twice doubles nothing, and what is interrupted does not open. The next try removes it.
 """
 
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
+from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.format import paths, root
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
+from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
+from gym_recorders.stores.work_folder import working_in
 from gym_recorders.writing.dataset_writer import DatasetWriter
 from gym_recorders.writing.options import Options
 from gym_recorders.writing.part_folder import default_part_name
@@ -89,7 +92,8 @@ def transfer(
     """
     name = Options.check(options).part or default_part_name()
     store = open_store(path, options.get("storage_options"))
-    root.require_nothing(store)
+    if not root.is_unfinished_copy(store):
+        root.require_nothing(store)
     # Nobody reads it before it is whole, so there is no use in commits on the way.
     arguments = {"flush_interval": 1e6, **source.describe(), **options}
     count = len(source)
@@ -105,24 +109,13 @@ def transfer(
         )
         for piece in range(pieces)
     ]
-    store.make_folder("")
-    try:
-        store.claim(INCOMPLETE, "README", b"A copy or an import into this folder has not ended.\n")
-    except FileExistsError:
-        raise FileExistsError(f"Another copy is being written to {store.location}") from None
-    try:
-        with progress_bar("Writing", count, "episode", progress) as bar:
-            done = [tasks[0](bar.update)] if executor is None else []
-            for result in run_in_order(_Task.__call__, tasks[len(done) :], executor):
-                done.append(result)
-                bar.update(result.episodes)
+    with _claimed(store) as confirm, progress_bar("Writing", count, "episode", progress) as bar:
+        done = [tasks[0](bar.update)] if executor is None else []
+        for result in run_in_order(_Task.__call__, tasks[len(done) :], executor):
+            done.append(result)
+            bar.update(result.episodes)
+        confirm()
         _publish(store, [result.folder for result in done])
-    except BaseException:
-        with contextlib.suppress(OSError):
-            _discard(store)
-        raise
-    with contextlib.suppress(OSError):  # a try that was given up on may still be writing there
-        store.remove(INCOMPLETE)
     return list(dict.fromkeys(note for result in done for note in result.notes))
 
 
@@ -133,8 +126,35 @@ def _publish(store: Store, folders: list[str]) -> None:
     root.mark_as_dataset(store, (PARTS, ""))
 
 
-def _discard(store: Store) -> None:
-    if METADATA not in store.names(""):
-        for folder in (PARTS, INCOMPLETE):
-            store.remove(folder)
-        store.remove_if_empty("")
+@contextlib.contextmanager
+def _claimed(store: Store) -> Iterator[Callable[[], None]]:
+    """Takes the path over from any try that was killed. Yields a check that it is still ours.
+
+    In a folder, a lock tells whether that try is alive. An object store has none, so there the
+    later try wins, and the earlier one fails.
+    """
+    key, refusal = f"{INCOMPLETE}/README", f"Another copy is being written to {store.location}"
+    mark = f"A copy or an import into this folder has not ended: {secrets.token_hex(8)}\n".encode()
+
+    def confirm() -> None:
+        if store.read_tail(key, len(mark)).data != mark:
+            raise FileExistsError(refusal)
+
+    with contextlib.ExitStack() as stack:
+        stack.callback(store.remove_if_empty, "")
+        if isinstance(store, LocalStore):
+            stack.enter_context(working_in(Path(store.location, INCOMPLETE), refusal))
+        if METADATA in store.names(""):
+            root.require_nothing(store)
+        store.write(key, [mark])
+        for name in set(store.names(INCOMPLETE)) - {"README"}:
+            store.remove(f"{INCOMPLETE}/{name}")
+        store.remove(PARTS)
+        try:
+            yield confirm
+        finally:
+            with contextlib.suppress(OSError):  # a task that was given up on may still be writing
+                confirm()
+                if METADATA not in store.names(""):
+                    store.remove(PARTS)
+                store.remove(INCOMPLETE)

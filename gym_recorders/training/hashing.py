@@ -1,5 +1,6 @@
 """Keyed hashing and shuffling that never change, whatever NumPy's generators do."""
 
+import enum
 import functools
 import hashlib
 import math
@@ -12,6 +13,15 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 _ROUNDS = 6
 # A Feistel network mixes a small set poorly, so up to this size the order comes from a sort.
 _SORTED_UP_TO = 4096
+
+
+class Stream(enum.IntEnum):
+    """The independent draws that one key gives. Each goal has its own, from `FIRST_GOAL` on."""
+
+    ITEM = 0
+    STEP = 1
+    SOURCE = 2
+    FIRST_GOAL = 3
 
 
 def key_of(*words: object) -> np.uint64:
@@ -59,7 +69,7 @@ def uniform(keys: Array, stream: int) -> Array:
 
 @functools.cache
 def _stream_key(stream: int) -> np.uint64:
-    return key_of("stream", stream)
+    return key_of("stream", int(stream))
 
 
 def choose(cumulative: Array, draws: Array) -> Array:

@@ -1,5 +1,6 @@
 """Batches whose items come from several windows."""
 
+import reprlib
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,11 +10,9 @@ from numpy.typing import ArrayLike
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.training.arguments import check_weights
 from gym_recorders.training.batches import Batch, Batches, Needs, Transform
-from gym_recorders.training.hashing import choose, uniform
+from gym_recorders.training.hashing import Stream, choose, uniform
 from gym_recorders.training.schedules import Draws, Picks
 from gym_recorders.training.windows import Windows
-
-_SOURCE_STREAM = 2
 
 
 def mix(sources: Sequence[Windows], weights: ArrayLike | None = None) -> "Mixture":
@@ -35,7 +34,7 @@ def mix(sources: Sequence[Windows], weights: ArrayLike | None = None) -> "Mixtur
     is_list = isinstance(sources, list | tuple) and sources
     if not (is_list and all(isinstance(source, Windows) for source in sources)):
         raise TypeError(
-            f"mix takes a list of what windows() or transitions() gave, got {sources!r}"
+            f"mix takes a list of what windows() or transitions() gave, got {reprlib.repr(sources)}"
         )
     shares = np.ones(len(sources)) if weights is None else weights
     return Mixture(list(sources), check_weights(shares, len(sources), "sources"))
@@ -58,7 +57,7 @@ class Mixture:
                 raise ValueError(
                     f"Sources 0 and {index} differ in {name_of(keys)}: "
                     f"{forms[0].get(keys, 'absent')} and {form.get(keys, 'absent')}. Give their "
-                    "windows the same names and shapes"
+                    "windows the same names, shapes and kinds of number"
                 )
         self._like = _merge(firsts[0], firsts, [np.array([i]) for i in range(len(firsts))])
 
@@ -92,7 +91,7 @@ class Mixture:
         return f"<Mixture of {self._sources}>"
 
     def _batch(self, picks: Picks) -> Batch:
-        owners = choose(self._cumulative, uniform(picks.keys, _SOURCE_STREAM))
+        owners = choose(self._cumulative, uniform(picks.keys, Stream.SOURCE))
         pieces, places = [], []
         for index, source in enumerate(self._sources):
             if (at := np.flatnonzero(owners == index)).size:
@@ -106,7 +105,11 @@ def _form(tree: Any, keys: Keys = ()) -> dict[Keys, str]:
     if isinstance(tree, dict | tuple):
         inner = tree.items() if isinstance(tree, dict) else enumerate(tree)
         return {k: form for key, x in inner for k, form in _form(x, (*keys, key)).items()}
-    return {keys: "a list" if isinstance(tree, list) else f"shape {tree.shape[1:]}"}
+    if isinstance(tree, list):
+        return {keys: "a list"}
+    # Floats of two widths mix well, but bytes up to 255 and floats up to 1 do not.
+    kind = {"f": "floats", "b": "bools"}.get(tree.dtype.kind, "integers")
+    return {keys: f"{kind} of shape {tree.shape[1:]}"}
 
 
 def _merge(like: Any, pieces: list[Any], places: list[Array]) -> Any:

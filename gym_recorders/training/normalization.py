@@ -139,6 +139,12 @@ class ByColumn(dict[Name, Normalization]):
     def __missing__(self, name: str) -> Normalization:
         return self._by_alias[name]
 
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or name in self._by_alias
+
+    def get(self, name: Name, default: Any = None) -> Any:
+        return self[name] if name in self else default  # noqa: SIM401 (this is `get`)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return dict, (dict(self),)  # a checkpoint must not name a private class
 
@@ -151,14 +157,14 @@ def resolve(
     catalog: Catalog, episodes: Array, wanted: Mapping[Name, Any], aliases: dict[str, Keys]
 ) -> dict[Keys, Normalization]:
     """Returns a checked normalization, with statistics, for each leaf under the wanted names."""
-    if not isinstance(wanted, Mapping):
+    if not isinstance(wanted, Mapping) or wanted.keys() == _SAVED_FIELDS:
         raise TypeError(
-            f'normalize maps columns to methods, as {{"actions": "bounds"}}: {wanted!r}'
+            f'normalize maps columns to methods, as {{"actions": "bounds"}}: {reprlib.repr(wanted)}'
         )
     resolved: dict[Keys, Normalization] = {}
     named_as: dict[Keys, Keys] = {}
-    for name, how in wanted.items():
-        prefix = _find(catalog, name, aliases)
+    found = [(_find(catalog, name, aliases), how) for name, how in wanted.items()]
+    for prefix, how in found:
         if isinstance(how, Mapping) and how.keys() == _SAVED_FIELDS:
             how = Normalization.from_dict(how)
         if not isinstance(how, Normalization):
@@ -173,14 +179,16 @@ def resolve(
             shape = column.info.shape
             try:
                 if column.info.dtype == object:
-                    raise ValueError("it holds no numbers of one shape")
+                    raise ValueError(
+                        "it holds no numbers of one shape. Name the other leaves one by one"
+                    )
                 # It must neither fail on an entry nor change its shape.
                 np.broadcast_to(normalization.apply(np.zeros(shape, bool)), shape)
             except ValueError as error:
                 raise ValueError(
                     f"Cannot normalize {column.name} of shape {shape}: {error}"
                 ) from None
-            # A narrower name may override a subtree, but two names of one column must agree.
+            # A later name may override a subtree, but two names of one column must agree.
             other = resolved[column.keys] if named_as.get(column.keys) == prefix else normalization
             if other is not normalization and other.to_dict() != normalization.to_dict():
                 raise ValueError(f"normalize gives {column.name} two scalings; a column has one")

@@ -12,7 +12,6 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.training.arguments import check_gamma, check_integer
 from gym_recorders.training.hashing import below
 
-LAST = "last"
 _DEFAULT_GAMMA = 0.99
 
 
@@ -84,8 +83,15 @@ class UpTo:
     most: int
 
 
-# The offsets of one field. The string is `LAST`.
-Offsets: TypeAlias = tuple[int, ...] | Future | UpTo | str
+@dataclasses.dataclass(frozen=True)
+class Last:
+    """The offset "last" of one name: that of the last entry that was recorded."""
+
+    name: str
+
+
+# The offsets of one field.
+Offsets: TypeAlias = tuple[int, ...] | Future | Last | UpTo
 
 
 def transition_spec(lookahead: Lookahead | None, longest: int) -> dict[str, Any]:

@@ -17,6 +17,7 @@ _PAGE = 8192
 class Picks(NamedTuple):
     """The items of a batch."""
 
+    # Under `Epochs` the items' numbers, and under `Draws` those of the draws.
     numbers: Array
     # A uint64 for each item, which with its number decides its random goals.
     keys: Array

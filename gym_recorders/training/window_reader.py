@@ -1,5 +1,6 @@
 """From the episodes and steps of some items to a batch of their windows."""
 
+import functools
 import math
 from typing import Any, NamedTuple, TypeAlias
 
@@ -12,14 +13,11 @@ from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.batches import Batch, Needs
-from gym_recorders.training.hashing import scramble, uniform
+from gym_recorders.training.hashing import Stream, scramble, uniform
 from gym_recorders.training.normalization import Normalization
-from gym_recorders.training.offsets import Future, Offsets, UpTo, draw_future
+from gym_recorders.training.offsets import Future, Last, Offsets, UpTo, draw_future
 from gym_recorders.training.schedules import Picks
 from gym_recorders.training.window_spec import Field, WindowOptions
-
-# The streams of draws before this one choose items and sources.
-FIRST_GOAL_STREAM = 3
 
 # Columns, each with the fields that have it.
 _Uses: TypeAlias = list[tuple[ColumnReader, list[Field]]]
@@ -31,7 +29,7 @@ class _Items(NamedTuple):
     episodes: Array
     steps: Array
     lengths: Array
-    futures: dict[Future, Array]
+    goals: dict[Future | Last, Array]
 
 
 class _Read(NamedTuple):
@@ -56,17 +54,18 @@ class WindowReader:
         self._fields = fields
         self._scalings = scalings
         self._options = options
-        for keys in scalings if options.flatten else ():
-            if isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete):
+        for keys in scalings:
+            is_choice = isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete)
+            if is_choice and options.flatten:
                 name = catalog.columns[keys].name
                 raise ValueError(f"{name} cannot be both normalized and one-hot")
         uses: dict[ColumnReader, list[Field]] = {}
-        self._futures: dict[Future, list[ColumnReader]] = {}
+        self._goals: dict[Future | Last, list[ColumnReader]] = {}
         for field in fields:
             for column in field.columns:
                 uses.setdefault(column, []).append(field)
-            if isinstance(field.offsets, Future):
-                self._futures.setdefault(field.offsets, []).extend(field.columns)
+            if isinstance(field.offsets, Future | Last):
+                self._goals.setdefault(field.offsets, []).extend(field.columns)
         # Columns that are read at the same offsets share the arithmetic.
         self._groups: dict[tuple[bool, tuple[Offsets, ...]], _Uses] = {}
         for column, of_column in uses.items():
@@ -95,9 +94,6 @@ class WindowReader:
                 last = np.minimum(last, existing - max(field.offsets))
             elif isinstance(field.offsets, Future):
                 last = np.minimum(last, existing - 1)
-            else:  # the last entry itself, which may be missing
-                is_state = all(column.is_state for column in field.columns)
-                last = np.where(existing < lengths - (not is_state), -1, last)
         return first, np.maximum(last - first + 1, 0)
 
     def _last_existing(self, columns: list[ColumnReader], episodes: Array, lengths: Array) -> Array:
@@ -111,10 +107,12 @@ class WindowReader:
 
     def read(self, episodes: Array, steps: Array, picks: Picks) -> Batch:
         items = _Items(episodes, steps, self._catalog.table["length"].take(episodes), {})
-        for stream, (future, columns) in enumerate(self._futures.items(), FIRST_GOAL_STREAM):
+        for stream, (goal, columns) in enumerate(self._goals.items(), Stream.FIRST_GOAL):
             later = self._last_existing(columns, episodes, items.lengths) - steps
-            draws = uniform(scramble(picks.numbers, picks.keys), stream)
-            items.futures[future] = draw_future(future, later, draws)
+            if isinstance(goal, Future):
+                draws = uniform(scramble(picks.numbers, picks.keys), stream)
+                later = draw_future(goal, later, draws)
+            items.goals[goal] = later
         reads: dict[str, dict[Keys, _Read]] = {field.name: {} for field in self._fields}
         for (is_state, offsets), uses in self._groups.items():
             self._read_group(items, is_state, offsets, uses, reads)
@@ -167,9 +165,10 @@ class WindowReader:
 
     def _assemble(self, field: Field, reads: dict[Keys, _Read], shape: Shape, batch: Batch) -> None:
         leaf = reads.get(field.keys)
-        is_pad = leaf.is_pad if leaf else np.zeros(shape, bool)
-        for read in () if leaf else reads.values():
-            is_pad |= read.is_pad
+        pads = (read.is_pad for read in reads.values())
+        is_pad = (
+            leaf.is_pad if leaf else functools.reduce(np.logical_or, pads, np.zeros(shape, bool))
+        )
         value = leaf.values if leaf else self._catalog.nest(field.keys, lambda k: reads[k][:2])
         if self._options.flatten and (space := self._catalog.space_at(field.keys)) is not None:
             value = flatten_batch(space, value, shape)
@@ -191,12 +190,10 @@ def _reach(items: _Items, is_state: bool, offsets: Offsets) -> tuple[Array, Arra
     none_outside = np.zeros(len(steps), bool)
     if offsets == (0,):
         return episodes, steps, none_outside
-    last = items.lengths - (not is_state)
-    if isinstance(offsets, str):
-        return episodes, last, none_outside
+    last = items.lengths if is_state else items.lengths - 1
     if isinstance(offsets, UpTo):
         return episodes, np.minimum(steps + offsets.most, last), none_outside
-    ahead = items.futures[offsets][:, None] if isinstance(offsets, Future) else offsets
+    ahead = offsets if isinstance(offsets, tuple) else items.goals[offsets][:, None]
     wanted = steps[:, None] + ahead
     inside = np.minimum(wanted, last[:, None])
     if isinstance(offsets, tuple) and min(offsets) < 0:

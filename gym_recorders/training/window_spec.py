@@ -10,7 +10,7 @@ import numpy as np
 from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
-from gym_recorders.training.offsets import LAST, Future, Lookahead, Offsets, UpTo
+from gym_recorders.training.offsets import Future, Last, Lookahead, Offsets, UpTo
 
 _MAX_OFFSET = 2**60
 
@@ -27,7 +27,7 @@ class Field(NamedTuple):
 
     @property
     def is_goal(self) -> bool:
-        return isinstance(self.offsets, Future | str)
+        return isinstance(self.offsets, Future | Last)
 
     @property
     def as_given(self) -> tuple[Keys, Any]:
@@ -84,8 +84,10 @@ def parse_spec(catalog: Catalog, spec: Mapping[Any, Any]) -> list[Field]:
 
 
 def _parse_offsets(name: str, offsets: Any) -> tuple[Offsets, Shape]:
-    if isinstance(offsets, Future | UpTo) or (isinstance(offsets, str) and offsets == LAST):
+    if isinstance(offsets, Future | Last | UpTo):
         return offsets, ()
+    if isinstance(offsets, str) and offsets == "last":
+        return Last(name), ()
     array: Array = np.asarray(offsets)
     if array.ndim > 1 or not array.size or array.dtype.kind not in "iu":
         raise ValueError(

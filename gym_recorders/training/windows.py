@@ -17,7 +17,7 @@ from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.arguments import check_weights
 from gym_recorders.training.batches import Batch, Batches, Transform
-from gym_recorders.training.hashing import below, choose, uniform
+from gym_recorders.training.hashing import Stream, below, choose, uniform
 from gym_recorders.training.normalization import ByColumn, Normalization, resolve
 from gym_recorders.training.schedules import Draws, Epochs, Picks, epoch_key
 from gym_recorders.training.window_reader import WindowReader
@@ -56,7 +56,8 @@ class Windows:
         shared: Mapping[Hashable, Handle] | None = None,
     ) -> None:
         if not len(view):
-            raise ValueError("The dataset is empty: it has no episodes to take windows from")
+            hint = " that have ended; see unfinished=True" if view.catalog.left_out else ""
+            raise ValueError(f"The dataset is empty: it has no episodes to take windows from{hint}")
         catalog = view.catalog
         catalog.joined.handles.update(shared or {})
         self._view = view
@@ -146,6 +147,10 @@ class Windows:
             )
             if weights is None:
                 return Batches(self._batch, needs, passes, transform, workers)
+            if not len(passes):
+                raise ValueError(
+                    f"{len(self)} steps do not fill a batch of {batch_size}. Give num_batches="
+                )
             num_batches, epochs = len(passes), 1
         if epochs != 1 or not shuffle:
             raise ValueError(
@@ -163,11 +168,13 @@ class Windows:
 
     def drawn(self, picks: Picks) -> Batch:
         """Returns an item for each key, all being equally likely. It is not public."""
-        return self._batch(Picks(below(len(self), uniform(picks.keys, 0)), picks.keys))
+        return self._batch(Picks(below(len(self), uniform(picks.keys, Stream.ITEM)), picks.keys))
 
     def _drawn_by_weight(self, cumulative: Array, picks: Picks) -> Batch:
-        positions = choose(cumulative, uniform(picks.keys, 0))
-        steps = below(self._counts.take(positions), uniform(picks.keys, 1)) + self._first_step
+        positions = choose(cumulative, uniform(picks.keys, Stream.ITEM))
+        steps = (
+            below(self._counts.take(positions), uniform(picks.keys, Stream.STEP)) + self._first_step
+        )
         return self.reader.read(self._view.ids.take(positions), steps, picks)
 
     def _at(self, numbers: Array) -> Batch:

@@ -12,7 +12,7 @@ from gym_recorders.envs.pools import PoolAdapter, pool_batch_size
 from gym_recorders.envs.quirks import comes_from
 from gym_recorders.envs.simulator import SimulatorAdapter
 from gym_recorders.wrappers.hooks import Hooks
-from gym_recorders.wrappers.pool_calls import AsynchronousCalls, PoolCalls
+from gym_recorders.wrappers.pool_calls import FullBatchCalls, PartialBatchCalls
 
 # The real base comes with the env, so type checkers must let a wrapper pass for any of them.
 _Base: Any = object
@@ -109,17 +109,17 @@ class _SingleStep(EnvWrapper):
 
 
 class _PoolMethods(EnvWrapper):
-    """The methods of envpool and of ALE's vector env, which `PoolCalls` carries out."""
+    """The methods of envpool and of ALE's vector env, which `FullBatchCalls` carries out."""
 
     @functools.cached_property
-    def _calls(self) -> PoolCalls:
+    def _calls(self) -> FullBatchCalls:
         if isinstance(self._adapter, PoolAdapter):
-            return AsynchronousCalls(self.env, self._adapter, self._hooks)
-        return PoolCalls(self.env, self._hooks)
+            return PartialBatchCalls(self.env, self._adapter, self._hooks)
+        return FullBatchCalls(self.env, self._hooks)
 
     def reset(self, *, seed: Any = None, options: dict[str, Any] | None = None) -> Any:
         """Resets the pool, and returns its first batch."""
-        if isinstance(self._calls, AsynchronousCalls):
+        if isinstance(self._calls, PartialBatchCalls):
             return self._calls.reset(seed, options)
         return super().reset(seed=seed, options=options)
 

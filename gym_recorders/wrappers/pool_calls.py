@@ -11,7 +11,7 @@ from gym_recorders.wrappers.hooks import Hooks
 _NO_RESULTS = (None, np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), None)
 
 
-class PoolCalls:
+class FullBatchCalls:
     """For a pool whose batches have all envs. `send` and `recv` are the two halves of a step."""
 
     def __init__(self, env: Any, hooks: Hooks) -> None:
@@ -53,7 +53,7 @@ class PoolCalls:
         return () if env_id is None else (env_id,)
 
 
-class AsynchronousCalls(PoolCalls):
+class PartialBatchCalls(FullBatchCalls):
     """For a pool with smaller batches. To the hooks, each call is a whole step.
 
     `send` is then a step with no results, and `recv` one with no actions.
@@ -95,7 +95,7 @@ class AsynchronousCalls(PoolCalls):
         return self._received(self._env.recv())
 
     def _before_sending(self, actions: Any, env_id: Any) -> tuple[Any, ...]:
-        self._adapter.send(env_id)
+        self._adapter.expect_actions(env_id)
         self._hooks.before_step(actions)
         return () if env_id is None else (env_id,)
 

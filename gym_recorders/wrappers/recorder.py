@@ -50,7 +50,8 @@ class Recorder(EnvWrapper):
         super().__init__(env, autoreset_mode, ignore_terminations)
         store = open_store(path, options.get("storage_options"))
         if isinstance(self._adapter, OneEnvSimulatorAdapter) and _stores_batch_axis(store):
-            self._adapter = SingleAdapter(env, autoreset_mode)  # as 0.1.0 began that dataset
+            # Release 0.1.0 stored that axis. New parts keep it, so that their shapes match.
+            self._adapter = SingleAdapter(env, autoreset_mode)
             self._adapter.ignores_terminations |= ignore_terminations
         adapter, capture = self._adapter, make_capture(self._adapter)
         if adapter.mode_is_assumed:

@@ -57,6 +57,15 @@ class CodecChoice:
         for keys, value in declared.items():
             self.codec_for(keys, value)
 
+    def check_cameras(self, sources: Collection[Keys]) -> None:
+        """Refuses a name under `images` that none of the sources can give."""
+        known = [name_of(keys) for keys in sources if keys[0] == "images"]
+        for name in self.given:
+            if name.startswith("images/") and not any(
+                f"{name}/".startswith(f"{x}/") for x in known
+            ):
+                raise ValueError(f"frame_codec names {name!r}, but the images are {known}")
+
     def check_names(self, columns: Collection[Keys], kinds: Collection[str] | None = None) -> None:
         """Refuses a name that is no column or subtree. `kinds` limits it to names under those."""
         known = {name_of(keys[: depth + 1]) for keys in columns for depth in range(len(keys))}
@@ -109,7 +118,8 @@ class CodecChoice:
         for codec in filter(None, map(self.given.get, [*subtrees, _EVERY_COLUMN])):
             # Grey frames may be depth or masks, which loss would ruin.
             is_safe = not codec.is_lossy or value.shape[2:] == (3,)
-            suits = value.is_frame and is_safe and codec.can_hold(value.dtype, value.shape)
+            is_seen = value.is_frame and keys[0] in ("observations", "images")
+            suits = is_seen and is_safe and codec.can_hold(value.dtype, value.shape)
             if suits or codec == PLAIN:
                 return codec
         return None

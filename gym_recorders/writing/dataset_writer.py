@@ -83,6 +83,7 @@ class DatasetWriter(GuardedWriter):
             names=check_names(names, self._spaces),
         )
         self._appender: Appender | None = None
+        self._last_was_rollout = False
         self._part_folder = PartFolder(
             open_store(path, options.get("storage_options")), self._options.part
         )
@@ -245,6 +246,7 @@ class DatasetWriter(GuardedWriter):
         batches = given.leaves(self._spaces)
         batches["rewards",] = given.rewards_of(batches, missing_finals)
         appender = self._appender_for(batches)
+        self._refuse_mixing(appender, is_rollout=False)
         part = appender.part
         part.get_ready()
         steps, finals = check_steps(
@@ -260,11 +262,21 @@ class DatasetWriter(GuardedWriter):
         batches = given.leaves(self._spaces)
         batches["rewards",] = np.zeros(shape) if given.rewards is None else given.rewards
         appender = self._appender_for(batches, envs=shape[1])
+        self._refuse_mixing(appender, is_rollout=True)
         appender.part.get_ready()
         rollout = check_rollout(appender.part, given, batches, flags, next_observations)
         if shape[0]:
             appender.part.start()
             appender.add_rollout(rollout)
+
+    def _refuse_mixing(self, appender: Appender, *, is_rollout: bool) -> None:
+        if appender.has_open_episodes and is_rollout != self._last_was_rollout:
+            opener = "add_rollout" if self._last_was_rollout else "add_steps"
+            raise ValueError(
+                f"{opener} has left an episode open, which these steps would be joined to. End it "
+                "first, or use another DatasetWriter; it can have the same path"
+            )
+        self._last_was_rollout = is_rollout
 
     def _appender_for(self, batches: dict[Keys, Any], envs: int | None = None) -> Appender:
         """Sets the part up for its first steps, or checks that these are of the same kind.

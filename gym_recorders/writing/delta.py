@@ -19,10 +19,17 @@ _LEAST_GAP, _MOST_GAP = 32, 128
 _WORTHWHILE = 0.85
 # A frame is compared with the background at about this many bytes.
 _PROBES = 96
+# It may miss at this many times as many as the trial's frames did, and at a few more.
+_MISSES_FACTOR, _SPARE_MISSES = 1.5, 8
 
 
 class DeltaEncoder:
     """Turns a column's published frames into residuals in place, on the background thread.
+
+    Now and then it holds a trial: of eight sampled frames, the median of five becomes the
+    background if the other three compress much better against it. Each frame is then compared
+    with the background at a few bytes, the probes. One that misses at too many is of another
+    scene, and is stored as it is.
 
     Args:
         compression: The part's, with which backgrounds are tried.
@@ -43,18 +50,18 @@ class DeltaEncoder:
         self._background: Array | None = None
         size = backgrounds.layout.item_bytes
         # Even steps would meet the same column of each row, so these go by the golden ratio.
-        self._probes = np.unique(np.arange(_PROBES) * 0.6180339887 % 1 * size).astype(np.intp)
+        self._probes = np.sort(np.arange(_PROBES) * 0.6180339887 % 1 * size).astype(np.intp)
         self._most_misses = 0
 
     def collect(self, cursor: Cursor) -> None:
         for frames, bases in self._bases.items():
             start, stop = bases.settled, max(frames.settled, cursor.length_of(frames))
             for piece in frames.pieces(start, stop) if start < stop else ():
-                numbers = self._subtract(piece.reshape(-1, piece.shape[2]))
+                numbers = self._xor_in_place(piece.reshape(-1, piece.shape[2]))
                 shape = piece.shape[:1] if bases.layout.envs is None else piece.shape[:2]
                 bases.extend(bases.settled, numbers.reshape(shape))
 
-    def _subtract(self, frames: Array) -> Array:
+    def _xor_in_place(self, frames: Array) -> Array:
         """Takes `(count, bytes)`, and returns each frame's background or -1."""
         self._sample(frames)
         if self._background is None:
@@ -99,7 +106,8 @@ class DeltaEncoder:
             stored = candidate.view(layout.dtype).reshape(1, *layout.item)
             self._backgrounds.extend(self._backgrounds.settled, stored)
         if self._background is not None:
-            self._most_misses = int(1.5 * np.median(self._misses(held_out))) + _PROBES // 12
+            usual = np.median(self._misses(held_out))
+            self._most_misses = int(_MISSES_FACTOR * usual) + _SPARE_MISSES
 
     def _compressed_size(self, frames: Array, background: Array | None) -> int:
         residuals = frames if background is None else frames ^ background

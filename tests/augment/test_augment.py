@@ -110,3 +110,10 @@ def test_a_list_of_them_on_nested_names(path):
 def test_mistakes_are_named(call, message):
     with pytest.raises((KeyError, TypeError, ValueError), match=message):
         call()({"x": {"rgb": noise(2, 30, 40, 3), "state": np.ones((2, 3))}}, rng())
+
+
+def test_the_channels_of_a_small_board_stay_apart_and_no_name_counts_twice():
+    boards = noise(30, 10, 10, 6) // 64 + np.uint8(4 * np.arange(6))
+    shifted = RandomShift(["o", "o/a"], 2)({"o": {"a": boards, "b": boards}}, rng())["o"]
+    assert (shifted["a"] // 4 == np.arange(6)).all()
+    assert_same(shifted["a"], shifted["b"])

@@ -134,3 +134,38 @@ def test_refresh_sees_a_dataset_that_was_recorded_again(path):
     assert_counts(dataset.refresh()[-1])
     with pytest.raises(ValueError, match="A view cannot be refreshed"):
         fresh[1:].refresh()
+
+
+def test_a_replaced_extra_keeps_its_gaps_unless_it_brings_its_own(path):
+    dataset = record_counters(path)
+    view = dataset.with_columns(
+        {
+            "extras/note": lambda episode: ["new"] * len(episode),
+            "extras/late": lambda episode: np.ma.masked_less(episode.rewards, 2),
+        }
+    )
+    for found in (
+        view[0],
+        gr.open_dataset([view[:1], dataset[1:].with_columns({"extras/late": len_of})])[0],
+    ):
+        extras = {name: values.tolist() for name, values in found.extras.items()}
+        assert extras == {
+            "note": ["new", ""],
+            "_note": [True, False],
+            "late": [0, 2],
+            "_late": [False, True],
+        }
+
+
+def len_of(episode):
+    return np.full(len(episode), len(episode))
+
+
+def test_two_versions_of_an_episode_are_no_union(path):
+    dataset = record_counters(path)
+    with pytest.raises(ValueError, match="share episodes"):
+        gr.open_dataset([dataset, dataset.with_columns({"rewards": len_of})])
+    with pytest.raises(ValueError, match="see the old rewards"):
+        dataset.with_columns({"rewards": len_of, "extras/rtg": gr.returns_to_go()})
+    twice = gr.open_dataset([dataset[:2], gr.open_dataset(path)[2:4]])
+    assert twice.snapshot == dataset.snapshot

@@ -130,3 +130,19 @@ def test_what_would_mix_results_is_refused(path):
         for _ in range(5):
             envs.step(np.ones(2, int))
     assert gr.open_dataset(path).total_steps > 5
+
+
+def test_annotations_follow_their_envs_and_bad_ids_are_refused(path):
+    envpool = pytest.importorskip("envpool")
+    pool = envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2)
+    with gr.RecordDataset(pool, path) as envs:
+        envs.async_reset()
+        for _ in range(40):
+            ids = envs.recv()[-1]["env_id"]
+            with pytest.raises(ValueError, match="distinct envs"):
+                envs.send(np.zeros(2, int), ids[[0, 0]])
+            envs.annotate(who=ids)
+            envs.send(np.zeros(2, int), ids[::-1].copy())
+    dataset = gr.open_dataset(path)
+    assert len(dataset) > 3
+    assert all(set(episode.extras["who"]) == {episode.env} for episode in dataset)

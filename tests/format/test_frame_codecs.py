@@ -278,3 +278,17 @@ def test_the_recorders_of_a_stack_join_their_choices(path):
         film(envs, 2)
     codecs = [info.codec for info in gr.open_dataset(path).columns.values() if info.is_image]
     assert codecs == ["delta", "jpeg:90"]
+
+
+def test_a_misspelt_camera_is_refused_before_any_episode_is_chosen(path):
+    options = {"frame_codec": {"images/frnt": "jpeg"}, "episode_trigger": lambda k: k > 10**6}
+    with gr.RecordImages(cameras(), path, sources={"front": "observations/rgb"}, **options) as envs:
+        with pytest.raises(ValueError, match=r"'images/frnt'.*images/front"):
+            envs.reset()
+
+
+def test_actions_are_never_taken_for_frames(path):
+    frames, space = np.stack([view_of(0)["rgb"]] * 2), Camera.observation_space["rgb"]
+    with gr.DatasetWriter(path, space, space, frame_codec="jpeg") as writer:
+        writer.add_episode(frames, frames[:1], None, **ENDED)
+    assert_same(gr.open_dataset(path)[0].actions, frames[:1])

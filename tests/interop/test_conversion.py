@@ -16,12 +16,13 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.interop import FORMATS, export_dataset, finding, import_dataset, importing
+from gym_recorders.interop.foreign import Source
 from gym_recorders.reading import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
 
-EXPORTS = [name for name in FORMATS if name != "imitation"]
+EXPORTS = [name for name in FORMATS if name not in ("imitation", "maniskill", "ogbench")]
 WITH_FINALS = [name for name in EXPORTS if name != "diffusion-policy"]
 each_format = pytest.mark.parametrize("format", EXPORTS)
 
@@ -136,7 +137,7 @@ def test_executors_give_the_same_episodes(path, tmp_path):
                 together, same_notes = imported(source, tmp_path, executor=executor)
                 assert_same_episodes(together, alone)
                 assert (len(together.metadata), same_notes) == (3, notes)
-            opened = importing.Import(*finding.locate(source, format))
+            opened = importing.Import(Source(*finding.locate(source, format)))
             assert len(opened) == 3
             assert len(pickle.dumps(opened)) < 500
 
@@ -236,7 +237,7 @@ def test_mistakes_in_an_import(exports, varied, tmp_path):
         (tmp_path / "absent", new, None, FileNotFoundError, "nothing to import"),
         ("s3://bucket/data", new, None, ValueError, "must be local"),
         (tmp_path / "notes.txt", new, None, gr.DatasetError, "no dataset in any"),
-        (tmp_path / "notes.txt", new, "robomimic", gr.DatasetError, "of another format"),
+        (tmp_path / "notes.txt", new, "robomimic", gr.DatasetError, "neither HDF5 nor a zip file"),
         (tmp_path / "rollouts.pkl", new, None, gr.DatasetError, "is a pickle"),
         (tmp_path, new, None, gr.DatasetError, "holds 2 datasets"),
         (varied.reader.catalog.locations[0], new, None, gr.DatasetError, "dataset already"),
@@ -280,3 +281,10 @@ import_dataset(sys.argv[2], "second")
     result = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert result.stdout == "4\n"
     assert result.stderr.endswith('pip install "gym-recorders[robomimic]"\n')
+
+
+@pytest.mark.parametrize("format", WITH_FINALS)
+def test_only_some_columns(varied, exports, format, tmp_path):
+    wanted = ["observations/arm/grip/1", "infos/lives"]
+    dataset, _ = imported(exports[format], tmp_path, columns=wanted)
+    assert_same_episodes(dataset, gr.save_dataset(varied, tmp_path / "copy", columns=wanted))

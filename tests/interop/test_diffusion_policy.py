@@ -61,7 +61,7 @@ def test_a_chunk_that_is_absent_is_noted(source, tmp_path):
     ("change", "words"),
     [
         ({"filters": [{"id": "pickle"}]}, "the codec 'pickle', which is not read"),
-        ({"compressor": {"id": "imagecodecs_jpegxl"}}, "register_codecs"),
+        ({"compressor": {"id": "imagecodecs_other"}}, "the codec 'imagecodecs_other'"),
         ({"shape": [19, 2]}, "episodes end at step 20"),
     ],
 )

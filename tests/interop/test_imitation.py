@@ -220,3 +220,19 @@ def test_what_imitation_cannot_take(path, tmp_path):
         envs.step([0])
     with pytest.raises(ValueError, match="1 steps do not fill a batch of 2"):
         Demonstrations(gr.open_dataset(tmp_path / "short"), 2)
+
+
+def test_an_npz_does_not_say_which_endings_were_time_limits(tmp_path):
+    arrays = {
+        "obs": np.zeros((7, 3)),
+        "acts": np.zeros((5, 1)),
+        "indices": [2],
+        "terminal": [True] * 2,
+    }
+    np.savez(tmp_path / "final.npz", infos=np.array([{"TimeLimit.truncated": True}] * 5), **arrays)
+    _, notes = imported(tmp_path / "final.npz", tmp_path)
+    assert "does not tell a termination from a time limit" in notes
+    assert "TimeLimit" not in notes
+    dataset, _ = imported(tmp_path / "final.npz", tmp_path, max_episode_steps=3)
+    assert dataset.episodes["terminated"].tolist() == [True, False]
+    assert not dataset.episodes["interrupted"].any()

@@ -6,9 +6,9 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset
-from gym_recorders.interop.containers import video
+from gym_recorders.interop.containers import parquet, video
 from gym_recorders.interop.lerobot import files as lerobot_files
-from gym_recorders.interop.lerobot import reader
+from gym_recorders.interop.problems import Claims
 from gym_recorders.viewing.mp4 import Mp4Writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
@@ -114,10 +114,14 @@ def test_version_2(old, tmp_path):
     [
         ({"data_path": "../{episode_index}.parquet"}, "lies outside"),
         ({"video_path": "/etc/{episode_index}.mp4"}, "lies outside"),
-        ({"video_path": "{video_key.__class__}"}, r"\{video_key.__class__\} is missing"),
+        ({"video_path": "{video_key.__class__}"}, r"cannot have \{video_key.__class__\}"),
         ({"codebase_version": "v1.6"}, "Convert it to v2.1"),
         ({"total_episodes": 9}, "lists 4 of its 9 episodes"),
-        ({"features": {"observation.gone": {"dtype": "float32"}}}, "lacks the features"),
+        ({"fps": "fast"}, r"info.json, line 1: the field fps must be a number, but is 'fast'"),
+        (
+            {"data_path": "{episode_id}.parquet"},
+            r"cannot have \{episode_id\}. It may have episode_index",
+        ),
     ],
 )
 def test_an_info_that_does_not_fit(old, tmp_path, change, words):
@@ -130,7 +134,7 @@ def test_an_info_that_does_not_fit(old, tmp_path, change, words):
 def test_a_video_with_too_few_frames(old, tmp_path):
     first, short = sorted(old.glob("videos/*/*/*"))[:2]
     first.write_bytes(short.read_bytes())
-    with pytest.raises(gr.DamagedDataError, match=r"000000.mp4 .* no frame at 0.100 s"):
+    with pytest.raises(gr.DamagedDataError, match=r"000000.mp4 .* no frame at 0.400 s"):
         imported(old, tmp_path)
 
 
@@ -151,8 +155,8 @@ def test_frames_of_an_odd_size_are_found_in_any_order(tmp_path):
     for frame in expected:
         encoder.add(frame)
     encoder.close()
-    order, decoder = np.array([41, 3, 4, 4, 59, 0, 33]), video.Decoder(10)
-    assert_close_frames(decoder.read(tmp_path / "odd.mp4", order / 10), expected[order])
+    order, decoder = np.array([41, 3, 4, 4, 59, 0, 33]), video.Decoder(Claims(tmp_path, 0))
+    assert_close_frames(decoder.read(tmp_path / "odd.mp4", order), expected[order])
     decoder.close()
 
 
@@ -161,7 +165,7 @@ def test_episodes_span_files_row_groups_and_batches(path, tmp_path, monkeypatch,
     monkeypatch.setattr(lerobot_files, "FILE_BYTES", 150_000)
     monkeypatch.setattr(lerobot_files, "FILES_IN_A_CHUNK", 2)
     monkeypatch.setattr(lerobot_files, "_GROUP_BYTES", group_bytes)
-    monkeypatch.setattr(reader, "_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(parquet, "_BATCH_BYTES", 50_000)
     dataset = write_varied(path, [5, 1, 4] * 3)
     export_dataset(dataset, tmp_path / "out", "lerobot")
     assert (tmp_path / "out/data/chunk-001").exists()

@@ -1,6 +1,7 @@
 import json
 
 import gymnasium as gym
+import h5py
 import numpy as np
 import pytest
 from gymnasium import spaces
@@ -113,7 +114,7 @@ def test_a_wrong_count_of_episodes_is_an_error(root, tmp_path):
     create(buffers([2]))
     file = root / "tests/theirs-v0/data/metadata.json"
     file.write_text(json.dumps(json.loads(file.read_text()) | {"total_episodes": 2}))
-    with pytest.raises(gr.DamagedDataError, match=r"has 1 episodes, but its metadata\.json says 2"):
+    with pytest.raises(gr.DamagedDataError, match=r"has 1 episodes, but its metadata says 2"):
         imported(root, tmp_path)
 
 
@@ -163,3 +164,22 @@ def test_a_name_that_minari_cannot_list_is_refused_under_its_root(root, path, tm
     with pytest.raises(ValueError, match="named like namespace/name-v0"):
         export_dataset(dataset, root / "mine", "minari")
     assert "id is mine-v0" in export_dataset(dataset, tmp_path / "mine", "minari").notes[0]
+
+
+def test_the_layout_of_minari_0_4(tmp_path):
+    (folder := tmp_path / "toy-v0/data").mkdir(parents=True)
+    space = json.dumps({"type": "Discrete", "dtype": "int64", "start": 0, "n": 3})
+    with h5py.File(folder / "main_data.hdf5", "w") as file:
+        file.attrs.update(total_episodes=1, observation_space=space, action_space=space, author="A")
+        group = file.create_group("episode_0")
+        group.attrs.update(id=0, total_steps=2, seed=5, level="easy")
+        group.update(observations=[0, 1, 2], actions=[1, 0], rewards=[[0.0], [1.0]])
+        group.update(terminations=[[False], [True]], truncations=[[False], [False]])
+    (episode,), _ = imported(folder.parent, tmp_path)
+    assert (episode.observations.tolist(), episode.rewards.tolist()) == ([0, 1, 2], [0, 1])
+    assert (episode.seed, episode.labels, episode.extras["level"][0]) == (
+        5,
+        {"level": "easy"},
+        "easy",
+    )
+    assert episode.metadata["minari"]["author"] == "A"

@@ -118,7 +118,9 @@ def test_a_demo_that_does_not_fit_is_named(source, tmp_path, name, value, words)
     assert list(tmp_path.iterdir()) == [source]
 
 
-@pytest.mark.parametrize(("group", "words"), [("data", "no episode"), ("other", "lacks '/data'")])
+@pytest.mark.parametrize(
+    ("group", "words"), [("data", "no episode"), ("other", "it is an HDF5 file with other")]
+)
 def test_a_file_without_demos(tmp_path, group, words):
     with h5py.File(tmp_path / "other.h5", "w") as file:
         file.create_group(group)

@@ -23,14 +23,14 @@ class Peer:
         self._file = folder / "episodes.npz"
 
     def write(self, path, *options):
-        episodes = plain_episodes([6, 2, 9, 4])
+        episodes = plain_episodes([6, 5, 9, 4])
         arrays = {f"{i}/{name}": x for i, found in enumerate(episodes) for name, x in found.items()}
         np.savez(self._file, **arrays)
         self._run("write", path, *options)
         return episodes
 
-    def load(self, path):
-        self._run("load", path)
+    def load(self, path, verb="load"):
+        self._run(verb, path)
         episodes = {}
         with np.load(self._file) as arrays:
             for key, values in arrays.items():

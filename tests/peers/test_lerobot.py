@@ -1,6 +1,8 @@
+import gymnasium as gym
 import numpy as np
 import pytest
 
+import gym_recorders as gr
 from gym_recorders.interop import export_dataset
 from gym_recorders.interop.lerobot import files as lerobot_files
 from tests.comparing import assert_same
@@ -20,6 +22,10 @@ def test_what_lerobot_writes_is_imported(peer, tmp_path, kind):
         assert_same(ours.rewards, theirs["rewards"].astype(np.float64))
         assert ours.terminations[-1] == theirs["terminated"]
         assert set(ours.extras["task"]) == {theirs["task"]}
+    for ours, theirs in zip(dataset, peer.load(tmp_path / "lerobot"), strict=True):
+        depth = ours["observations/images/depth"][:-1, ..., 0]
+        assert (depth.dtype, depth.min() > 400) == (np.uint16, True)
+        np.testing.assert_allclose(depth, theirs["observation.images.depth"][:, 0], atol=1)
     assert ("lossy" in notes) == (kind == "video")
 
 
@@ -39,10 +45,35 @@ def test_lerobot_loads_an_export(peer, tmp_path, path, monkeypatch, video):
         assert_same(theirs["next.terminated"], ours.terminations)
         # The loader, not the file, turns floats to float32 and integers to int64.
         assert_same(theirs["next.reward"], ours.rewards.astype(np.float32))
-        for name in ("depth", "gears", "arm/joints", "arm/grip/0", "arm/grip/1"):
+        depth = ours["observations/depth"][:-1]
+        millimetres = depth * (1000 if depth.dtype.kind == "f" else 1)
+        assert_same(
+            theirs["observation.images.depth"].reshape(depth.shape), np.float32(millimetres)
+        )
+        for name in ("gears", "arm/joints", "arm/grip/0", "arm/grip/1"):
             got = theirs[f"observation.{name.replace('/', '.')}"]
             assert_same(got, ours[f"observations/{name}"][:-1].astype(got.dtype))
         assert theirs["observation.mission"].tolist() == ours["observations/mission"][:-1].tolist()
         assert theirs["task"].tolist() == ours.extras["task"].tolist()
         mean = theirs["mean of observation.images.image"]
         np.testing.assert_allclose(mean, pixels.mean(axis=(0, 1, 2))[:, None, None] / 255)
+
+
+@pytest.mark.parametrize("video", [False, True])
+def test_lerobot_trains_on_pusht_and_its_tools_work(peer, tmp_path, path, video):
+    env = gym.make("gym_pusht:gym_pusht/PushT-v0", obs_type="pixels_agent_pos")
+    with gr.RecordDataset(env, path) as env:
+        for seed in range(3):
+            env.reset(seed=seed)
+            for _ in range(8):
+                env.step(env.action_space.sample())
+            env.label(task="push the T")
+    rename = {"observations/agent_pos": "observation.state"}
+    export_dataset(path, tmp_path / "pusht", "lerobot", rename=rename, video=video)
+    (found,) = peer.load(tmp_path / "pusht", "train_and_edit")
+    actions = np.stack([episode.actions for episode in gr.open_dataset(path)])
+    assert 0 < found["loss"] < np.inf
+    for name in ("fewer", "half"):
+        np.testing.assert_allclose(found[name], actions[1:].mean(axis=(0, 1)), rtol=1e-5)
+    np.testing.assert_allclose(found["longer"], actions.sum(axis=(0, 1)) / 27, rtol=1e-5)
+    assert imported(tmp_path / "pusht", tmp_path)[0].episodes["length"].tolist() == [8, 8, 8, 3]

@@ -13,6 +13,8 @@ def test_what_tfds_writes_is_imported(peer, tmp_path):
         assert_close_frames(seen.pop("jpeg"), theirs["image"])
         expected = {
             "state": theirs["state"],
+            "pair": theirs["state"][:, :2],
+            "empty": theirs["state"][:, :0],
             "exact": thirds,
             "rounded": thirds.astype(np.float32).astype(np.float64),
             "png": theirs["image"],
@@ -27,6 +29,8 @@ def test_what_tfds_writes_is_imported(peer, tmp_path):
         assert set(ours["extras/episode_metadata/file"]) == {theirs["task"]}
         assert set(ours["extras/episode_metadata/label"]) == {1}
         assert set(ours["extras/last_step/reward"]) == {1.0}
+        assert ours.extras["raw"][0].encode("utf-8", "surrogateescape") == b"\xff\xd8"
+        assert ours.labels["episode_metadata"] == {"file": theirs["task"], "label": 1}
         assert set(ours.extras["split"]) == {"train" if index < 3 else "val"}
     for words in ("rounded it to float32", "JPEG", "steps/ragged is left out", "last_step/reward"):
         assert words in notes

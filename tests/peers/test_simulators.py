@@ -18,7 +18,7 @@ from tests.comparing import assert_same
 pytest.importorskip("mani_skill")
 torch = pytest.importorskip("torch")
 from mani_skill.utils.registration import TimeLimitWrapper  # noqa: E402
-from mani_skill.utils.wrappers import CPUGymWrapper  # noqa: E402
+from mani_skill.utils.wrappers import CPUGymWrapper, RecordEpisode  # noqa: E402
 from mani_skill.vector.wrappers.gymnasium import ManiSkillVectorEnv  # noqa: E402
 
 CAMERAS = {"render_backend": "cpu", "render_mode": "rgb_array"}
@@ -184,3 +184,25 @@ def test_the_maniskill_example(tmp_path, monkeypatch):
     assert dataset.episodes["length"].tolist() == [20] * 3
     assert dataset[0].observations["sensor_data"]["base_camera"]["rgb"].shape == (21, 128, 128, 3)
     assert dataset.labels["_success"].all()
+
+
+@pytest.mark.parametrize("mode", ["state", "none"])
+def test_what_maniskill_records_is_imported(tmp_path, path, mode):
+    witness = Witness(pick_cube(obs_mode=mode)) if mode == "state" else pick_cube(obs_mode=mode)
+    env = RecordEpisode(witness, str(tmp_path / "theirs"), save_video=False)
+    actions = np.random.default_rng(0).uniform(-1, 1, (2, 3, 8)).astype(np.float32)
+    for seed, of_episode in enumerate(actions, 5):
+        env.reset(seed=seed)
+        for action in of_episode:
+            env.step(action)
+    env.close()
+    assert gr.interop.import_dataset(tmp_path / "theirs", path).format == "maniskill"
+    dataset = gr.open_dataset(path)
+    assert_same(np.stack([episode.actions for episode in dataset]), actions)
+    assert [(e.seed, e.labels["success"], e.truncations[-1]) for e in dataset] == [
+        (5, False, True),
+        (6, False, True),
+    ]
+    assert dataset[0]["infos/env_states/actors/cube"].shape == (4, 13)
+    if mode == "state":
+        assert_same([e.observations for e in dataset], list(map(np.stack, witness.episodes)))

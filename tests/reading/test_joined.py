@@ -93,3 +93,13 @@ def test_steps_are_found_among_many_uneven_episodes():
     episodes, steps = StepIndex(np.arange(3000) + 7, lengths).locate(np.arange(lengths.sum()))
     assert_same(episodes, np.repeat(np.arange(3000) + 7, lengths))
     assert_same(steps, np.concatenate(list(map(np.arange, lengths))))
+
+
+def test_a_refresh_never_overwrites_what_a_worker_has_decoded(path, tmp_path, expected):
+    dataset = gr.open_dataset(path, cache_bytes=0, cache_dir=tmp_path)
+    dataset.windows(SPEC)[3]
+    windows = dataset.refresh().windows(SPEC)
+    worker = pickle.loads(pickle.dumps(windows))
+    worker[:]
+    windows[0]  # which takes over what was decoded before the refresh
+    assert_same(worker[:], expected)

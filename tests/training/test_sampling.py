@@ -77,8 +77,9 @@ def test_the_last_entry_as_a_goal(dataset):
     for item, (episode, step) in zip(windows, steps_of(dataset), strict=True):
         assert_same(item["goal"], episode.observations[-1])
         assert item["actions"] == episode.actions[-1]
-        assert item["goal_offset"] == item["actions_offset"] + 1 == len(episode) - step
-        assert item["goal_is_pad"] == bool(episode.missing_finals)
+        assert item["actions_offset"] == len(episode) - 1 - step
+        assert item["goal_offset"] == len(episode) - step - bool(episode.missing_finals)
+        assert not item["goal_is_pad"]
 
 
 @pytest.mark.parametrize("discount", [None, 0.7])

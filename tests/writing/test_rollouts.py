@@ -1,5 +1,6 @@
 """`add_rollout`, against what a recorder stores of the same steps."""
 
+import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium.spaces import Box, Discrete, Text
@@ -94,11 +95,20 @@ def test_a_rollout_that_does_not_fit_adds_nothing(path, slip, cause):
         writer.add_rollout(**good)
         with pytest.raises(ValueError, match=cause):
             writer.add_rollout(**good | slip)
-        writer.add_episode(np.ones((2, 2)), None, [1], terminated=True, truncated=False)
-    assert gr.open_dataset(path).episodes["length"].tolist() == [5]
+        writer.add_rollout(**good)
+    assert gr.open_dataset(path).episodes["length"].tolist() == [8]
 
 
 def test_gymnaxs_own_spaces_say_what_to_do(path):
     spaces = pytest.importorskip("gymnax.environments.spaces")
     with pytest.raises(TypeError, match="gymnax_space_to_gym_space"):
         gr.DatasetWriter(path, spaces.Box(0, 1, (2,)), None)
+
+
+def test_an_episode_is_not_joined_to_an_open_rollout(path):
+    with gr.DatasetWriter(path, gym.spaces.Discrete(99), None) as writer:
+        never = np.zeros((2, 1), bool)
+        writer.add_rollout(np.array([[1], [2]]), None, None, never, never)
+        with pytest.raises(ValueError, match="add_rollout has left an episode open"):
+            writer.add_episode([50, 51], None, None, terminated=True, truncated=False)
+    assert [episode.observations.tolist() for episode in gr.open_dataset(path)] == [[1, 2, 2]]

@@ -1,14 +1,20 @@
 """Columns in HDF5 files."""
 
+import itertools
 import re
+from contextlib import ExitStack
+from pathlib import Path
 from typing import Any
 
 import h5py
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.errors import DatasetError
+from gym_recorders.interop.columns import Lazy, as_text
 from gym_recorders.interop.exporting import Leaf
-from gym_recorders.interop.foreign import ForeignEpisode, Lazy, Names, as_text
+from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.problems import Claims, SourceError, reading
 
 _CHUNK_BYTES = 2**16
 
@@ -22,7 +28,10 @@ def child(group: Any, name: str) -> Any:
         node = group[name]
         if not isinstance(node, h5py.Dataset) or not (node.is_virtual or node.external):
             return node
-    raise ValueError(f"{group.name.rstrip('/')}/{name} is a link, and links are not followed")
+    raise SourceError(
+        f"{group.name.rstrip('/')}/{name} of {group.file.filename} is a link, and links are not "
+        "followed. Copy the data into the file"
+    )
 
 
 def numbered(group: Any) -> list[str]:
@@ -40,22 +49,49 @@ def attributes(node: Any) -> dict[str, Any]:
     return {name: value.tolist() for name, value in values.items()}
 
 
-def collect(group: Any, episode: ForeignEpisode, names: Names = ()) -> None:
+def arrays(group: Any) -> dict[Names, Any]:
+    """Returns each dataset below a group."""
+    found, visits = {}, itertools.count()
+
+    def visit(parent: Any, names: Names) -> None:
+        for name in parent:
+            # Groups that are linked twice at each level would take for ever.
+            if len(names) > limits.MAX_NESTING or next(visits) > limits.MAX_COLUMNS:
+                raise DatasetError(
+                    f"{group.file.filename} has too much in {group.name}. The limits are "
+                    f"{limits.MAX_COLUMNS} groups and arrays, in {limits.MAX_NESTING} levels"
+                )
+            if isinstance(node := child(parent, name), h5py.Group):
+                visit(node, (*names, name))
+            else:
+                found[*names, name] = node
+
+    visit(group, ())
+    return found
+
+
+def collect(group: Any, episode: ForeignEpisode, claims: Claims) -> None:
     """Adds each dataset below a group to an episode."""
-    if len(names) > limits.MAX_NESTING or len(episode.columns) > limits.MAX_COLUMNS:
-        raise ValueError(f"{group.name} nests too deep, or has too many datasets")
-    for name in group:
-        node = child(group, name)
-        if isinstance(node, h5py.Group):
-            collect(node, episode, (*names, name))
-        elif node.shape:
-            episode.columns[*names, name] = _column(node)
+    for names, dataset in arrays(group).items():
+        if dataset.shape:
+            episode.columns[names] = column(dataset, claims)
         else:
-            episode.constants[*names, name] = node[()]
+            episode.constants[names] = whole(dataset, claims)
 
 
-def _column(dataset: Any) -> Lazy:
+def whole(dataset: Any, claims: Claims) -> Any:
+    claims.array(dataset.name, (1, *(dataset.shape or ())), dataset.dtype, dataset.chunks or ())
+    return dataset[()]
+
+
+def column(dataset: Any, claims: Claims) -> Lazy:
+    claims.array(dataset.name, dataset.shape, dataset.dtype, dataset.chunks or ())
     return Lazy(len(dataset), lambda start, stop: as_text(dataset[start:stop]))
+
+
+def open_file(path: Path, files: ExitStack) -> Any:
+    with reading(path):
+        return files.enter_context(h5py.File(path, "r"))
 
 
 def create(group: Any, names: Names, leaf: Leaf, shape: tuple[int, ...]) -> Any:

@@ -1,5 +1,6 @@
 """TFRecord files and the `tf.train.Example` messages in them, without TensorFlow."""
 
+import contextlib
 import os
 import struct
 from pathlib import Path
@@ -65,9 +66,9 @@ def _length(file: BinaryIO) -> int:
 
 
 def offsets(path: Path) -> list[int]:
-    """Returns where each record begins."""
+    """Returns where each record begins, up to and with the first that is damaged."""
     found = []
-    with path.open("rb") as file:
+    with path.open("rb") as file, contextlib.suppress(ValueError):
         while file.peek(1):
             found.append(file.tell())
             file.seek(_length(file) + _FOOTER.size, os.SEEK_CUR)

@@ -4,43 +4,32 @@ import math
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
-import numcodecs
 import numpy as np
-import zarr
-from zarr.storage import LocalStore, WrapperStore, ZipStore
+from zarr.storage import LocalStore, ZipStore
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop import foreign, manifest
-from gym_recorders.interop.foreign import ForeignEpisode, Lazy, Names, reading
+from gym_recorders.interop.columns import Lazy, as_text, buffered, stretch
+from gym_recorders.interop.containers import zarr2
+from gym_recorders.interop.documents import checked, parse_json
+from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.problems import reading
 from gym_recorders.spaces.leaves import Array, Keys
 
 _ENDS = ("meta", "episode_ends")
 _KINDS = {"action": "actions", "reward": "rewards"}
 _EXTRAS = ("timestamp", "stage")
-# An array names its own codecs, and one of those that numcodecs has is pickle.
-_CODECS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd", "delta", "shuffle", "vlen-utf8"}
-
-
-class _WholeBlosc(WrapperStore[Any]):
-    """Blosc reads past the end of a chunk that is cut short, and returns what it finds there."""
-
-    async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
-        chunk = await super().get(key, prototype, byte_range)
-        if chunk is not None and key.rpartition("/")[2][:1].isdigit():
-            stated = int.from_bytes(chunk[12:16].to_bytes(), "little")
-            if len(chunk) < max(stated, 16):
-                raise ValueError(f"{key} has only {len(chunk)} bytes")
-        return chunk
+_ARRAY = {"shape": [int], "chunks": [int], "dtype": str, "compressor?": {"id": str}}
+_ARRAY |= {"filters?": [{"id": str}]}
 
 
 class Reader(foreign.Reader):
     """Gives an import the episodes of a replay buffer of Diffusion Policy."""
 
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        super().__init__(path, files)
+    def __init__(self, source: foreign.Source, files: ExitStack) -> None:
+        super().__init__(source, files)
         store: Any
         read: Callable[[str], bytes]
         if self.path.is_dir():
@@ -58,16 +47,20 @@ class Reader(foreign.Reader):
             if file.startswith(root) and last == ".zarray" and names[:1] in (["data"], ["meta"]):
                 folder = file.removesuffix(last)
                 with reading(f"{self.path}/{file}"):
-                    metadata = foreign.parse_json(read(file))
-                    self._check_codecs(folder, metadata)
-                    is_blosc = (metadata["compressor"] or {}).get("id") == "blosc"
-                    checked = _WholeBlosc(store) if is_blosc else store
-                    array = zarr.open_array(checked, path=folder, mode="r", zarr_format=2)
+                    metadata = checked(parse_json(read(file)), _ARRAY, f"{self.path}/{file}")
+                    array = zarr2.open_array(store, folder, metadata, f"{self.path}/{folder}")
+                self.claims.array(
+                    folder[:-1], array.shape, np.dtype(metadata["dtype"]), array.chunks
+                )
+                if zarr2.is_lossy(metadata):
+                    self.notes.append(
+                        f"{folder[:-1]} was stored with a lossy codec. It is kept as it decodes"
+                    )
                 self._check_chunks(folder, array, members)
                 self._arrays[tuple(names)] = array
         if not self.path.is_dir():
             self.files.callback(store.close)
-        about = foreign.parse_json(read(f"{root}.zattrs")) if f"{root}.zattrs" in members else {}
+        about = parse_json(read(f"{root}.zattrs")) if f"{root}.zattrs" in members else {}
         self.manifest = about.pop(manifest.NAME, None)
         self.arguments["metadata"] = {"diffusion-policy": about}
         self._edges = self._read_edges()
@@ -82,16 +75,6 @@ class Reader(foreign.Reader):
             raise DatasetError(f"{self.path} holds {len(roots)} replay buffers. Unpack it first")
         return roots[0]
 
-    def _check_codecs(self, folder: str, metadata: Any) -> None:
-        for codec in filter(None, [metadata["compressor"], *(metadata.get("filters") or ())]):
-            name = codec["id"]
-            is_known = name.startswith("imagecodecs_") and name in numcodecs.registry.codec_registry
-            if name not in _CODECS and not is_known:
-                raise DatasetError(
-                    f"{self.path}/{folder} needs the codec {name!r}, which is not read. For one of "
-                    "imagecodecs, call imagecodecs.numcodecs.register_codecs() first"
-                )
-
     def _check_chunks(self, folder: str, array: Any, members: list[str]) -> None:
         inner = [name.removeprefix(folder) for name in members if name.startswith(folder)]
         axes = max(array.ndim, 1)
@@ -104,6 +87,7 @@ class Reader(foreign.Reader):
 
     def _read_edges(self) -> Array:
         with reading(f"{self.path}/meta/episode_ends"):
+            self.claims.episodes(self._arrays[_ENDS].size)
             ends = self._arrays.pop(_ENDS)[:]
             edges = np.concatenate([[0], ends]).astype(np.int64)
             if (np.diff(edges) < 0).any():
@@ -121,7 +105,7 @@ class Reader(foreign.Reader):
             if names[0] == "meta":
                 del self._arrays[names]
                 if array.shape[:1] == (self.count,):
-                    meta[names] = foreign.as_text(array[:])
+                    meta[names] = as_text(array[:])
                 else:
                     self.notes.append(f"{'/'.join(names)} is left out: it is not by episode")
         return meta
@@ -137,7 +121,7 @@ class Reader(foreign.Reader):
         first, stop = self._edges[index : index + 2].tolist()
         episode = ForeignEpisode(f"episode {index}", stop - first)
         for names, column in self._columns.items():
-            episode.columns[names] = foreign.stretch(column, first, episode.steps)
+            episode.columns[names] = stretch(column, first, episode.steps)
         episode.constants = {names: values[index] for names, values in self._meta.items()}
         episode.guesses.append(
             f"All arrays but {', '.join([*_KINDS, *_EXTRAS])} count as observations"
@@ -145,15 +129,8 @@ class Reader(foreign.Reader):
         return episode
 
     def _column(self, array: Any) -> Lazy:
-        """Holds on to the chunks read last, as one often has many episodes."""
-        first, held, size = 0, np.zeros(0), array.chunks[0]
-
         def read(start: int, stop: int) -> Array:
-            nonlocal first, held
-            if not first <= start < stop <= first + len(held):
-                first = start - start % size
-                with reading(f"A chunk of {self.path}/{array.path}"):
-                    held = foreign.as_text(array[first : stop + -stop % size])
-            return held[start - first : stop - first]
+            with reading(f"A chunk of {self.path}/{array.path}"):
+                return as_text(array[start:stop])
 
-        return Lazy(array.shape[0], read)
+        return buffered(Lazy(array.shape[0], read), array.chunks[0])

@@ -1,8 +1,6 @@
 """Reading the trajectories that imitation saves: Arrow, or its older `.npz`."""
 
 import json
-import math
-import zipfile
 from collections.abc import Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -11,10 +9,14 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from gym_recorders.errors import DatasetError
 from gym_recorders.interop import foreign
-from gym_recorders.interop.containers import arrow
-from gym_recorders.interop.foreign import ForeignEpisode, Lazy, Names, reading
-from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.interop.columns import stretch
+from gym_recorders.interop.containers import arrow, npz
+from gym_recorders.interop.documents import inside, read_json
+from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.problems import reading
+from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.spaces.trees import flatten_tree
 
 _KINDS = {"obs": "observations", "acts": "actions", "rews": "rewards"}
@@ -24,9 +26,9 @@ _TIME_LIMIT = ("infos", "TimeLimit.truncated")
 class Reader(foreign.Reader):
     """Gives an import the episodes of trajectories that imitation saved."""
 
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        super().__init__(path, files)
-        self._source = _Arrow(path, files) if path.is_dir() else _Npz(path, files, self.notes)
+    def __init__(self, source: foreign.Source, files: ExitStack) -> None:
+        super().__init__(source, files)
+        self._source = _Arrow(self.path, files) if self.path.is_dir() else _Npz(self)
         self.count = self._source.count
 
     def keys_of(self, names: Names) -> Keys:
@@ -41,8 +43,11 @@ class Reader(foreign.Reader):
         limit = episode.columns.get(_TIME_LIMIT)
         episode.truncated = is_over and limit is not None and bool(limit[-1:].any())
         episode.terminated = is_over and not episode.truncated
+        episode.ending_is_guess = is_over and limit is None
         episode.guesses.append(
-            "A terminal trajectory counts as terminated unless its last info has "
+            "A terminal trajectory counts as terminated, and any other as interrupted"
+            if limit is None
+            else "A terminal trajectory counts as terminated unless its last info has "
             "TimeLimit.truncated, and any other as interrupted"
         )
         return episode
@@ -53,8 +58,10 @@ class _Arrow:
 
     def __init__(self, path: Path, files: ExitStack) -> None:
         self._batches = []
-        for entry in foreign.read_json(path / "state.json")["_data_files"]:
-            file = foreign.inside(path, entry["filename"])
+        for entry in read_json(path / "state.json", {"_data_files": [{"filename": str}]})[
+            "_data_files"
+        ]:
+            file = inside(path, entry["filename"])
             with reading(file):
                 mapped = files.enter_context(pa.memory_map(str(file)))
                 batches = list(pa.ipc.open_stream(mapped))
@@ -82,7 +89,7 @@ class _Arrow:
             if name == "infos":
                 _add_infos(cell.as_py() or [], episode)
             elif isinstance(cell, pa.ListScalar):
-                episode.columns[name,] = arrow.column(cell.values)
+                episode.columns[name,] = arrow.column(cell.values, name)
             else:
                 episode.constants[name,] = cell.as_py()
 
@@ -90,16 +97,17 @@ class _Arrow:
 class _Npz:
     """The trajectories in an `.npz`, one after another in each array."""
 
-    def __init__(self, path: Path, files: ExitStack, notes: list[str]) -> None:
-        archive = files.enter_context(zipfile.ZipFile(path))
-        names = [name.removesuffix(".npy") for name in archive.namelist()]
-        self._members = {
-            name: _member(files.enter_context(archive.open(f"{name}.npy")), name)
-            for name in (*_KINDS, "indices", "terminal")
-            if name in names
-        }
-        if others := sorted(set(names) - self._members.keys()):
-            notes.append(f"Left out, as a pickle is never read: {', '.join(others)}")
+    def __init__(self, reader: foreign.Reader) -> None:
+        found = npz.members(reader.path, reader.files, reader.claims, reader.notes)
+        if lacking := {"obs", "acts", "indices", "terminal"} - found.keys():
+            raise DatasetError(
+                f"{reader.path}: {min(lacking)} is a pickle, which is not read as it can run code, "
+                "or is absent. If you trust the file, load it with imitation and save it again"
+            )
+        self._members = {x: found.pop(x) for x in (*_KINDS, "indices", "terminal") if x in found}
+        if found:
+            reader.notes.append(f"Left out, as imitation does not read them: {', '.join(found)}")
+        reader.claims.episodes(max(len(self._members[x]) for x in ("indices", "terminal")))
         self._terminal = self._members.pop("terminal")[:]
         cuts = self._members.pop("indices")[:].tolist()
         self._edges = [0, *map(int, cuts), len(self._members["acts"])]
@@ -116,28 +124,7 @@ class _Npz:
         episode.constants["terminal",] = self._terminal[index]
         for name, member in self._members.items():
             span = (first + index, steps + 1) if name == "obs" else (first, steps)
-            episode.columns[name,] = foreign.stretch(member, *span)
-
-
-def _member(file: Any, name: str) -> Lazy:
-    """Reads rows of a zipped `.npy`, of which `numpy.load` would read all."""
-    formats = np.lib.format
-    is_old = formats.read_magic(file) == (1, 0)
-    read_header = formats.read_array_header_1_0 if is_old else formats.read_array_header_2_0
-    shape, is_fortran, dtype = read_header(file)
-    if dtype.hasobject:
-        raise ValueError(f"{name} is a pickle, which can run code, so it is not read")
-    offset, row_bytes = file.tell(), math.prod(shape[1:]) * dtype.itemsize
-    if is_fortran:
-        whole = np.frombuffer(file.read(), dtype).reshape(shape, order="F")
-        return Lazy(shape[0], lambda start, stop: whole[start:stop])
-
-    def read(start: int, stop: int) -> Array:
-        file.seek(offset + start * row_bytes)
-        data = file.read((stop - start) * row_bytes)
-        return np.frombuffer(data, dtype).reshape(stop - start, *shape[1:])
-
-    return Lazy(shape[0], read)
+            episode.columns[name,] = stretch(member, *span)
 
 
 def _add_infos(texts: list[str], episode: ForeignEpisode) -> None:

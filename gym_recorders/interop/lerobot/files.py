@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
@@ -39,6 +40,10 @@ class Table:
 
     def _array(self, name: str, values: Array) -> Any:
         if self._features[name]["dtype"] in ("image", "video"):
+            if values.dtype == np.int16:  # LeRobot reads only unsigned depth
+                if values.min() < 0:
+                    raise ValueError(f"{name} has a negative depth. Clip it with with_columns")
+                values = values.view(np.uint16)
             return pa.array([{"bytes": pictures.encode(frame)} for frame in values], _IMAGE)
         return arrow.from_numpy(values.ravel() if values.shape[1:] == (1,) else values)
 

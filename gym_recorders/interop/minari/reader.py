@@ -2,54 +2,75 @@
 
 import functools
 from contextlib import ExitStack
-from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 from gymnasium import spaces
 
 from gym_recorders.interop import foreign, manifest
-from gym_recorders.interop.containers import arrow, hdf5, pictures
-from gym_recorders.interop.foreign import ForeignEpisode, Names, mapped, reading
+from gym_recorders.interop.columns import mapped
+from gym_recorders.interop.containers import arrow, hdf5, parquet, pictures
+from gym_recorders.interop.documents import as_json, checked, inside, parse_json, read_json
+from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.interop.minari import space_json
+from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of
 from gym_recorders.spaces.trees import flatten_tree
 
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
+_METADATA = {"total_episodes": int, "data_format?": str, "env_spec?": str}
+_METADATA |= {"observation_space?": str, "action_space?": str}
 # What follows from the episodes themselves.
-_COUNTS = {"id", "total_steps"} | {f"rewards_{x}" for x in ("sum", "mean", "std", "min", "max")}
+_COUNTS = {"id", "total_steps", "total_timesteps"} | {
+    f"rewards_{x}" for x in ("sum", "mean", "std", "min", "max")
+}
 
 
 class Reader(foreign.Reader):
     """Gives an import the episodes of a Minari dataset."""
 
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        super().__init__(path, files)
-        metadata = foreign.read_json(self.path / "metadata.json")
+    def __init__(self, source: foreign.Source, files: ExitStack) -> None:
+        super().__init__(source, files)
+        metadata = self._read_metadata()
         self.manifest = manifest.find(self.path)
         self._format = metadata.get("data_format", "hdf5")
         self._leaves: dict[Names, tuple[Keys, Space]] = {}
         with reading(self.path / "metadata.json"):
-            count = int(metadata["total_episodes"])
             for kind, field in _SPACES.items():
                 if stated := metadata.pop(field, None):
-                    self.spaces[kind] = space_json.parse(foreign.parse_json(stated))
+                    self.spaces[kind] = space_json.parse(parse_json(stated))
                     self._index(self.spaces[kind], (kind,), (kind,))
             if spec := metadata.get("env_spec"):
-                self.arguments["env_spec"] = _env_spec(foreign.parse_json(spec))
+                self.arguments["env_spec"] = _env_spec(parse_json(spec))
         self.arguments["metadata"] = {"minari": metadata}
+        self.count = count = metadata["total_episodes"]
+        self.claims.episodes(count)
         if self._format == "hdf5":
-            with reading(self.path / "main_data.hdf5"):
-                self._file = self.files.enter_context(h5py.File(self.path / "main_data.hdf5", "r"))
             found = len(self._file)
         else:
             found = sum(child.name.isdigit() for child in self.path.iterdir())
-        if found != count:
-            raise ValueError(f"it has {found} episodes, but its metadata.json says {count}")
-        self.count = count
+        if found < count and not source.skip_damaged:
+            raise SourceError(
+                f"{self.path} has {found} episodes, but its metadata says {count}. Copy it again, "
+                "or import those that are there with --skip-damaged"
+            )
+        if found > count:
+            self.notes.append(
+                f"Of {found} episodes, the metadata counts {count}, and the rest is left out"
+            )
+
+    @functools.cached_property
+    def _file(self) -> Any:
+        return hdf5.open_file(self.path / "main_data.hdf5", self.files)
+
+    def _read_metadata(self) -> Any:
+        file, data = self.path / "metadata.json", self.path / "main_data.hdf5"
+        if not file.exists() and data.exists() and "total_episodes" in self._file.attrs:
+            # Minari 0.4 has it in the attributes.
+            return checked(as_json(hdf5.attributes(self._file)), _METADATA, str(data))
+        return read_json(file, _METADATA)
 
     def _index(self, space: Space, names: Names, keys: Keys) -> None:
         if (inner := children(space)) is None:
@@ -68,7 +89,7 @@ class Reader(foreign.Reader):
         episode = ForeignEpisode(f"episode_{index}", 0, padded=True)
         if self._format == "hdf5":
             group = hdf5.child(self._file, episode.name)
-            hdf5.collect(group, episode)
+            hdf5.collect(group, episode, self.claims)
             about = hdf5.attributes(group)
             episode.steps = len(episode.columns["rewards",])
         else:
@@ -84,15 +105,16 @@ class Reader(foreign.Reader):
                 decode = functools.partial(_decode, name_of(names), space, episode.notes)
                 episode.columns[names] = mapped(column, decode)
         if episode.steps:
-            episode.terminated = _last_flag(episode, "terminations")
-            episode.truncated = _last_flag(episode, "truncations")
+            episode.terminated = episode.take_last_flag("terminations")
+            episode.truncated = episode.take_last_flag("truncations")
         return episode
 
     def _read_arrow(self, index: int, episode: ForeignEpisode) -> Any:
         folder = self.path / str(index)
-        file = foreign.inside(folder, f"part-0.{self._format}")
+        file = inside(folder, f"part-0.{self._format}")
         with reading(file):
             if self._format == "parquet":
+                self.claims.add(str(file), parquet.claimed_bytes(pq.read_metadata(file)))
                 table = pq.read_table(file)
             else:
                 table = pa.ipc.open_file(pa.memory_map(str(file))).read_all()
@@ -100,7 +122,7 @@ class Reader(foreign.Reader):
         episode.steps = max(len(table) - 1, 0)
         for field in table.schema:
             _collect(field, table[field.name], episode, ())
-        return foreign.read_json(folder / "metadata.json")
+        return read_json(folder / "metadata.json")
 
 
 def _collect(field: Any, values: Any, episode: ForeignEpisode, names: Names) -> None:
@@ -109,7 +131,7 @@ def _collect(field: Any, values: Any, episode: ForeignEpisode, names: Names) -> 
         for inner, child in zip(field.type, values.flatten(), strict=True):
             _collect(inner, child, episode, names)
         return
-    episode.columns[names] = column = arrow.column(values)
+    episode.columns[names] = column = arrow.column(values, name_of(names))
     if (stated := (field.metadata or {}).get(b"shape")) is not None:
         shape = [int(size) for size in stated.split(b",") if size]
         episode.columns[names] = mapped(column, lambda flat: flat.reshape(len(flat), *shape))
@@ -125,15 +147,6 @@ def _decode(name: str, space: Space, notes: list[str], values: Array) -> Array:
     if may_be_jpeg and (not is_flat or bytes(values[0])[6:10] == b"JFIF"):
         return pictures.decode(values, name, notes)
     return values.reshape(len(values), *shape) if is_flat else values
-
-
-def _last_flag(episode: ForeignEpisode, name: str) -> bool:
-    flags = episode.columns[name,][: episode.steps].reshape(episode.steps)
-    if flags[:-1].any():
-        episode.notes.append(f"Where {name} are set before the last step, they are in extras")
-    else:
-        del episode.columns[name,]
-    return bool(flags[-1])
 
 
 def _env_spec(spec: Any) -> dict[str, Any]:

@@ -8,21 +8,26 @@ import numpy as np
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop import foreign, manifest
+from gym_recorders.interop.columns import mapped
 from gym_recorders.interop.containers import tfrecord
-from gym_recorders.interop.foreign import ForeignEpisode, Names, reading
+from gym_recorders.interop.documents import fill, inside, read_json
+from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.problems import reading
 from gym_recorders.interop.rlds import tfds_features
 from gym_recorders.spaces.leaves import Keys, name_of
 
 _KINDS = {"observation": "observations", "action": "actions", "reward": "rewards"}
+_SPLIT = {"name": str, "shardLengths?": [int], "filepathTemplate?": str}
+_INFO = {"name": str, "fileFormat?": str, "splits": [_SPLIT]}
 _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 
 
 class Reader(foreign.Reader):
     """Gives an import the episodes of an RLDS dataset."""
 
-    def __init__(self, path: Path, files: ExitStack) -> None:
-        super().__init__(path, files)
-        info = foreign.read_json(self.path / "dataset_info.json")
+    def __init__(self, source: foreign.Source, files: ExitStack) -> None:
+        super().__init__(source, files)
+        info = read_json(self.path / "dataset_info.json", _INFO)
         if info.get("fileFormat", "tfrecord") != "tfrecord":
             raise DatasetError(f"{self.path} is in {info['fileFormat']}; only tfrecord is read")
         self._features = self._read_features()
@@ -35,18 +40,20 @@ class Reader(foreign.Reader):
             lengths = split.get("shardLengths", [])
             for number, length in enumerate(lengths):
                 file = self._shard(info["name"], split, number, len(lengths))
-                with reading(file):
-                    file.stat()
-                self._shards.append((file, split["name"], int(length)))
+                if not source.skip_damaged:
+                    with reading(file):
+                        file.stat()
+                self._shards.append((file, split["name"], length))
         self._has_splits = len(splits) > 1
         if self._has_splits:
             self.notes.append("The splits follow one another, and extras/split names them")
         self._starts = np.cumsum([0, *(length for *_, length in self._shards)])
         self._offsets: dict[Path, list[int]] = {}
         self.count = int(self._starts[-1])
+        self.claims.episodes(self.count)
 
     def _read_features(self) -> dict[Names, tfds_features.Feature]:
-        document = foreign.read_json(self.path / "features.json")
+        document = read_json(self.path / "features.json")
         with reading(self.path / "features.json"):
             found = dict(tfds_features.parse(document))
         if not any(names[:1] == ("steps",) for names in found):
@@ -55,6 +62,9 @@ class Reader(foreign.Reader):
                 "form of TFDS. Build the dataset again with a current TFDS"
             )
         regular = {n: x for n, x in found.items() if x is not None and x.is_regular}
+        for names, feature in regular.items():
+            shape = tuple(max(size, 1) for size in (1, *feature.outer, *feature.shape))
+            self.claims.array(name_of(names), shape, feature.dtype)
         for names in found.keys() - regular.keys():
             self.notes.append(
                 f"{name_of(names)} is left out: its shape varies, or its kind is rare"
@@ -62,8 +72,9 @@ class Reader(foreign.Reader):
         return regular
 
     def _shard(self, dataset: str, split: Any, number: int, count: int) -> Path:
-        name = foreign.fill(
+        name = fill(
             split.get("filepathTemplate", _TEMPLATE),
+            self.path / "dataset_info.json",
             DATASET=dataset,
             SPLIT=split["name"],
             FILEFORMAT="tfrecord",
@@ -71,7 +82,7 @@ class Reader(foreign.Reader):
             NUM_SHARDS=f"{count:05}",
             SHARD_X_OF_Y=f"{number:05}-of-{count:05}",
         )
-        return foreign.inside(self.path, name)
+        return inside(self.path, name)
 
     def keys_of(self, names: Names) -> Keys:
         if names[0] != "steps":
@@ -86,15 +97,35 @@ class Reader(foreign.Reader):
         with reading(file):
             if file not in self._offsets:
                 self._offsets[file] = tfrecord.offsets(file)
-            if len(self._offsets[file]) != length:
-                raise ValueError(f"it has {len(self._offsets[file])} episodes, not {length}")
-            example = tfrecord.read(file, self._offsets[file][index - self._starts[number]])
+            offsets, position = self._offsets[file], index - self._starts[number]
+            if not position < len(offsets) <= length:
+                raise ValueError(f"it has {len(offsets)} episodes, not {length}")
+            example = tfrecord.read(file, offsets[position])
         episode, stored = ForeignEpisode(f"episode {index}", 0), example.features.feature
+        columns = {}
         for names, feature in self._features.items():
-            if name_of(names) not in stored:
+            # TFDS stores a sequence inside a sequence as a ragged tensor, whatever its length.
+            keys = [
+                key
+                for key in (name_of(names), f"{name_of(names)}/ragged_flat_values")
+                if key in stored
+            ]
+            if not keys:
                 episode.notes.append(f"{name_of(names)} is left out where an episode lacks it")
-                continue
-            column = feature.column(name_of(names), stored[name_of(names)], episode.notes)
+            elif not feature.is_empty:
+                columns[names] = feature.column(name_of(names), stored[keys[0]], episode.notes)
+        rows = max((len(x) for names, x in columns.items() if names[0] == "steps"), default=0)
+        for names, feature in self._features.items():
+            if feature.is_empty:
+                shape = (rows if names[0] == "steps" else 1, *feature.outer, *feature.shape)
+                columns[names] = mapped(np.zeros(shape, feature.dtype), np.asarray)
+            elif feature.is_optional and names[0] == "steps" and len(columns.get(names, ())) < rows:
+                columns.pop(names, None)
+                episode.notes.append(
+                    f"{name_of(names)} is left out where some steps lack it: TFDS does not say "
+                    "which"
+                )
+        for names, column in columns.items():
             if names[0] == "steps":
                 episode.columns[names] = column
             elif len(column):

@@ -10,9 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.interop.columns import Lazy, as_text
 from gym_recorders.interop.containers import pictures
 from gym_recorders.interop.exporting import Leaf
-from gym_recorders.interop.foreign import Lazy, Names, as_text
+from gym_recorders.interop.foreign import Names
 from gym_recorders.spaces.leaves import Array, Shape, name_of
 from gym_recorders.spaces.serialization import parse_dtype
 
@@ -34,6 +35,7 @@ class Feature:
     dtype: np.dtype[Any]
     shape: Shape = ()
     outer: Shape = ()
+    is_optional: bool = False
 
     @classmethod
     def of(cls, leaf: Leaf) -> Feature:
@@ -49,6 +51,11 @@ class Feature:
         if self.encoding != "none":
             return "bytes_list"
         return "float_list" if self.dtype.kind == "f" else "int64_list"
+
+    @property
+    def is_empty(self) -> bool:
+        """Whether it has no values, so that an `Example` does not show how many steps it has."""
+        return 0 in self.outer + self.shape
 
     @property
     def is_regular(self) -> bool:
@@ -81,7 +88,8 @@ class Feature:
             frames = pictures.decode(values, name, notes, mode)
             if self.dtype == np.float32:  # whose four bytes are the channels of a PNG
                 return frames.view("<f4")
-            return frames.astype(self.dtype, copy=False).reshape(*frames.shape[:3], -1)
+            dtype = self.dtype if frames.itemsize <= self.dtype.itemsize else frames.dtype
+            return frames.astype(dtype, copy=False).reshape(*frames.shape[:3], -1)
         size = math.prod(self.shape) * self.dtype.itemsize
         if self.encoding == "zlib":
             values = [zlib.decompressobj().decompress(value, size + 1) for value in values]
@@ -92,7 +100,7 @@ class Feature:
     def encode(self, values: Array) -> list[Any]:
         match self.encoding:
             case "text":
-                return [text.encode() for text in values]
+                return [text.encode(errors="surrogateescape") for text in values]
             case "image":
                 return list(map(pictures.encode, values))
             case "zlib":
@@ -148,6 +156,11 @@ def parse(
         if about["dtype"] in ("string", "object", "str"):
             yield names, Feature("text", np.dtype(object), shape, outer)
         else:
-            yield names, Feature(encoding, parse_dtype(about["dtype"]), shape, outer)
+            yield (
+                names,
+                Feature(
+                    encoding, parse_dtype(about["dtype"]), shape, outer, bool(about.get("optional"))
+                ),
+            )
     else:
         yield names, None

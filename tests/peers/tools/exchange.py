@@ -5,10 +5,11 @@ import sys
 import numpy as np
 
 
-def main(write, load):
+def main(write, load, **others):
+    """`others` are further verbs that, like `load`, yield dicts of arrays for a path."""
     verb, path, file, *options = sys.argv[1:]
-    if verb == "load":
-        found = enumerate(load(path))
+    if verb != "write":
+        found = enumerate(others.get(verb, load)(path))
         np.savez(file, **{f"{i}/{name}": x for i, episode in found for name, x in episode.items()})
         return
     episodes = {}

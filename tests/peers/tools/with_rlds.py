@@ -26,6 +26,8 @@ def write(path, episodes):
                 "png": kinds.Image(shape=(64, 96, 3), encoding_format="png"),
                 "jpeg": kinds.Image(shape=(None, None, 3), encoding_format="jpeg"),
                 "depth": kinds.Image(shape=(64, 96, 1), dtype=np.uint16),
+                "pair": kinds.Sequence(np.float32, length=2),
+                "empty": kinds.Tensor(shape=(0,), dtype=np.float32),
                 "metres": kinds.Image(shape=(64, 96, 1), dtype=np.float32),
             }
             steps = {
@@ -33,6 +35,7 @@ def write(path, episodes):
                 "action": {"move": kinds.Tensor(shape=(2,), dtype=np.float32)},
                 "reward": kinds.Scalar(dtype=np.float32),
                 "language_instruction": kinds.Text(),
+                "raw": kinds.Tensor(shape=(), dtype=np.str_),
                 "ragged": kinds.Sequence(np.int32),
                 **dict.fromkeys(("is_first", "is_last", "is_terminal"), np.bool_),
             }
@@ -68,11 +71,14 @@ def step_of(episode, step):
             "png": image,
             "jpeg": image,
             "depth": image[..., :1].astype(np.uint16) * 200,
+            "pair": state[:2],
+            "empty": state[:0],
             "metres": image[..., :1].astype(np.float32) / 7,
         },
         "action": {"move": np.zeros(2, np.float32) if is_last else episode["actions"][step]},
         "reward": 1.0 if is_last else episode["rewards"][step],
         "language_instruction": episode["task"],
+        "raw": b"\xff\xd8",
         "ragged": list(range(step)),
         "is_first": step == 0,
         "is_last": is_last,

@@ -1,0 +1,88 @@
+"""Which frame of a LeRobot video belongs to each row."""
+
+import functools
+import math
+from pathlib import Path
+
+import numpy as np
+
+from gym_recorders.interop.columns import ForeignColumn, Lazy
+from gym_recorders.interop.containers import video
+from gym_recorders.interop.lerobot import depth
+from gym_recorders.interop.lerobot.meta import Meta
+from gym_recorders.interop.notes import tally
+from gym_recorders.interop.problems import Claims, SourceError
+from gym_recorders.spaces.leaves import Array
+
+# A video that ends more frames than this before its episode does is cut short.
+_MOST_LACKING = 3
+
+
+class Camera:
+    """The videos of one feature. A file is opened only when a frame of it is wanted."""
+
+    def __init__(self, meta: Meta, name: str, claims: Claims) -> None:
+        self._meta, self._name = meta, name
+        feature = meta.features[name]
+        self._distances = depth.distances(feature) if depth.is_depth(feature) else None
+        self.decoder = video.Decoder(
+            claims, None if self._distances is None else depth.PIXEL_FORMAT
+        )
+
+    @property
+    def has_files(self) -> bool:
+        files = (self._meta.video_file(row, self._name) for row in self._meta.episodes)
+        return any(file and file.exists() for file in files)
+
+    def column(self, index: int, timestamps: ForeignColumn, notes: list[str]) -> Lazy:
+        row = self._meta.episodes[index]
+
+        @functools.cache
+        def matched() -> tuple[Path, Array]:
+            file = self._meta.video_file(row, self._name)
+            if file is None:
+                raise SourceError(
+                    f"meta/episodes names no video of {self._name} for episode {index}"
+                )
+            return file, self._match(file, index, timestamps[:].astype(np.float64), notes)
+
+        def read(start: int, stop: int) -> Array:
+            file, numbers = matched()
+            frames = self.decoder.read(file, numbers[start:stop])
+            return frames if self._distances is None else self._distances[frames][..., None]
+
+        return Lazy(row["length"], read)
+
+    def _match(self, file: Path, index: int, timestamps: Array, notes: list[str]) -> Array:
+        """Returns a frame's number in the file for each row."""
+        fps, times = self._meta.info["fps"], self.decoder.times(file)
+        begin, end = self._span(file, index)
+        first, stop = times.searchsorted([begin - 0.5 / fps, end - 0.5 / fps]).tolist()
+        if stop - first == len(timestamps):  # measured timestamps jitter, and mean no more
+            return np.arange(first, stop)
+        own, wanted = times[first:stop], timestamps + begin
+        nearest = ((own[1:] + own[:-1]) / 2).searchsorted(wanted)
+        is_lost = ~(wanted < own.max(initial=-math.inf) + (_MOST_LACKING + 0.5) / fps)
+        if is_lost.any():
+            raise SourceError(
+                f"{file} has no frame at {wanted[is_lost][0]:.3f} s: it has {len(own)} for an "
+                f"episode of {len(wanted)} rows. Copy it again, or leave it out with columns="
+            )
+        used = len(np.unique(nearest))
+        message = (
+            f"{self._name} does not have one frame for each row, so they are matched by time: "
+            "{} frames are repeated and {} are skipped"
+        )
+        notes.append(tally(message, index, len(wanted) - used, len(own) - used))
+        return np.asarray(first + nearest)
+
+    def _span(self, file: Path, index: int) -> tuple[float, float]:
+        """Returns the seconds of the file that belong to an episode."""
+        if self._meta.is_old:
+            return 0.0, math.inf
+        row, *later = self._meta.episodes[index : index + 2]
+        prefix = f"videos/{self._name}/"
+        end = row.get(f"{prefix}to_timestamp")
+        if end is None and later and self._meta.video_file(later[0], self._name) == file:
+            end = later[0].get(f"{prefix}from_timestamp")
+        return row.get(f"{prefix}from_timestamp") or 0.0, math.inf if end is None else end

@@ -1,0 +1,123 @@
+"""What each column is called in a LeRobot export, and how `info.json` describes it."""
+
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.interop.exporting import Export, Leaf
+from gym_recorders.interop.foreign import Names
+from gym_recorders.interop.lerobot.layout import DERIVED, STATE, TASK
+from gym_recorders.spaces.leaves import name_of
+from gym_recorders.viewing.mp4 import pixel_format
+
+_MAX_AXES = 5
+_AXES = ["height", "width", "channels"]
+
+
+def name_columns(export: Export, task_is_label: bool) -> dict[str, Leaf]:
+    """Returns the leaves by their names in the export."""
+    proposed = {leaf: _propose(export, leaf, task_is_label) for leaf in export.leaves}
+    for old, new in export.options.rename.items():
+        matches = [leaf for leaf in proposed if old in (name_of(leaf.keys), proposed[leaf])]
+        if not matches:
+            listed = [name_of(leaf.keys) for leaf in proposed]
+            raise ValueError(f"rename has {old!r}, but the columns are {listed}")
+        if not (isinstance(new, str) and new) or "/" in new or "\\" in new or new.startswith("."):
+            raise ValueError(f'A name in LeRobot has dots, as "{STATE}" does; got {new!r}')
+        proposed[matches[0]] = new
+    for new in export.options.rename.values():
+        if [*proposed.values(), *DERIVED, "task"].count(new) > 1:
+            raise ValueError(
+                f"rename would give two columns the name {new!r}. Rename the other too"
+            )
+
+    def propose(leaf: Leaf) -> Names:
+        return (proposed[leaf],)
+
+    export.name(propose, [(name,) for name in DERIVED])
+    leaves = {names[0]: leaf for names, leaf in export.columns.items()}
+    if STATE not in leaves:
+        _note_lack_of_state(export)
+    return leaves
+
+
+def _propose(export: Export, leaf: Leaf, task_is_label: bool) -> str:
+    inner = ".".join(leaf.inner)
+    match leaf.kind:
+        case "observations" | "images" if leaf.is_colour or depth_unit(export, leaf):
+            return f"observation.images.{inner.removeprefix('images.') or 'image'}"
+        case "observations" | "images":
+            return f"observation.{inner or 'state'}"
+        case "extras" if leaf.keys == TASK and leaf.is_text and not task_is_label:
+            return "task"
+        case "extras":  # which a policy would take for its input or output, by their names
+            is_taken = inner.startswith(("observation", "action")) or inner in (*DERIVED, "task")
+            return f"extras.{inner}" if is_taken else inner
+    head = {"actions": "action", "rewards": "next.reward"}.get(leaf.kind, leaf.kind)
+    return ".".join([head, *leaf.inner])
+
+
+def _note_lack_of_state(export: Export) -> None:
+    vectors = [
+        name_of(leaf.keys)
+        for leaf in export.leaves
+        if leaf.kind == "observations" and len(leaf.shape) == 1 and not leaf.is_text
+    ]
+    note = f"There is no {STATE}, which LeRobot's policies need. "
+    if not vectors:
+        export.notes.append(note + "No observation is a vector; add one with with_columns")
+        return
+    # A robot's own joints usually have such a name.
+    best = max(
+        vectors, key=lambda name: any(x in name for x in ("agent", "qpos", "joint", "state"))
+    )
+    export.notes.append(note + f'Give rename={{"{best}": "{STATE}"}}, or --rename {best}={STATE}')
+
+
+def depth_unit(export: Export, leaf: Leaf) -> str | None:
+    """Returns "m" or "mm" for a depth map. Its name tells that it is one, or its `names` do."""
+    is_map = (
+        leaf.kind in ("observations", "images")
+        and len(leaf.shape) > 1
+        and leaf.shape[2:] in ((), (1,))
+    )
+    if not (is_map and leaf.dtype in (np.uint16, np.int16, np.float32)):
+        return None
+    stated = export.dataset.names.get(name_of(leaf.keys))
+    if stated in (["m"], ["mm"]):
+        return stated[0]
+    usual = "m" if leaf.dtype.kind == "f" else "mm"
+    return usual if "depth" in name_of(leaf.keys).lower() else None
+
+
+def describe(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any]:
+    """Returns a column's entry among the features of `info.json`."""
+    if len(leaf.shape) > _MAX_AXES or 0 in leaf.shape:
+        raise ValueError(
+            f"{name_of(leaf.keys)} has the shape {leaf.shape}, which LeRobot cannot hold. "
+            "Make a copy without it first, with save_dataset(columns=...)"
+        )
+    about: dict[str, Any]
+    if unit := depth_unit(export, leaf):
+        export.notes.append(f"{name} is a depth map in {unit}, stored without loss")
+        about = {"is_depth_map": True, "depth_unit": unit}
+        return {"dtype": "image", "shape": (*leaf.shape[:2], 1), "names": _AXES, "info": about}
+    if not leaf.is_colour:
+        dtype = "string" if leaf.is_text else leaf.dtype.name
+        return {"dtype": dtype, "shape": leaf.shape or (1,), "names": _names(export, name, leaf)}
+    feature = {"dtype": "image", "shape": leaf.shape, "names": _AXES}
+    if not export.options.video:
+        return feature
+    export.notes.append(f"{name_of(leaf.keys)} is H.264 video, which is lossy")
+    about = dict(zip(_AXES, leaf.shape, strict=True))
+    about |= {"codec": "h264", "pix_fmt": pixel_format(leaf.shape), "fps": fps}
+    about = {f"video.{key}": value for key, value in about.items()}
+    return feature | {"dtype": "video", "info": about | {"is_depth_map": False, "has_audio": False}}
+
+
+def _names(export: Export, name: str, leaf: Leaf) -> Any:
+    original = export.original("lerobot").get("features", {}).get(name, {}).get("names")
+    names = export.dataset.names.get(name_of(leaf.keys), original)
+    if names is None and len(leaf.shape) == 1 and leaf.kind in ("observations", "actions"):
+        return [f"{name.rpartition('.')[2]}_{index}" for index in range(leaf.shape[0])]
+    return names

@@ -1,0 +1,1 @@
+"""OGBench's flat files."""
