@@ -23,6 +23,7 @@ from gym_recorders.training.offsets import Future
 from gym_recorders.training.windows import Windows
 from gym_recorders.viewing.plot import save_plot
 from gym_recorders.viewing.report.page import save_report
+from gym_recorders.viewing.rerun.viewer import view_episodes
 from gym_recorders.viewing.summary import summarize_dataset
 from gym_recorders.viewing.video import save_video
 from gym_recorders.wrappers.dataset import RecordDataset
@@ -62,10 +63,11 @@ __all__ = [
     "save_video",
     "summarize_dataset",
     "verify_dataset",
+    "view_episodes",
 ]
 
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 name_classes_publicly(globals())
 # Checkpoints of 0.1.0 hold a `Normalization` under the name of the module that it had then.

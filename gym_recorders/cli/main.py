@@ -19,6 +19,7 @@ from gym_recorders.cli.terminal import Group
         viewing_commands.info,
         checking_commands.verify,
         checking_commands.replay,
+        viewing_commands.view,
         viewing_commands.plot,
         viewing_commands.video,
         viewing_commands.report,
@@ -43,6 +44,7 @@ def main() -> None:
       gym-recorders info run.zarr
       gym-recorders verify run.zarr
       gym-recorders replay run.zarr
+      gym-recorders view run.zarr --episodes 0 -o episode.rrd
       gym-recorders plot run.zarr -o returns.png
       gym-recorders video run.zarr --episode 0 -o episode.mp4
       gym-recorders report run.zarr -o report.html

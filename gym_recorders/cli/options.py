@@ -57,7 +57,15 @@ frame_codec = click.option(
 unfinished = click.option(
     "--unfinished", is_flag=True, help="Include what a running or killed writer still had open."
 )
-column = click.option("--column", help="The image column to show. The default is the first.")
+
+
+def column(default: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--column",
+        multiple=True,
+        callback=lambda _, __, names: list(names) or None,
+        help=f"An image column or a subtree to show. Repeat it for more. The default is {default}.",
+    )
 
 
 def names(flag: str, description: str) -> Callable[[Function], Function]:

@@ -1,4 +1,4 @@
-"""The commands that show a dataset: info, plot, video and report."""
+"""The commands that show a dataset: info, plot, video, report and view."""
 
 # ruff: noqa: D301 (click needs the \b itself)
 
@@ -12,9 +12,11 @@ from gym_recorders.cli import options
 from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import aligned
+from gym_recorders.reading.catalog import Name
 from gym_recorders.viewing import tables
 from gym_recorders.viewing.plot import save_plot
 from gym_recorders.viewing.report.page import save_report
+from gym_recorders.viewing.rerun.viewer import view_episodes
 from gym_recorders.viewing.summary import summarize_dataset
 from gym_recorders.viewing.video import save_video
 
@@ -88,7 +90,7 @@ def plot(path: str, output: str, overwrite: bool, **opening: Any) -> None:
 @click.argument("path")
 @click.option("--episode", default=0, show_default=True, help="Its id. The last one is -1.")
 @options.output("An .mp4 or .gif file.")
-@options.column
+@options.column("the first")
 @click.option("--fps", type=float, help="Frames a second. The default is the env's frame rate.")
 @options.unfinished
 @options.storage
@@ -97,7 +99,7 @@ def video(
     episode: int,
     output: str,
     overwrite: bool,
-    column: str | None,
+    column: list[Name] | None,
     fps: float | None,
     **opening: Any,
 ) -> None:
@@ -116,18 +118,53 @@ def video(
 @click.command()
 @click.argument("path")
 @options.output("An .html file.")
-@options.column
+@click.option(
+    "--episodes", metavar="LIST", help="Those to show. The default is best, median and worst."
+)
+@options.column("all")
 @options.unfinished
 @options.storage
-def report(path: str, output: str, overwrite: bool, column: str | None, **opening: Any) -> None:
+def report(
+    path: str,
+    output: str,
+    overwrite: bool,
+    episodes: str | None,
+    column: list[Name] | None,
+    **opening: Any,
+) -> None:
     """Write one page with plots, episodes and frames.
 
     \b
     Example:
       gym-recorders report run.zarr -o report.html
     """
-    save_report(open_dataset(path, **opening), output, column=column, overwrite=overwrite)
+    dataset = open_dataset(path, **opening)
+    chosen = None if episodes is None else options.chosen(dataset, episodes)
+    save_report(dataset, output, column=column, overwrite=overwrite, episodes=chosen)
     _say_written(output)
+
+
+@click.command()
+@click.argument("path")
+@click.option(
+    "--episodes", default="0", show_default=True, metavar="LIST", help="Such as 3 or 0:5,9."
+)
+@click.option("-o", "--output", metavar="FILE", help="Save an .rrd file, and open no viewer.")
+@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@options.unfinished
+@options.storage
+def view(path: str, episodes: str, output: str | None, overwrite: bool, **opening: Any) -> None:
+    """Look at episodes in the Rerun viewer: all cameras beside the curves.
+
+    \b
+    Example:
+      gym-recorders view run.zarr --episodes 3 -o episode.rrd
+    """
+    view_episodes(
+        options.chosen(open_dataset(path, **opening), episodes), output, overwrite=overwrite
+    )
+    if output:
+        _say_written(output)
 
 
 def _say_written(output: str) -> None:

@@ -160,9 +160,14 @@ def import_(
 @click.command()
 @click.argument("source", metavar="SRC")
 @click.argument("target", metavar="DST")
-@click.option("--format", type=click.Choice(interop.FORMATS), required=True)
+@click.option(
+    "--format",
+    type=click.Choice(interop.FORMATS),
+    required=True,
+    help="Not imitation, ogbench or maniskill.",
+)
 @click.option("--video", is_flag=True, help="For lerobot: store images as video, with loss.")
-@click.option("--fps", type=float, help="The frame rate to state. The default is the env's.")
+@click.option("--fps", type=float, help="For lerobot: the frame rate. The default is the env's.")
 @click.option(
     "--rename",
     multiple=True,

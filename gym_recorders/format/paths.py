@@ -12,6 +12,7 @@ EDITS = "edits"
 JOURNAL = "journal"
 # Where a copy or an import works until it is whole.
 INCOMPLETE = "incomplete"
+COPY_MARK = f"{INCOMPLETE}/README"
 _RESIDUALS = "residuals"
 _BASES = "bases"
 

@@ -12,6 +12,9 @@ from gym_recorders.format.record import FORMAT, CommitRecord, check_format, grou
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
+# How the mark begins that tells an unfinished copy from a user's own folders.
+UNFINISHED = b"A copy or an import into this folder has not ended"
+
 
 def is_dataset(store: Store) -> bool:
     """Returns False where there is nothing yet, and raises where there is something else."""
@@ -59,7 +62,9 @@ def is_unfinished_copy(store: Store) -> bool:
     names = set() if os.path.isfile(store.location) else set(store.names(""))
     if INCOMPLETE not in names or not names <= {INCOMPLETE, PARTS}:
         return False
-    return "README" in store.names(INCOMPLETE) or not (PARTS in names or store.names(INCOMPLETE))
+    if paths.base_name(paths.COPY_MARK) not in store.names(INCOMPLETE):
+        return not (PARTS in names or store.names(INCOMPLETE))
+    return store.read_tail(paths.COPY_MARK, 2 * len(UNFINISHED)).data.startswith(UNFINISHED)
 
 
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:

@@ -35,14 +35,12 @@ def as_json(value: Any) -> Any:
 
 def read_json(path: Path, schema: Schema = dict) -> Any:
     with reading(path):
-        data = path.read_bytes()
-        return _parse(data.decode(json.detect_encoding(data)), schema, path, 1)
+        return _parse(_text_of(path), schema, path, 1)
 
 
 def read_json_lines(path: Path, schema: Schema) -> list[Any]:
     with reading(path):
-        data = path.read_bytes()
-        lines = enumerate(re.split(r"\r\n?|\n", data.decode(json.detect_encoding(data))), 1)
+        lines = enumerate(re.split(r"\r\n?|\n", _text_of(path)), 1)
         return [_parse(line, schema, path, number) for number, line in lines if line.strip()]
 
 
@@ -54,6 +52,15 @@ def checked(document: Any, schema: Schema, where: str) -> Any:
         raise _wrong_field(where, *error.args) from None
 
 
+def _text_of(path: Path) -> str:
+    data = path.read_bytes()
+    try:
+        return data.decode(json.detect_encoding(data))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise SourceError(f"{path}, line {line}, is not UTF-8. Save the file as UTF-8") from None
+
+
 def _parse(text: str, schema: Schema, path: Path, first_line: int) -> Any:
     try:
         return _conform(parse_json(text), schema, ())
@@ -61,8 +68,8 @@ def _parse(text: str, schema: Schema, path: Path, first_line: int) -> Any:
         refuse_pointer(path)
         line = first_line + error.lineno - 1
         raise SourceError(
-            f"{path}, line {line}, is not JSON: {error.msg.lower()} at column {error.colno}. "
-            "Correct it, or copy the file again"
+            f"{path}, line {line}, is not JSON: {error.msg.lower().removesuffix(' at')} at column "
+            f"{error.colno}. Correct it, or copy the file again"
         ) from None
     except _WrongFieldError as error:
         keys, problem = error.args
@@ -78,7 +85,7 @@ def _parse(text: str, schema: Schema, path: Path, first_line: int) -> Any:
 
 
 def _wrong_field(where: str, keys: Keys, problem: str) -> SourceError:
-    field = f"the field {name_of(keys)}" if keys else "the whole"
+    field = f"the field {name_of(keys)}" if keys else "what stands there"
     return SourceError(f"{where}: {field} {problem}. Correct it there")
 
 
@@ -106,7 +113,10 @@ def _conform_fields(value: Any, schema: Mapping[str, Schema], keys: Keys) -> Any
         if value.get(name) is not None:
             found[name] = _conform(value[name], inner, (*keys, name))
         elif name == field:
-            raise _WrongFieldError((*keys, name), "is missing")
+            raise _WrongFieldError(
+                (*keys, name),
+                "is null" if name in value else f"is missing from {reprlib.repr(list(value))}",
+            )
     return found
 
 

@@ -43,7 +43,7 @@ def _zip_has(path: Path, suffix: str, member: str) -> bool:
 
 
 def _hdf5_names(path: Path) -> list[str] | None:
-    """Likewise, for what lies at the top of an HDF5 file."""
+    """Returns None for HDF5 that is cut short, and nothing for a file of another kind."""
     # Only its suffix tells of a file that begins with a block of its user's.
     has_suffix = path.suffix in (".h5", ".hdf5") and path.is_file()
     if path.name == _MINARI_FILE or not (has_suffix or _starts_with(path, b"\x89HDF")):
@@ -68,7 +68,9 @@ def _is_flat(path: Path) -> bool:
 
 
 def _is_ogbench(path: Path) -> bool:
-    return _is_flat(path) and path.suffix == ".npz" and not _zip_has(path, "", "rewards.npy")
+    """Its last row of an episode is no step, where D4RL's is, so any array of D4RL rules it out."""
+    of_d4rl = {"rewards.npy", "timeouts.npy", "next_observations.npy"}
+    return _is_flat(path) and path.suffix == ".npz" and not of_d4rl & set(_zip_names(path) or ())
 
 
 def _is_minari(path: Path) -> bool:
@@ -115,7 +117,8 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
     if path.suffix in (".pkl", ".pickle") and path.is_file():
         raise DatasetError(
             f"{path} is a pickle, which can run code, so it is not read. "
-            "If you trust it, load it with imitation and save it again"
+            "If you trust it, load it yourself, and write its episodes with DatasetWriter or "
+            "imitation"
         )
 
     def at(candidates: list[Path]) -> list[tuple[str, Path]]:
@@ -145,6 +148,8 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
         raise DatasetError(f"{path} is a gym_recorders dataset already. Open it, or copy it")
     for file in [path, *_children(path)]:
         refuse_pointer(file)
+    if format in ("d4rl", "ogbench") and _is_flat(path) and _zip_names(path):
+        return format, path  # these differ only in what their rows mean
     if format and None in (_hdf5_names(path), _zip_names(path)):
         return format, path  # its reader will say what is wrong
     raise DatasetError(
@@ -164,7 +169,8 @@ def _described(path: Path) -> str:
     ]:
         if names:
             more = f" and {len(names) - _SHOWN_NAMES} more" if len(names) > _SHOWN_NAMES else ""
-            return f"it is {kind} with {', '.join(names[:_SHOWN_NAMES])}{more}"
+            advice = ". Unpack it first" if path.suffix == ".zip" else ""
+            return f"it is {kind} with {', '.join(names[:_SHOWN_NAMES])}{more}{advice}"
     return "it is an empty folder" if path.is_dir() else "it is neither HDF5 nor a zip file"
 
 

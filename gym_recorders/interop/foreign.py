@@ -57,7 +57,7 @@ class ForeignEpisode:
         """Returns a flag of the last step. Its column stays only if it is set earlier too."""
         flags = self.columns[name,][: self.steps].reshape(self.steps)
         if flags[:-1].any():
-            self.notes.append(f"Where {name} are set before the last step, they are in extras")
+            self.notes.append(f"Where {name} is set before the last step, that column is in extras")
         else:
             del self.columns[name,]
         return bool(flags[-1])

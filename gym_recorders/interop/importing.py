@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import threading
 import weakref
@@ -16,6 +15,9 @@ from gym_recorders.interop.notes import SKIPPED
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.translating import Translator
 from gym_recorders.writing.dataset_writer import DatasetWriter
+
+# An episode's name, and the arguments of one call to the writer.
+Stretch = tuple[str, dict[str, Any]]
 
 
 class Import:
@@ -57,16 +59,12 @@ class Import:
 
     def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
         notes: list[str] = []
-        translator = self._translator
-        stretches: Iterable[tuple[str, dict[str, Any]]] = translator.stretches(index, notes)
-        try:
-            if self._source.skip_damaged:
-                # Steps that were added cannot be taken back, so all are read first.
-                last = collections.deque(enumerate(stretches), 1)
-                is_whole = not last or last[0][0] == 0
-                stretches = [x for _, x in last] if is_whole else translator.stretches(index, [])
-        except SourceError as error:
-            return [f"{SKIPPED}episode {index}: {error}"]
+        stretches: Iterable[Stretch] = self._translator.stretches(index, notes)
+        if self._source.skip_damaged:
+            try:
+                stretches = self._read_ahead(index, stretches)
+            except SourceError as error:
+                return [f"{SKIPPED}episode {index}: {error}"]
         try:
             for name, values in stretches:
                 self._add(writer, name, values)
@@ -76,6 +74,13 @@ class Import:
             advice = "--skip-damaged (skip_damaged=True) imports the other episodes"
             raise SourceError(f"{error}. {advice}") from error
         return notes
+
+    def _read_ahead(self, index: int, stretches: Iterable[Stretch]) -> Iterable[Stretch]:
+        """Finds damage before a step is added. An episode of several stretches is read again."""
+        kept, count = [], 0
+        for count, stretch in enumerate(stretches, 1):  # noqa: B007
+            kept = [stretch]
+        return kept if count <= 1 else self._translator.stretches(index, [])
 
     def _add(self, writer: DatasetWriter, name: str, values: dict[str, Any]) -> None:
         try:

@@ -33,7 +33,7 @@ class Selection:
             if name != "rewards" and not any(_is_under(name, *x) for x in destinations.items()):
                 listed = sorted({name_of(owner_of(keys)) for keys in destinations.values()})
                 raise DatasetError(f"The source has no column {name!r}. It has {listed}")
-        kept = set(self.among(destinations).values())
+        kept = set(self.kept_destinations(destinations).values())
         self._left_out = set(destinations.values()) - kept
         for kind, space in stated.items():
             del self.spaces[kind]
@@ -41,7 +41,7 @@ class Selection:
                 self.spaces[kind], moves = subspace(space, below)
                 self._moves |= {(kind, *old): (kind, *new) for new, old in moves.items()}
 
-    def among(self, destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
+    def kept_destinations(self, destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
         """Returns those that are kept, with where they go. A mask goes with its values."""
         if self._wanted is None:
             return dict(destinations)
@@ -53,11 +53,13 @@ class Selection:
             if keys in chosen or owner_of(keys) in chosen
         }
 
-    def kept(self, columns: set[Keys]) -> set[Keys]:
+    def kept_keys(self, columns: set[Keys]) -> set[Keys]:
         """Returns where those of the first episode's columns go that are kept."""
         return {self._moves.get(keys, keys) for keys in columns - self._left_out}
 
-    def names(self, stated: Mapping[str, Any], samples: Mapping[Keys, Array]) -> dict[str, Any]:
+    def axis_names(
+        self, stated: Mapping[str, Any], samples: Mapping[Keys, Array]
+    ) -> dict[str, Any]:
         """Returns the names along the last axis, for the kept columns that they fit."""
         origins = {new: old for old, new in self._moves.items()}
         fitting = {}

@@ -19,7 +19,7 @@ from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.selection import Selection
 from gym_recorders.reading.columns import ColumnInfo
 from gym_recorders.reading.pieces import pieces
-from gym_recorders.spaces.leaves import Array, Keys, array_type, leaves, name_of
+from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, name_of
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writing.cursor import is_storable_seed
 from gym_recorders.writing.entries import Entry, FlatEntries
@@ -42,10 +42,15 @@ class Translator:
         self._manifest: Manifest | None = None
         self._selection = Selection(reader.source.columns)
         self.notes = reader.notes
+        self._first_name = ""
+        # Whether each info and extra is text, and its shape, when it first came.
+        self._forms: dict[Keys, tuple[bool, Shape]] = {}
         samples = self._first_samples()
         known = self._manifest or reader
         self.spaces = inference.spaces_of(samples, self._selection.spaces, self.notes)
-        names = self._selection.names(known.arguments.get("names") or {}, samples)
+        if reader.source.columns is not None:
+            self.notes[:] = [x for x in self.notes if not x.startswith("The source has no")]
+        names = self._selection.axis_names(known.arguments.get("names") or {}, samples)
         self.arguments: dict[str, Any] = known.arguments | {"names": names}
         self._required = {
             keys: array_type(leaf)
@@ -71,7 +76,7 @@ class Translator:
         )
 
     def _settle(self, first: ForeignEpisode) -> dict[Keys, Array]:
-        reader = self._reader
+        reader, self._first_name = self._reader, first.name
         self._manifest = Manifest(reader.manifest, self.count) if reader.manifest else None
         if self._manifest and not self._manifest.fits(first):
             self._manifest = None
@@ -94,7 +99,7 @@ class Translator:
             self._check_keys(episode, columns)
             missing = _missing_finals(columns, steps)
             if restored:
-                missing |= self._selection.kept(restored.missing_finals)
+                missing |= self._selection.kept_keys(restored.missing_finals)
             for span in pieces(steps, self._entry_bytes):
                 start, stop = span.start, span.stop
                 found = {}
@@ -113,6 +118,11 @@ class Translator:
     def _settle_time_limit(self, episode: ForeignEpisode) -> None:
         longest = self._reader.source.max_episode_steps
         if not (episode.ending_is_guess and episode.terminated):
+            if longest is not None and episode.steps > longest:
+                episode.guesses.append(
+                    f"Some episodes have more than max_episode_steps={longest} steps. They are "
+                    "kept as the source has them"
+                )
             return
         if longest is None:
             episode.guesses.append(
@@ -121,7 +131,9 @@ class Translator:
             )
         elif episode.steps >= longest:
             episode.terminated, episode.truncated = False, True
-            episode.guesses.append(f"But one of {longest} steps or more counts as truncated")
+            episode.guesses.append(
+                f"Episodes of {longest} steps or more count as truncated, whatever their flag"
+            )
 
     def _labels(self, episode: ForeignEpisode) -> FlatEntries:
         """Returns the small values that hold for the whole episode."""
@@ -158,8 +170,9 @@ class Translator:
         manifest, steps = self._manifest, episode.steps
         given = episode.columns | {k: _repeated(x, steps) for k, x in episode.constants.items()}
         destinations: dict[Names, Keys] = {}
-        for names, keys in self._selection.among(self._destinations(episode)).items():
-            if problem := _problem(keys, given[names], steps, episode.padded):
+        for names, keys in self._selection.kept_destinations(self._destinations(episode)).items():
+            problem = _problem(keys, given[names], steps, episode.padded)
+            if problem := problem or self._change_of_form(keys, given[names]):
                 if keys[0] not in MASKED:
                     where = f"{episode.name} of {self._reader.path}"
                     raise SourceError(f"Cannot import {where}: {name_of(names)} {problem}")
@@ -174,13 +187,26 @@ class Translator:
             episode.notes.append("Where the source has no rewards, they are 0")
         return columns
 
+    def _change_of_form(self, keys: Keys, column: ForeignColumn) -> str | None:
+        if keys[0] not in MASKED:
+            return None
+        form = (column[:1].dtype == object, column[:1].shape[1:])
+        is_same = self._forms.setdefault(keys, form) == form
+        return None if is_same else "has another shape or type than in earlier episodes"
+
     def _check_keys(self, episode: ForeignEpisode, columns: dict[Keys, ForeignColumn]) -> None:
         found = {keys for keys in columns if keys[0] in ("observations", "actions")}
-        if odd := found ^ self._required.keys():
-            raise SourceError(
-                f"Cannot import {episode.name} of {self._reader.path}: all episodes must have the "
-                f"same observations and actions, but it differs in {sorted(map(name_of, odd))}"
+        problem = (
+            f"Cannot import {episode.name} of {self._reader.path}: all episodes must have the "
+            "same observations and actions, but it differs in"
+        )
+        # It may be the first episode that is damaged, so this one is never skipped for it.
+        if more := sorted(map(name_of, found - self._required.keys())):
+            raise DatasetError(
+                f"{problem} {more}, which {self._first_name} lacks. Leave that out with columns="
             )
+        if fewer := sorted(map(name_of, self._required.keys() - found)):
+            raise SourceError(f"{problem} {fewer}, which {self._first_name} has")
 
     def _fitted(self, keys: Keys, values: Array, notes: list[str]) -> Array:
         if keys == ("rewards",) and values.shape[1:] == (1,):

@@ -1,6 +1,8 @@
-"""Which axes of a frame are its height and its width."""
+"""What a frame's shape and name tell: which axes are its pixels, and whether it is depth."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from gym_recorders.spaces.leaves import Shape
 
@@ -47,3 +49,16 @@ def channels_come_last(shape: Shape) -> bool:
     return last <= _MOST_COLOURS or (
         last <= 2 * _MOST_CHANNELS and _is_channels(last, height, width)
     )
+
+
+def depth_unit(
+    name: str, dtype: np.dtype[Any], shape: Shape, names: list[str] | None
+) -> str | None:
+    """Returns "m" or "mm" for a depth map. Its name tells that it is one, or its `names` do."""
+    is_map = len(shape) > 1 and shape[2:] in ((), (1,))
+    if not (is_map and dtype.kind in "iuf" and dtype.itemsize > 1):
+        return None
+    if names in (["m"], ["mm"]):
+        return names[0]
+    usual = "m" if dtype.kind == "f" else "mm"
+    return usual if "depth" in name.lower() else None

@@ -133,8 +133,8 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
     In a folder, a lock tells whether that try is alive. An object store has none, so there the
     later try wins, and the earlier one fails.
     """
-    key, refusal = f"{INCOMPLETE}/README", f"Another copy is being written to {store.location}"
-    mark = f"A copy or an import into this folder has not ended: {secrets.token_hex(8)}\n".encode()
+    key, refusal = paths.COPY_MARK, f"Another copy is being written to {store.location}"
+    mark = root.UNFINISHED + f": {secrets.token_hex(8)}\n".encode()
 
     def confirm() -> None:
         if store.read_tail(key, len(mark)).data != mark:
@@ -147,7 +147,7 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
         if METADATA in store.names(""):
             root.require_nothing(store)
         store.write(key, [mark])
-        for name in set(store.names(INCOMPLETE)) - {"README"}:
+        for name in set(store.names(INCOMPLETE)) - {paths.base_name(key)}:
             store.remove(f"{INCOMPLETE}/{name}")
         store.remove(PARTS)
         try:

@@ -5,34 +5,16 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gym_recorders.reading.catalog import Catalog, Name
 from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.viewing.columns import unit_of_depth
 
 # Values that all stay below this are labels, such as MiniGrid's, and would look black.
 _DARKEST = 32
-
-
-def image_column(catalog: Catalog, name: Name | None) -> ColumnReader | None:
-    """Returns the named column, or by default the first image. Rendered frames come first."""
-    drawable = [
-        column
-        for column in catalog.columns.values()
-        if len(column.info.shape) >= 2
-        and all(column.info.shape)
-        and column.info.dtype.kind in "biuf"
-    ]
-    if name is None:
-        images = [column for column in drawable if column.info.is_image]
-        return min(images, key=lambda column: column.keys[0] != "images", default=None)
-    below = [column for column in catalog.under(catalog.find(name)) if column in drawable]
-    if len(below) != 1:
-        choices = [column.name for column in below or drawable]
-        advice = f"Choose one of {choices}" if choices else "No column has two or more axes"
-        raise ValueError(f"{name!r} is not one image. {advice}")
-    return below[0]
+# The shades of a depth map are settled from this many of its frames.
+_DEPTH_SAMPLES = 16
 
 
 class Frames:
@@ -47,6 +29,9 @@ class Frames:
         self.steps = episode.existing_steps(column.keys, wanted)
 
     def __iter__(self) -> Iterator[Array]:
+        if unit_of_depth(self._episode, self._column):
+            yield from self._depth_maps()
+            return
         limits = None
         for batch in self._batches():
             if limits is None:  # settled once, so that the frames do not flicker
@@ -54,6 +39,25 @@ class Frames:
                 limits = self._limits(_as_tiles(batch[0], has_alpha).shape[-1] == 3)
             for frame in batch:
                 yield _side_by_side(_to_bytes(_as_tiles(frame, has_alpha), *limits))
+
+    def depth_quantiles(self, shares: Array) -> Array:
+        """Returns quantiles of the pixels with a reading. Cameras give 0 where they have none."""
+        steps = self.steps[:: -(-len(self.steps) // _DEPTH_SAMPLES) or 1]
+        values = self._episode.read_at(self._column.keys, steps).values
+        readings = values[np.isfinite(values) & (values != 0)]
+        return np.asarray(np.quantile(readings if readings.size else [1.0], shares))
+
+    def _depth_maps(self) -> Iterator[Array]:
+        """Gives each shade to equally many pixels, as a far floor would leave all objects black."""
+        distances = np.unique(self.depth_quantiles(np.linspace(0, 1, 64)))
+        shades = np.linspace(_DARKEST, 255, len(distances))
+        for batch in self._batches():
+            for frame in batch:
+                depth = frame.reshape(*frame.shape[:2], 1)
+                grey = np.where(
+                    (depth == 0) | np.isnan(depth), 0, np.interp(depth, distances, shades)
+                )
+                yield grey.round().astype(np.uint8).repeat(3, 2)
 
     def _batches(self) -> Iterator[Array]:
         # Scaling takes several times a batch's own memory.

@@ -14,7 +14,8 @@ from gym_recorders.optional import needs_extra
 from gym_recorders.reading.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
-from gym_recorders.viewing.frames import Frames, image_column
+from gym_recorders.viewing.columns import cameras
+from gym_recorders.viewing.frames import Frames
 from gym_recorders.viewing.outputs import new_file
 
 _DEFAULT_FPS = 30
@@ -29,20 +30,21 @@ def save_video(
     episode: Episode,
     path: Location,
     *,
-    column: Name | None = None,
+    column: Name | list[Name] | None = None,
     fps: float | None = None,
     overwrite: bool = False,
     progress: bool = True,
 ) -> None:
-    """Writes an image column as a video, in constant memory. It needs the extra `video`.
+    """Writes cameras as a video, in constant memory. It needs the extra `video`.
 
     Channels may come first or last. The frames of a stack are shown side by side. Depth runs
-    from black to white over the episode's range.
+    from dark for near to white for far.
 
     Args:
         episode: An episode, or a stretch of one.
         path: An `.mp4` or `.gif` file.
-        column: Any column with two or more axes. The default is the first image.
+        column: Any column with two or more axes. The default is the first image. A list, or a
+            subtree such as `"images"`, gives several side by side.
         fps: The default is the env's frame rate, or 30 with a warning if that is unknown.
         overwrite: Replace the file if it exists.
         progress: Whether to show a bar on a terminal.
@@ -53,14 +55,15 @@ def save_video(
         >>> gr.save_video(dataset[0], "episode.mp4")
     """
     catalog = episode.reader.catalog
-    source = image_column(catalog, column)
-    if source is None:
+    sources = cameras(catalog, column)[: 1 if column is None else None]
+    if not sources:
         raise ValueError(
             "The dataset has no images. Record it with rendering, or name a column with two or "
             f"more axes. It has {[column.name for column in catalog.columns.values()]}"
         )
-    frames = Frames(episode.reader, source, np.arange(len(episode) + 1))
-    if not len(frames.steps):
+    frames = [Frames(episode.reader, source, np.arange(len(episode) + 1)) for source in sources]
+    count = min(len(of_camera.steps) for of_camera in frames)  # only some may have a final frame
+    if not count:
         raise ValueError(f"{episode!r} has no frames")
     with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
         if fps is None:
@@ -71,15 +74,26 @@ def save_video(
             warnings.warn(message, RecordingWarning, stacklevel=2)
         if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
             raise ValueError(f"fps must be from {_FPS_RANGE[0]} to {_FPS_RANGE[1]}, got {fps!r}")
-        with progress_bar("Encoding", len(frames.steps), "frame", progress) as bar:
+        with progress_bar("Encoding", count, "frame", progress) as bar:
 
             def pictures() -> Iterable[Array]:
-                for frame in frames:
+                for frame in map(_in_a_row, zip(*frames, strict=False)):
                     factor = -(-_MIN_SIDE // max(frame.shape[:2]))
                     yield frame.repeat(factor, 0).repeat(factor, 1) if factor > 1 else frame
                     bar.update()
 
             (_write_gif if temporary.suffix == ".gif" else _write_mp4)(pictures(), temporary, fps)
+
+
+def _in_a_row(pictures: tuple[Array, ...]) -> Array:
+    """Joins pictures from left to right, enlarged to the tallest by repeating pixels."""
+    tallest, row = max(map(len, pictures)), []
+    for picture in pictures:
+        height, width, _ = picture.shape
+        wider = round(width * tallest / height)
+        rows, columns = np.arange(tallest) * height // tallest, np.arange(wider) * width // wider
+        row.append(picture if height == tallest else picture[rows][:, columns])
+    return np.concatenate(row, axis=1)
 
 
 def _write_mp4(pictures: Iterable[Array], path: Path, fps: float) -> None:

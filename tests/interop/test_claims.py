@@ -144,3 +144,12 @@ def test_a_conversion_that_is_running_is_left_alone(example_dataset, tmp_path, m
 
     monkeypatch.setattr(gr.DatasetWriter, "close", try_again_meanwhile)
     assert len(gr.save_dataset(example_dataset, tmp_path / "copy")) == 8
+
+
+def test_a_users_own_folders_are_never_cleaned_up(example_dataset, path):
+    for name in ("incomplete/README", "parts/mine.txt"):
+        (path / name).parent.mkdir(parents=True)
+        (path / name).write_text("my notes")
+    with pytest.raises(FileExistsError, match="exists already"):
+        gr.save_dataset(example_dataset, path)
+    assert (path / "parts/mine.txt").exists()

@@ -23,7 +23,7 @@ GREYS = [np.full((32, 32, 3), 16 * step, np.uint8) for step in range(STEPS + 2)]
 
 def write_table(file, columns):
     file.parent.mkdir(parents=True, exist_ok=True)
-    pq.write_table(pa.table(columns), file)
+    pq.write_table(pa.table(columns), file, write_statistics="001" not in file.name)
 
 
 def write_video(file, frames, stamps, given, stored):
@@ -97,7 +97,7 @@ def test_otherwise_frames_are_matched_by_time_and_counted(path, tmp_path):
         write_source(path, frames=[GREYS[x] for x in stamps], stamps=stamps), tmp_path
     )
     assert frame_numbers(dataset[2]) == [0, 1, 2, 2, 5, 5, 6, 7, 8, 9, 10, 11]
-    assert "6 frames are repeated and 3 are skipped" in notes
+    assert "6 repeated, 3 skipped" in notes
 
 
 @pytest.mark.parametrize(
@@ -145,7 +145,7 @@ def test_nulls_and_language(path, tmp_path):
     assert (json.loads(extras["language_events"][0]), extras["language_events"][1]) == (said, "")
     assert (extras["score"][:2].tolist(), extras["_score"][:2].tolist()) == ([0, 7], [False, True])
     assert not np.any(extras.get("_never", False))
-    assert extras["has_value"]["observations"]["force"].tolist() == [True] * (STEPS - 1) + [False]
+    assert extras["is_null"]["observations"]["force"].tolist() == [False] * (STEPS - 1) + [True]
     assert "observation.force has nulls" in notes
 
 
@@ -260,3 +260,12 @@ def test_an_export_has_statistics_and_tasks_for_each_episode(robot, tmp_path):
     depth = np.concatenate([episode.observations["depth"][:-1] for episode in robot])
     overall = json.loads((tmp_path / "a/meta/stats.json").read_text())["observation.images.depth"]
     np.testing.assert_allclose(overall["std"], [[[depth.std()]]])
+
+
+def test_an_8_bit_video_that_is_called_depth_stays_a_picture(path, tmp_path):
+    feature = {"dtype": "video", "video_info": {"video.is_depth_map": True}, "shape": [None]}
+    dataset, notes = imported(
+        write_source(path, features={CAMERA: feature}, frames=GREYS[:STEPS]), tmp_path
+    )
+    assert (frame_numbers(dataset[0]), "lossy" in notes) == (list(range(STEPS)), True)
+    assert "observations/images/cam" not in dataset.names

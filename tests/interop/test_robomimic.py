@@ -126,3 +126,16 @@ def test_a_file_without_demos(tmp_path, group, words):
         file.create_group(group)
     with pytest.raises(gr.DatasetError, match=words):
         imported(tmp_path / "other.h5", tmp_path)
+
+
+def test_an_attribute_that_changes_its_shape_stays_a_label(tmp_path):
+    with h5py.File(tmp_path / "demos.hdf5", "w") as file:
+        for index in range(2):
+            file[f"data/demo_{index}/actions"] = np.zeros((3, 2))
+            file[f"data/demo_{index}"].attrs.update(
+                objects=np.arange(index + 1), success=bool(index)
+            )
+    dataset, notes = imported(tmp_path / "demos.hdf5", tmp_path)
+    assert [episode.labels["objects"].tolist() for episode in dataset] == [[0], [0, 1]]
+    assert dataset.labels["success"].tolist() == [False, True]
+    assert "objects is left out where it has another shape" in notes

@@ -3,6 +3,7 @@ import shutil
 
 import numpy as np
 import pytest
+from gymnasium.spaces import Box
 
 import gym_recorders as gr
 from gym_recorders.dataset.text import printable
@@ -37,8 +38,8 @@ def show(browser, tmp_path):
         page.on(kind, lambda event: events.append(event))
     page.on("request", lambda request: events.append(request.url))
 
-    def show(dataset):
-        gr.save_report(dataset, file)
+    def show(dataset, **options):
+        gr.save_report(dataset, file, **options)
         page.goto(file.as_uri())
         return page
 
@@ -63,15 +64,19 @@ def test_frames_and_traces_follow_the_scrubber(show, path):
     episode = dataset[int(texts(best, "h2")[0].removeprefix("Best: episode "))]
     for step in (2, 0, 3):
         best.locator("input").fill(str(step))
-        assert best.locator("img").evaluate(PIXEL) == episode.images["render"][step, 0, 0].tolist()
-        values = episode.actions[step], episode.rewards[step], episode.rewards[:step].sum()
-        assert texts(best, ".values") == [f"{value:g}" for value in values]
+        assert (
+            best.locator("img").first.evaluate(PIXEL)
+            == episode.images["render"][step, 0, 0].tolist()
+        )
+        values = [*episode.observations["state"][step], episode.actions[step]]
+        values += [episode.rewards[step], episode.rewards[:step].sum()]
+        assert texts(best, ".values b") == [f"{value:g}" for value in values]
         assert best.locator(".cursor").first.get_attribute("x1") == str(250 * step)
     best.locator("svg").first.click(position={"x": 5, "y": 5})
     assert texts(best, "output") == ["step 0"]
     best.get_by_text("Play").click()
     best.get_by_text("step 4").wait_for()
-    assert best.locator("img").get_attribute("title") == "The final frame was not recorded"
+    assert best.locator("img").first.get_attribute("title") == "The final frame was not recorded"
     assert page.locator("#plot").evaluate("(image) => image.naturalWidth") > 1000
     assert os.fspath(path.parent) not in page.content()
 
@@ -105,6 +110,28 @@ def test_a_long_episode_and_a_long_table_are_thinned_and_say_so(show, path, monk
 def test_text_stays_text(show, tmp_path):
     page = show(write_awkward(tmp_path / "a&amp;$b"))
     assert page.title() == "a&amp;$b"
-    for where in ("header", "#episodes", "#columns", "#parts"):
+    for where in ("header", ".cameras", "#episodes", "#columns", "#parts"):
         assert printable(AWKWARD) in texts(page, where)[0]
     assert (page.locator("img").count(), page.locator("script").count()) == (2, 2)
+
+
+def test_a_chosen_episode_with_all_cameras_actions_and_labels(show, path):
+    names = [f"joint {index}" for index in range(14)]
+    with gr.DatasetWriter(path, None, Box(0, 99, (14,)), names={"actions": names}) as writer:
+        for take in range(4):
+            images = {
+                name: np.full((3, 8, 8, 3), 50 * take + i, np.uint8) for i, name in enumerate("ab")
+            }
+            more = {
+                "images": images,
+                "labels": {"take": take},
+                "terminated": True,
+                "truncated": False,
+            }
+            writer.add_episode(None, np.arange(28).reshape(2, 14), [0, 1], **more)
+    page = show(path, episodes=[2])
+    assert (texts(page, ".scrubber h2"), texts(page, ".labels")) == (["Episode 2"], ["take: 2"])
+    assert [image.evaluate(PIXEL)[0] for image in page.locator(".cameras img").all()] == [100, 101]
+    page.locator(".scrubber input").fill("1")
+    assert texts(page, ".values i") == names
+    assert texts(page, ".values b")[:14] == list(map(str, range(14, 28)))

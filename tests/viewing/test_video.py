@@ -113,3 +113,15 @@ def test_damage_leaves_the_old_file(tmp_path, path):
         gr.save_video(episode, tmp_path / "a.mp4", overwrite=True)
     assert {file.name for file in tmp_path.iterdir()} == {"a.mp4", path.name}
     assert (tmp_path / "a.mp4").read_text() == "old"
+
+
+def test_cameras_side_by_side_and_depth_that_shows_near_objects(path, tmp_path):
+    depth = np.tile(np.int16(np.linspace(600, 700, 160)), (2, 160, 1))
+    depth[:, :50], depth[:, 100:110, 70:80] = 30_000, 560  # a far floor, and a cube on the table
+    images = {"depth": depth, "wrist": np.full((2, 80, 40, 3), [200, 0, 0], np.uint8)}
+    with gr.DatasetWriter(path, None, None, render_fps=5) as writer:
+        writer.add_episode(None, None, [0], images=images, terminated=True, truncated=False)
+    gr.save_video(gr.open_dataset(path)[0], tmp_path / "all.gif", column="images")
+    picture = np.int16(Image.open(tmp_path / "all.gif").convert("RGB"))
+    assert (picture.shape, picture[80, 200].tolist()) == ((160, 240, 3), [200, 0, 0])
+    assert picture[120, 75, 0] - picture[105, 75, 0] > 60

@@ -32,17 +32,25 @@ class Rows:
         self._starts = np.cumsum([0, *(group.num_rows for group in groups)])
         size = sum(group.total_byte_size for group in groups)
         self._batch = max(_BATCH_BYTES * metadata.num_rows // (size + 1), 1)
+        self._has_nulls: dict[str, bool] = {}
         # For each column: its batches, those that are held, and the rows that these span.
         self._cursors: dict[str, tuple[Any, list[Any], int, int]] = {}
 
     def has_nulls(self, name: str) -> bool:
-        """Says whether some rows of a column may have no value, from the file's statistics."""
-        for number in range(self.file.metadata.num_row_groups):
-            group = self.file.metadata.row_group(number)
-            leaves = [group.column(index) for index in self._leaves(name)]
-            if leaves and all(x.statistics and x.statistics.null_count for x in leaves):
-                return True
-        return False
+        """Says whether some rows of a column may have no value."""
+        if name not in self._has_nulls:
+            groups = range(self.file.metadata.num_row_groups)
+            with reading(self.path):
+                self._has_nulls[name] = any(self._has_nulls_in(group, name) for group in groups)
+        return self._has_nulls[name]
+
+    def _has_nulls_in(self, group: int, name: str) -> bool:
+        leaves = map(self.file.metadata.row_group(group).column, self._leaves(name))
+        counts = [x.statistics.null_count if x.statistics else None for x in leaves]
+        if None not in counts:
+            return all(counts)  # a null row is null in each leaf
+        batches = self.file.iter_batches(self._batch, [group], [name], use_threads=False)
+        return any(batch.column(name).null_count for batch in batches)
 
     def _leaves(self, name: str) -> range:
         """Returns the numbers of the flat columns in which Parquet stores a nested one."""

@@ -21,12 +21,10 @@ class Decoder:
 
     Args:
         claims: Is told of the frames' size.
-        pixel_format: What to convert frames to. None is RGB, or more where the file has more.
     """
 
-    def __init__(self, claims: Claims, pixel_format: str | None = None) -> None:
+    def __init__(self, claims: Claims) -> None:
         self._claims = claims
-        self._pixel_format = pixel_format
         self._files = contextlib.ExitStack()
         self._path: Path | None = None
         self._container: Any = None
@@ -34,6 +32,8 @@ class Decoder:
         self._frames: Iterator[Any] = iter(())
         self._frame: Any = None
         self._number = 0
+        # Whether the open file has fewer frames than it says.
+        self.is_cut_short = False
 
     def close(self) -> None:
         self._path = self._frame = None
@@ -46,12 +46,19 @@ class Decoder:
             self._open(path)
             return self._stamps * float(self._container.streams.video[0].time_base)
 
-    def read(self, path: Path, numbers: Array) -> Array:
+    def bits(self, path: Path) -> int:
+        """Returns the bits of each channel."""
+        with reading(path):
+            self._open(path)
+            return int(self._container.streams.video[0].format.components[0].bits)
+
+    def read(self, path: Path, numbers: Array, pixel_format: str | None = None) -> Array:
+        """Returns frames as RGB, or as more where the file has more, unless a format is given."""
         with reading(path):
             self._open(path)
             frames = map(self._at, numbers.tolist())
             return np.stack(
-                [x.to_ndarray(format=self._pixel_format or _holding(x)) for x in frames]
+                [x.to_ndarray(format=pixel_format or _lossless_format(x)) for x in frames]
             )
 
     def _open(self, path: Path) -> None:
@@ -65,8 +72,7 @@ class Decoder:
         size = stream.width * stream.height * 3
         self._claims.limit(f"a frame of {path.name}", size, limits.MAX_IMPORTED_ENTRY_BYTES)
         packets = [(x.pts, x.is_discard) for x in self._container.demux(stream) if x.size]
-        if len(packets) < stream.frames:
-            raise ValueError(f"it has {len(packets)} of its {stream.frames} frames")
+        self.is_cut_short = len(packets) < stream.frames
         self._stamps = np.array(sorted(stamp for stamp, is_hidden in packets if not is_hidden))
         self._path = path
 
@@ -89,7 +95,7 @@ class Decoder:
         return self._frame
 
 
-def _holding(frame: Any) -> str:
+def _lossless_format(frame: Any) -> str:
     """Returns the pixel format of an array that holds all of a frame."""
     components = frame.format.components
     is_deep = max(component.bits for component in components) > 8

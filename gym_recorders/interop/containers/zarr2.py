@@ -32,7 +32,7 @@ def open_array(store: Any, folder: str, metadata: dict[str, Any], where: str) ->
     compressor, filters = metadata.get("compressor"), metadata.get("filters") or []
     for codec, allowed in [
         (compressor, _COMPRESSORS | _PICTURES),
-        *((x, _FILTERS) for x in filters),
+        *((x, _FILTERS | _COMPRESSORS) for x in filters),
     ]:
         name = codec["id"] if codec else ""
         is_registered = name in numcodecs.registry.codec_registry and name.startswith(
@@ -40,6 +40,12 @@ def open_array(store: Any, folder: str, metadata: dict[str, Any], where: str) ->
         )
         if codec and name not in allowed and not is_registered:
             raise DatasetError(f"{where} needs the codec {name!r}, which is not read")
+    if not compressor and filters and filters[-1]["id"] in _COMPRESSORS:
+        metadata = metadata | {"compressor": filters[-1], "filters": filters[:-1] or None}
+    if any(codec["id"] in _COMPRESSORS for codec in metadata.get("filters") or ()):
+        raise DatasetError(
+            f"{where} is compressed twice, which is not read. Save it again with one"
+        )
     return zarr.open_array(_Decompressed(store, metadata), path=folder, mode="r", zarr_format=2)
 
 

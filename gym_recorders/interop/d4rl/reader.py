@@ -3,7 +3,6 @@
 import math
 import zipfile
 from contextlib import ExitStack
-from typing import Any
 
 import numpy as np
 
@@ -50,7 +49,7 @@ class Reader(foreign.Reader):
         if manifest.NAME in file.attrs:
             self.manifest = parse_json(file.attrs[manifest.NAME])
         columns: dict[Names, ForeignColumn] = {}
-        about: dict[str, Any] = {}
+        about = {name: x for name, x in hdf5.attributes(file).items() if name != manifest.NAME}
         large = []
         for names, dataset in hdf5.arrays(file).items():
             if dataset.shape and names[0] != "metadata":

@@ -25,9 +25,7 @@ class Camera:
         self._meta, self._name = meta, name
         feature = meta.features[name]
         self._distances = depth.distances(feature) if depth.is_depth(feature) else None
-        self.decoder = video.Decoder(
-            claims, None if self._distances is None else depth.PIXEL_FORMAT
-        )
+        self.decoder = video.Decoder(claims)
 
     @property
     def has_files(self) -> bool:
@@ -48,8 +46,11 @@ class Camera:
 
         def read(start: int, stop: int) -> Array:
             file, numbers = matched()
-            frames = self.decoder.read(file, numbers[start:stop])
-            return frames if self._distances is None else self._distances[frames][..., None]
+            # Older datasets also call an 8-bit picture of depth a depth map.
+            if self._distances is None or self.decoder.bits(file) != depth.BITS:
+                return self.decoder.read(file, numbers[start:stop])
+            codes = self.decoder.read(file, numbers[start:stop], depth.PIXEL_FORMAT)
+            return np.asarray(self._distances[codes][..., None])
 
         return Lazy(row["length"], read)
 
@@ -60,6 +61,8 @@ class Camera:
         first, stop = times.searchsorted([begin - 0.5 / fps, end - 0.5 / fps]).tolist()
         if stop - first == len(timestamps):  # measured timestamps jitter, and mean no more
             return np.arange(first, stop)
+        if self.decoder.is_cut_short:
+            raise SourceError(f"{file} is cut short. Copy it again, or leave it out with columns=")
         own, wanted = times[first:stop], timestamps + begin
         nearest = ((own[1:] + own[:-1]) / 2).searchsorted(wanted)
         is_lost = ~(wanted < own.max(initial=-math.inf) + (_MOST_LACKING + 0.5) / fps)
@@ -71,7 +74,7 @@ class Camera:
         used = len(np.unique(nearest))
         message = (
             f"{self._name} does not have one frame for each row, so they are matched by time: "
-            "{} frames are repeated and {} are skipped"
+            "{} repeated, {} skipped"
         )
         notes.append(tally(message, index, len(wanted) - used, len(own) - used))
         return np.asarray(first + nearest)

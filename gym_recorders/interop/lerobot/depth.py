@@ -8,7 +8,8 @@ import numpy as np
 from gym_recorders.spaces.leaves import Array
 
 PIXEL_FORMAT = "gray12le"
-_CODES = 4096
+BITS = 12
+_CODES = 2**BITS
 # What LeRobot assumes where a dataset does not say. Distances are in metres.
 _DEFAULTS = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5, "use_log": True}
 
@@ -34,6 +35,6 @@ def distances(feature: Any) -> Array:
     metres = np.arange(_CODES, dtype=np.float32) * ((high - low) / (_CODES - 1)) + low
     metres = (np.exp(metres) - shift if is_log else metres).clip(near, far)
     if unit_of(feature) == "m":
-        return metres
+        return np.asarray(metres)
     millimetres: Array = np.rint(metres * 1000)
     return millimetres.astype(np.uint16 if far * 1000 < 2**16 else np.uint32)

@@ -7,26 +7,31 @@ import numpy as np
 from gym_recorders.interop.exporting import Export, Leaf
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.lerobot.layout import DERIVED, STATE, TASK
+from gym_recorders.spaces import pixels
 from gym_recorders.spaces.leaves import name_of
 from gym_recorders.viewing.mp4 import pixel_format
 
 _MAX_AXES = 5
+_TIFF_DTYPES = (np.uint16, np.int16, np.float32)
 _AXES = ["height", "width", "channels"]
 
 
 def name_columns(export: Export, task_is_label: bool) -> dict[str, Leaf]:
     """Returns the leaves by their names in the export."""
     proposed = {leaf: _propose(export, leaf, task_is_label) for leaf in export.leaves}
+    usual = dict(proposed)
     for old, new in export.options.rename.items():
-        matches = [leaf for leaf in proposed if old in (name_of(leaf.keys), proposed[leaf])]
+        matches = [leaf for leaf in usual if old in (name_of(leaf.keys), usual[leaf])]
         if not matches:
             listed = [name_of(leaf.keys) for leaf in proposed]
             raise ValueError(f"rename has {old!r}, but the columns are {listed}")
         if not (isinstance(new, str) and new) or "/" in new or "\\" in new or new.startswith("."):
             raise ValueError(f'A name in LeRobot has dots, as "{STATE}" does; got {new!r}')
+        if new in (*DERIVED, "task"):
+            raise ValueError(f"LeRobot reserves the name {new!r}. Choose another")
         proposed[matches[0]] = new
     for new in export.options.rename.values():
-        if [*proposed.values(), *DERIVED, "task"].count(new) > 1:
+        if [*proposed.values()].count(new) > 1:
             raise ValueError(
                 f"rename would give two columns the name {new!r}. Rename the other too"
             )
@@ -44,7 +49,7 @@ def name_columns(export: Export, task_is_label: bool) -> dict[str, Leaf]:
 def _propose(export: Export, leaf: Leaf, task_is_label: bool) -> str:
     inner = ".".join(leaf.inner)
     match leaf.kind:
-        case "observations" | "images" if leaf.is_colour or depth_unit(export, leaf):
+        case "observations" | "images" if leaf.is_colour or _depth_unit(export, leaf):
             return f"observation.images.{inner.removeprefix('images.') or 'image'}"
         case "observations" | "images":
             return f"observation.{inner or 'state'}"
@@ -74,20 +79,12 @@ def _note_lack_of_state(export: Export) -> None:
     export.notes.append(note + f'Give rename={{"{best}": "{STATE}"}}, or --rename {best}={STATE}')
 
 
-def depth_unit(export: Export, leaf: Leaf) -> str | None:
-    """Returns "m" or "mm" for a depth map. Its name tells that it is one, or its `names` do."""
-    is_map = (
-        leaf.kind in ("observations", "images")
-        and len(leaf.shape) > 1
-        and leaf.shape[2:] in ((), (1,))
-    )
-    if not (is_map and leaf.dtype in (np.uint16, np.int16, np.float32)):
+def _depth_unit(export: Export, leaf: Leaf) -> str | None:
+    """Returns the unit of a depth map that TIFF holds exactly, and None for any other column."""
+    if leaf.kind not in ("observations", "images") or leaf.dtype not in _TIFF_DTYPES:
         return None
-    stated = export.dataset.names.get(name_of(leaf.keys))
-    if stated in (["m"], ["mm"]):
-        return stated[0]
-    usual = "m" if leaf.dtype.kind == "f" else "mm"
-    return usual if "depth" in name_of(leaf.keys).lower() else None
+    name = name_of(leaf.keys)
+    return pixels.depth_unit(name, leaf.dtype, leaf.shape, export.dataset.names.get(name))
 
 
 def describe(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any]:
@@ -98,7 +95,7 @@ def describe(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any
             "Make a copy without it first, with save_dataset(columns=...)"
         )
     about: dict[str, Any]
-    if unit := depth_unit(export, leaf):
+    if unit := _depth_unit(export, leaf):
         export.notes.append(f"{name} is a depth map in {unit}, stored without loss")
         about = {"is_depth_map": True, "depth_unit": unit}
         return {"dtype": "image", "shape": (*leaf.shape[:2], 1), "names": _AXES, "info": about}

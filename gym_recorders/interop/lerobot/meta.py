@@ -19,7 +19,7 @@ from gym_recorders.interop.documents import (
 from gym_recorders.interop.problems import Claims, SourceError, reading
 
 _DEPTH = {f"video.{name}?": float for name in ("depth_min", "depth_max", "shift")}
-_FEATURE: Schema = {"dtype": str, "shape?": [int], "info?": _DEPTH, "video_info?": dict}
+_FEATURE: Schema = {"dtype": str, "info?": _DEPTH, "video_info?": dict}
 _INFO: Schema = {"codebase_version": str, "fps": float, "total_episodes": int, "chunks_size?": int}
 _INFO |= {"data_path": str, "video_path?": str, "features": {"*": _FEATURE}}
 _EPISODE: Schema = {"episode_index": int, "length": int}
@@ -63,6 +63,10 @@ class Meta:
             schema |= {f"videos/{name}/{field}?": int for field in ("chunk_index", "file_index")}
             schema |= {f"videos/{name}/{field}_timestamp?": float for field in ("from", "to")}
         paths = visible((self._root / "meta" / "episodes").glob("*/*.parquet"))
+        if not paths:
+            raise SourceError(
+                f"The files of {self._root}/meta/episodes are missing. Copy them again"
+            )
         # A file manager's "file-000 copy.parquet" would list its episodes a second time.
         paths = [x for x in paths if x.stem.removeprefix("file-").isdigit()] or paths
         return [

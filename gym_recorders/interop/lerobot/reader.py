@@ -12,7 +12,7 @@ import pyarrow as pa
 from gym_recorders.interop import foreign, manifest
 from gym_recorders.interop.columns import ForeignColumn, Lazy, joined, mapped
 from gym_recorders.interop.containers import arrow, parquet, pictures
-from gym_recorders.interop.documents import inside, visible
+from gym_recorders.interop.documents import checked, inside, visible
 from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.interop.lerobot import depth
 from gym_recorders.interop.lerobot.cameras import Camera
@@ -21,6 +21,8 @@ from gym_recorders.interop.lerobot.meta import Meta
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
+# After a column's name: what says which of its rows are null.
+_MASK = "mask"
 _KINDS = {"observation": "observations", "action": "actions", "actions": "actions"}
 
 
@@ -69,10 +71,10 @@ class Reader(foreign.Reader):
 
     def keys_of(self, names: Names) -> Keys:
         features, (head, *rest) = self._meta.features, names[0].split(".")
-        if len(names) > 1:  # which rows of a column have a value
+        if names[1:] == (_MASK,):
             keys = self.keys_of(names[:1])
             is_extra = keys[0] == "extras"
-            return (*keys[:-1], f"_{keys[-1]}") if is_extra else ("extras", "has_value", *keys)
+            return (*keys[:-1], f"_{keys[-1]}") if is_extra else ("extras", "is_null", *keys)
         if names[0] == ("next.reward" if "next.reward" in features else "reward"):
             return ("rewards",)
         if head in _KINDS:
@@ -90,12 +92,14 @@ class Reader(foreign.Reader):
         columns = self._columns(data, first, episode.steps, episode.notes)
         indices = {name: columns.pop(name) for name in INDICES if name in columns}
         masks: dict[Names, ForeignColumn] = {
-            (name, "mask"): Lazy(episode.steps, functools.partial(_has_value, data, name, first))
+            (name, _MASK): Lazy(episode.steps, functools.partial(self._mask, data, name, first))
             for name in columns
             if data.has_nulls(name) and not _is_json(data.file.schema_arrow.field(name).type)
         }
         if "frame_index" in indices and (np.diff(indices["frame_index"][:]) <= 0).any():
-            raise SourceError(f"{data.path} has the frames of {episode.name} out of order")
+            raise SourceError(
+                f"{data.path} has the frames of {episode.name} out of order. Sort its rows by index"
+            )
         if "task_index" in indices:
             columns["task"] = mapped(indices["task_index"], self._task_texts)
             if len(tasks := set(columns["task"][:])) == 1:
@@ -103,7 +107,7 @@ class Reader(foreign.Reader):
         timestamps = columns.get("timestamp", np.arange(episode.steps) / self._meta.info["fps"])
         for name, camera in self._cameras.items():
             frames = camera.column(index, timestamps, episode.notes)
-            columns[name] = mapped(frames, functools.partial(self._noting, name, episode.notes))
+            columns[name] = mapped(frames, functools.partial(self._as_camera, name, episode.notes))
         for name in self._meta.features.keys() - columns.keys() - {*INDICES, *self._meta.videos}:
             episode.notes.append(f"{name} is left out where the data files lack it")
         self._add_finals(row["episode_index"], episode, columns)
@@ -133,9 +137,12 @@ class Reader(foreign.Reader):
         data = self._open(path)
         found = np.flatnonzero(data.episodes == number)
         if len(found) != episode.steps or found[-1] - found[0] >= episode.steps:
+            advice = f"It has {len(found)}. Copy the dataset again"
+            if len(found) == episode.steps:
+                advice = "Sort its rows by index"
             raise SourceError(
-                f"{path} does not have the {episode.steps} frames of {episode.name} in a row, as "
-                f"meta says; it has {len(found)}. Copy the dataset again"
+                f"{path} does not have the {episode.steps} frames of {episode.name} in a row. "
+                f"{advice}"
             )
         return data, int(found[0])
 
@@ -159,10 +166,10 @@ class Reader(foreign.Reader):
             )
         return np.array([self._meta.tasks[number] for number in numbers.tolist()], object)
 
-    def _noting(self, name: str, notes: list[str], frames: Array) -> Array:
-        """Says what a camera's frames are, once some have been read."""
+    def _as_camera(self, name: str, notes: list[str], frames: Array) -> Array:
+        """Gives depth its axis of channels, and notes what a camera's frames are."""
         feature = self._meta.features.get(name, {"dtype": "image"})
-        if depth.is_depth(feature):
+        if depth.is_depth(feature) and frames.shape[3:] in ((), (1,)):
             unit = {
                 "m": "metres",
                 "mm": "millimetres",
@@ -207,7 +214,7 @@ class Reader(foreign.Reader):
     def _decode(self, name: str, stored: Any, notes: list[str]) -> Array:
         if pa.types.is_struct(stored.type):
             frames = pictures.decode(map(self._picture, stored.to_pylist()), name, notes)
-            return self._noting(name, notes, frames)
+            return self._as_camera(name, notes, frames)
         return self._shaped(name, arrow.to_numpy(stored))
 
     def _shaped(self, name: str, values: Array) -> Array:
@@ -219,12 +226,13 @@ class Reader(foreign.Reader):
 
     def _without_nulls(self, name: str, stored: Any, notes: list[str]) -> Array:
         """Returns zeros, or empty text, in the place of nulls."""
-        mask = name_of(self.keys_of((name, "mask")))
-        notes.append(f"{name} has nulls. They are 0 or empty, and {mask} is False there")
+        mask = name_of(self.keys_of((name, _MASK)))
+        notes.append(f"{name} has nulls. They are 0 or empty, and {mask} marks them")
         if stored.null_count < len(stored):
             values = self._decode(name, stored.drop_null(), notes)
         else:
-            shape = self._meta.features.get(name, {}).get("shape") or ()
+            stated = self._meta.features.get(name, {}).get("shape") or []
+            shape = checked(stated, [int], f"The shape of {name} in info.json")
             values = self._shaped(name, np.zeros((0, *shape), arrow.dtype_of(stored.type)))
             values = values.reshape(0) if values.dtype == object else values
         out = np.full(
@@ -233,12 +241,14 @@ class Reader(foreign.Reader):
         out[stored.is_valid().to_numpy()] = values
         return out
 
+    def _mask(self, data: _DataFile, name: str, first: int, start: int, stop: int) -> Array:
+        # An extra's mask is True where it has a value. Any other mask is an extra itself, which
+        # reads as False in the episodes that lack it, so that one is True at the nulls.
+        is_null = np.asarray(data.read(name, first + start, first + stop).is_null().to_numpy())
+        return ~is_null if self.keys_of((name,))[0] == "extras" else is_null
+
     def _picture(self, cell: Any) -> bytes:
         return cell["bytes"] or inside(self.path, cell["path"]).read_bytes()
-
-
-def _has_value(data: _DataFile, name: str, first: int, start: int, stop: int) -> Array:
-    return np.asarray(data.read(name, first + start, first + stop).is_valid().to_numpy())
 
 
 def _is_json(kind: Any) -> bool:

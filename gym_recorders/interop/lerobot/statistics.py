@@ -34,6 +34,7 @@ class EpisodeStatistics:
                     counts, (3, 256)
                 )
                 continue
+            # An odd stride does not keep meeting the same columns of a frame.
             stride = max(self._steps * values[0].size // _MOST_KEPT, 1) | 1
             shape = (1, 1, 1) if _is_visual(feature) else feature["shape"]
             values = values.reshape(-1, *shape).astype(np.float64)

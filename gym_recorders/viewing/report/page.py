@@ -8,12 +8,14 @@ import io
 import json
 import os
 import string
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.dataset.text import counted, ending, html_table, printable
 from gym_recorders.optional import needs_extra
@@ -21,12 +23,13 @@ from gym_recorders.reading.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
 from gym_recorders.viewing import plot, tables
-from gym_recorders.viewing.frames import image_column
+from gym_recorders.viewing.columns import cameras
 from gym_recorders.viewing.outputs import new_file
 from gym_recorders.viewing.report.scrubber import as_json_number, data_url, scrubber_data
 from gym_recorders.viewing.summary import summarize_dataset
 
 _MAX_ROWS = 10_000
+_MAX_SCRUBBERS = 50
 _NOT_RANKED = "Best, median and worst are of the episodes that ran to their end."
 
 
@@ -34,21 +37,24 @@ def save_report(
     dataset: Dataset | Location,
     path: Location,
     *,
-    column: Name | None = None,
+    column: Name | list[Name] | None = None,
     overwrite: bool = False,
     progress: bool = True,
+    episodes: Dataset | Sequence[int] | None = None,
 ) -> None:
     """Writes one HTML page that needs no other file and no network. It needs the extra `report`.
 
-    The page has the summary, the plots, a sortable table of episodes, and a scrubber for the
-    best, the median and the worst of those that ran to their end.
+    The page has the summary, the plots, a sortable table of episodes, and for some of them a
+    scrubber: their cameras, curves and labels, with a slider for the step.
 
     Args:
         dataset: A dataset, a view, or the path of one.
         path: An `.html` file.
-        column: The image that the scrubbers show. The default is the first, if there is one.
+        column: The images that the scrubbers show. The default is all of them.
         overwrite: Replace the file if it exists.
         progress: Whether to show a bar on a terminal.
+        episodes: Those that get a scrubber, as positions or as a view. The default is the best,
+            the median and the worst of those that ran to their end.
 
     Example:
         >>> import gym_recorders as gr
@@ -58,23 +64,22 @@ def save_report(
     with needs_extra("report"):
         import matplotlib  # noqa: F401
     catalog = dataset.reader.catalog
-    image = image_column(catalog, column)
+    images, picks = cameras(catalog, column), _picks(dataset, episodes)
     with new_file(path, (".html", ".htm"), overwrite) as temporary:
         plot.draw(dataset, (12, 4.4)).savefig(figure := io.BytesIO(), format="png", dpi=150)
-        picks, scrubbers = _picks(dataset), []
+        scrubbers = []
         with progress_bar("Drawing", len(picks), "episode", progress) as bar:
-            for index, title in picks.items():
-                scrubbers.append({"title": title, **scrubber_data(dataset[index].reader, image)})
+            for title, episode in picks:
+                scrubbers.append({"title": title, **scrubber_data(episode.reader, images)})
                 bar.update()
         listed = _listed(dataset)
         data = {"scrubbers": scrubbers, "episodes": _rows(dataset[listed])}
         summary, script = summarize_dataset(dataset), _asset("report.js")
-        shown = image and f"frames from {image.name}"
         # The page goes to other people, so it has the dataset's name and not its whole path.
         texts = {
             "title": ", ".join(map(os.path.basename, catalog.locations)),
-            "subtitle": " · ".join(filter(None, [summary["env_id"], shown])),
-            "picked": "" if dataset.reader.complete.all() else _NOT_RANKED,
+            "subtitle": summary["env_id"] or "",
+            "picked": "" if episodes is not None or dataset.reader.complete.all() else _NOT_RANKED,
             "listed": _say_listed(len(listed), len(dataset)),
         }
         page = string.Template(_asset("report.html")).substitute(
@@ -97,7 +102,22 @@ def _asset(name: str) -> str:
     return (importlib.resources.files(__package__) / name).read_text("utf-8")
 
 
-def _picks(dataset: Dataset) -> dict[int, str]:
+def _picks(dataset: Dataset, chosen: Dataset | Sequence[int] | None) -> list[tuple[str, Episode]]:
+    """Returns the episodes that get a scrubber, each with its heading."""
+    if chosen is None:
+        ranked = (
+            [(rank, dataset[index]) for index, rank in _ranks(dataset).items()] if dataset else []
+        )
+        return [(f"{rank}: episode {episode.id}", episode) for rank, episode in ranked]
+    view = chosen if isinstance(chosen, Dataset) else dataset[np.atleast_1d(chosen)]
+    if len(view) > _MAX_SCRUBBERS:
+        raise ValueError(
+            f"A report shows up to {_MAX_SCRUBBERS} episodes, got {len(view):,}. Choose fewer"
+        )
+    return [(f"Episode {episode.id}", episode) for episode in view]
+
+
+def _ranks(dataset: Dataset) -> dict[int, str]:
     returns = dataset.episodes["return"]
     candidates = np.flatnonzero(dataset.reader.complete & ~np.isnan(returns))
     if not candidates.size:

@@ -7,6 +7,11 @@ const TEXT_HEADINGS = ["ending", "part", "labels"];
 const PAGE_ROWS = 15;
 const data = JSON.parse(document.getElementById("data").textContent);
 
+// Past the fixed colours, each is a golden angle from the one before.
+function colour(index) {
+  return COLOURS[index] ?? `hsl(${(index * 137.5) % 360} 70% 38%)`;
+}
+
 function fromTemplate(id) {
   return document.getElementById(id).content.firstElementChild.cloneNode(true);
 }
@@ -25,12 +30,13 @@ function format(value, digits = 6) {
 
 // Draws each value as a level that holds until the next stop. Returns what moves the cursor.
 function addChart(card, chart, steps, seek) {
-  const figure = card.appendChild(fromTemplate("chart"));
+  const figure = card.querySelector(".charts").appendChild(fromTemplate("chart"));
+  figure.classList.toggle("many", chart.lines.length > 1);
   const svg = figure.querySelector("svg");
   const cursor = figure.querySelector(".cursor");
   const finite = chart.lines.flatMap((line) => line.values).filter(Number.isFinite);
-  const low = Math.min(...finite);
-  const high = Math.max(...finite);
+  const low = finite.reduce((a, b) => Math.min(a, b), Infinity);
+  const high = finite.reduce((a, b) => Math.max(a, b), -Infinity);
   const x = (stop) => (1000 * steps[Math.min(stop, steps.length - 1)]) / steps.at(-1);
   const y = (value) => (high > low ? 92 - (84 * (value - low)) / (high - low) : value ? 50 : 92);
   figure.querySelector(".title").textContent = chart.title;
@@ -43,11 +49,14 @@ function addChart(card, chart, steps, seek) {
       return `${command}${x(stop)} ${y(value)}H${x(stop + 1)}`;
     });
     path.setAttribute("d", pieces.join(""));
-    path.setAttribute("stroke", COLOURS[index]);
+    path.setAttribute("stroke", colour(index));
     const label = append(figure.querySelector(".values"), "span");
-    label.style.color = COLOURS[index];
-    label.title = line.name;
-    return label;
+    label.style.color = colour(index);
+    if (line.name) append(label, "i", line.name);
+    // Pointing at a name picks its curve out.
+    label.addEventListener("pointerenter", () => path.classList.add("picked"));
+    label.addEventListener("pointerleave", () => path.classList.remove("picked"));
+    return append(label, "b");
   });
 
   function drag(event) {
@@ -69,30 +78,41 @@ function addChart(card, chart, steps, seek) {
   };
 }
 
+// Returns what shows the frame of a stop.
+function addCamera(card, { name, frames }) {
+  const figure = card.querySelector(".cameras").appendChild(fromTemplate("camera"));
+  const image = figure.querySelector("img");
+  figure.querySelector(".title").textContent = name;
+  image.addEventListener("load", () => image.classList.toggle("small", image.naturalHeight < 240));
+  return (stop) => {
+    // A final frame that was not recorded shows as the one before it, dimmed.
+    image.src = frames[stop] ?? frames.at(-1);
+    image.style.opacity = stop < frames.length ? 1 : 0.3;
+    image.title = stop < frames.length ? "" : "The final frame was not recorded";
+  };
+}
+
 function addScrubber(episode) {
-  const { steps, frames, stride } = episode;
+  const { steps, stride } = episode;
   const card = document.getElementById("scrubbers").appendChild(fromTemplate("scrubber"));
-  const [image, slider, button, output] = ["img", "input", "button", "output"].map((tag) =>
-    card.querySelector(tag),
-  );
+  const [slider, button, output] = ["input", "button", "output"].map((x) => card.querySelector(x));
   const last = steps.length - 1;
   const about = [`return ${format(episode.return)}`, `${steps[last]} steps`, episode.ending];
   if (stride > 1) about.push(`1 in ${stride} shown`);
-  card.querySelector("h2").textContent = `${episode.title}: episode ${episode.id}`;
+  card.querySelector("h2").textContent = episode.title;
+  card.querySelector(".labels").textContent = episode.labels;
   card.querySelector(".about").textContent = about.join(" · ");
   output.style.width = `${5 + String(steps[last]).length}ch`;
   slider.max = last;
-  if (!frames.length) image.remove();
-  image.addEventListener("load", () => image.classList.toggle("small", image.naturalHeight < 240));
-  const cursors = episode.charts.map((chart) => addChart(card, chart, steps, seek));
+  card.classList.toggle("filmed", episode.cameras.length > 0);
+  const cursors = [
+    ...episode.cameras.map((camera) => addCamera(card, camera)),
+    ...episode.charts.map((chart) => addChart(card, chart, steps, seek)),
+  ];
 
   function seek(stop) {
     slider.value = stop;
     output.textContent = `step ${steps[stop]}`;
-    // A final frame that was not recorded shows as the one before it, dimmed.
-    if (frames.length) image.src = frames[stop] ?? frames.at(-1);
-    image.style.opacity = stop < frames.length ? 1 : 0.3;
-    image.title = stop < frames.length ? "" : "The final frame was not recorded";
     cursors.forEach((move) => move(stop));
   }
 

@@ -12,16 +12,18 @@ from gym_recorders.optional import needs_extra
 from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.viewing.columns import curves, line_names
 from gym_recorders.viewing.frames import Frames
+from gym_recorders.viewing.tables import labels_text
 
 # These keep a page small enough to send, however long the episodes and large the frames.
 _MAX_STOPS = 500
 _MAX_SIDE = 400
 _MAX_PNG_BYTES = 10_000
-_MAX_LINES = 8
+_MAX_OBSERVATION_LINES = 64
 
 
-def scrubber_data(episode: EpisodeReader, image: ColumnReader | None) -> dict[str, Any]:
+def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[str, Any]:
     """Returns JSON. The last stop is the final state, which has no action and no reward."""
     stride = -(-len(episode) // _MAX_STOPS)
     stops = np.append(np.arange(0, len(episode), stride), len(episode))
@@ -29,8 +31,7 @@ def scrubber_data(episode: EpisodeReader, image: ColumnReader | None) -> dict[st
     with np.errstate(all="ignore"):
         so_far = np.append(0, np.cumsum(rewards))
     charts = [
-        *([] if image else [_chart(episode, "observations", stops)]),
-        _chart(episode, "actions", stops),
+        *(_chart(episode, x, stops) for x in curves(episode.catalog, ("observations", "actions"))),
         {
             "title": "reward" if stride == 1 else f"reward of {stride} steps",
             "lines": [_line(rewards)],
@@ -45,8 +46,12 @@ def scrubber_data(episode: EpisodeReader, image: ColumnReader | None) -> dict[st
         "stride": stride,
         "fps": fps if fps and 0 < fps < math.inf else 30,
         "steps": stops.tolist(),
-        "frames": [_preview(frame) for frame in Frames(episode, image, stops)] if image else [],
-        "charts": [chart for chart in charts if chart["lines"]],
+        "labels": printable(labels_text(episode.labels)),
+        "cameras": [
+            {"name": printable(x.name), "frames": list(map(_preview, Frames(episode, x, stops)))}
+            for x in images
+        ],
+        "charts": charts,
     }
 
 
@@ -71,21 +76,14 @@ def _sums(episode: EpisodeReader, stride: int) -> Array:
     return sums
 
 
-def _chart(episode: EpisodeReader, kind: str, stops: Array) -> dict[str, Any]:
-    lines: list[dict[str, Any]] = []
-    total = 0
-    for column in episode.catalog.under((kind,)):
-        info = column.info
-        total += math.prod(info.shape)
-        if info.dtype.kind not in "biuf" or info.is_image or len(lines) == _MAX_LINES:
-            continue
-        steps = episode.existing_steps(column.keys, stops)
-        values = episode.read_at(column.keys, steps).values
-        flat = values.reshape(len(steps), math.prod(info.shape))
-        for index in range(min(flat.shape[1], _MAX_LINES - len(lines))):
-            name = printable(column.name) + (f"[{index}]" if info.shape else "")
-            lines.append(_line(flat[:, index], name))
-    title = kind if len(lines) == total else f"{kind}, {len(lines)} of {total:,}"
+def _chart(episode: EpisodeReader, column: ColumnReader, stops: Array) -> dict[str, Any]:
+    steps, names = episode.existing_steps(column.keys, stops), line_names(episode, column)
+    values = episode.read_at(column.keys, steps).values.reshape(len(steps), len(names))
+    title = printable(column.name)
+    if column.keys[0] == "observations" and len(names) > _MAX_OBSERVATION_LINES:
+        title += f", the first {_MAX_OBSERVATION_LINES} of {len(names):,}"
+        names = names[:_MAX_OBSERVATION_LINES]
+    lines = [_line(values[:, index], printable(name)) for index, name in enumerate(names)]
     return {"title": title, "lines": lines}
 
 

@@ -1,0 +1,56 @@
+"""Which columns are shown as cameras and which as curves, and what the curves are called."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from gym_recorders.reading.catalog import Catalog, Name
+from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.spaces.pixels import depth_unit
+
+
+def cameras(catalog: Catalog, names: Name | list[Name] | None) -> list[ColumnReader]:
+    """Returns the named columns or subtrees, or by default all images, rendered ones first."""
+    drawable = [
+        column
+        for column in catalog.columns.values()
+        if len(column.info.shape) >= 2
+        and all(column.info.shape)
+        and column.info.dtype.kind in "biuf"
+    ]
+    if names is None:
+        images = [column for column in drawable if column.info.is_image]
+        return sorted(images, key=lambda column: column.keys[0] != "images")
+    found = []
+    for name in names if isinstance(names, list) else [names]:
+        below = [column for column in catalog.under(catalog.find(name)) if column in drawable]
+        if not below:
+            choices = [column.name for column in drawable]
+            advice = f"Choose one of {choices}" if choices else "No column has two or more axes"
+            raise ValueError(f"{name!r} is not one image. {advice}")
+        found += below
+    return found
+
+
+def curves(catalog: Catalog, kinds: Sequence[str]) -> list[ColumnReader]:
+    """Returns the columns of real numbers, other than images, under some kinds."""
+    columns = [column for kind in kinds for column in catalog.under((kind,))]
+    return [
+        x for x in columns if x.info.dtype.kind in "biuf" and not x.info.is_image and x.entry_bytes
+    ]
+
+
+def line_names(episode: EpisodeReader, column: ColumnReader) -> list[str]:
+    """Returns a name for each number of an entry: from `names`, or else its index."""
+    shape, names = column.info.shape or (1,), episode.part.record.names.get(column.name)
+    if not names or len(names) != shape[-1]:
+        if not column.info.shape:
+            return [""]
+        names = [f"[{index}]" for index in range(shape[-1])]
+    return ["".join(f"[{x}]" for x in at[:-1]) + names[at[-1]] for at in np.ndindex(shape)]
+
+
+def unit_of_depth(episode: EpisodeReader, column: ColumnReader) -> str | None:
+    names = episode.part.record.names.get(column.name)
+    return depth_unit(column.name, column.info.dtype, column.info.shape, names)
