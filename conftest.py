@@ -1,6 +1,7 @@
-"""Runs each docstring's example in a folder of its own, with a small dataset in it."""
+"""Leaves the heavy tests out unless they are asked for, and sets up the docstrings' examples."""
 
-import importlib.util
+import os
+import pathlib
 import shutil
 
 import gymnasium as gym
@@ -9,10 +10,33 @@ import pytest
 
 import gym_recorders as gr
 
-# Its examples cannot even be imported without the extra.
-collect_ignore = (
-    [] if importlib.util.find_spec("stable_baselines3") else ["gym_recorders/interop/sb3.py"]
-)
+os.environ.setdefault("CI", "1")  # Rerun then sends no usage statistics
+
+# These run only when they are named, as .ci/peers does.
+collect_ignore = ["tests/peers"]
+
+# A marker cannot deselect a file whose very imports are heavy.
+HEAVY_FILES = {
+    pathlib.Path(__file__).parent / name
+    for name in (
+        "gym_recorders/interop/sb3.py",
+        "tests/envs/test_envpool.py",
+        "tests/envs/test_nethack.py",
+        "tests/envs/test_pettingzoo.py",
+        "tests/envs/test_tensors.py",
+        "tests/interop/test_sb3.py",
+        "tests/training/test_torch.py",
+    )
+}
+
+
+def pytest_ignore_collect(collection_path, config):
+    return (collection_path in HEAVY_FILES and "not heavy" in config.option.markexpr) or None
+
+
+def pytest_itemcollected(item):
+    if item.path in HEAVY_FILES:
+        item.add_marker("heavy")
 
 
 @pytest.fixture(scope="session")
@@ -28,6 +52,7 @@ def example_dataset(tmp_path_factory):
 
 @pytest.fixture(autouse=True)
 def _doctest_folder(request):
+    """Runs each example in a folder of its own, with a small dataset in it."""
     if isinstance(request.node, pytest.DoctestItem):
         folder = request.getfixturevalue("tmp_path")
         shutil.copytree(request.getfixturevalue("example_dataset"), folder / "cartpole.zarr")

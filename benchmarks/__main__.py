@@ -16,6 +16,7 @@ if __name__ == "__main__":
     names = parser.parse_args().names or NAMES
     if unknown := set(names) - set(NAMES):
         parser.error(f"there is no benchmark {min(unknown)!r}; choose from {NAMES}")
+    os.environ.setdefault("CI", "1")  # Rerun then sends no usage statistics
     os.environ.setdefault("HF_HUB_OFFLINE", "1")
     os.environ.setdefault("JAX_PLATFORMS", "cpu")
     # Most envs here only replay frames, so they are meant to outrun the writer.

@@ -25,7 +25,7 @@ def cartpoles():
             return (time.perf_counter() - started) / len(actions) * 1e6
 
     took = in_turns({"bare": lambda: play(False), "recorded": lambda: play(True)})
-    row = [*took.values(), at_most(took["recorded"] / took["bare"], 2)]
+    row = [*took.values(), at_most(took["recorded"] / took["bare"], 1.6)]
     table("1,024 native CartPoles: µs a step", [*took, "ratio"], [row])
 
 

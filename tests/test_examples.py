@@ -50,6 +50,7 @@ def test_quickstart(run):
     assert (strip[:, :160] == gr.open_dataset("quickstart.zarr")[0].images["render"][0]).all()
 
 
+@pytest.mark.heavy
 def test_nethack_subset(run):
     assert "@" in run("nethack_subset.py", "nle")
     assert set(gr.open_dataset("nethack.zarr").observation_space) == {
@@ -59,6 +60,7 @@ def test_nethack_subset(run):
     }
 
 
+@pytest.mark.heavy
 def test_mujoco_camera(run, monkeypatch):
     if sys.platform == "linux" and "MUJOCO_GL" not in os.environ:
         if not ctypes.util.find_library("OSMesa"):
@@ -71,11 +73,13 @@ def test_mujoco_camera(run, monkeypatch):
     assert all((frames[0] != frames[-1]).any() for frames in camera.values())
 
 
+@pytest.mark.heavy
 def test_behaviour_cloning(run):
     assert last_mean_return(run("behaviour_cloning.py", "torch")) > 0.9
     assert Image.open("loss.png").size > (300, 300)
 
 
+@pytest.mark.heavy
 def test_dagger(run):
     assert last_mean_return(run("dagger.py", "torch")) > 400
     assert list(gr.open_dataset("dagger.zarr").metadata.values()) == [
@@ -83,6 +87,7 @@ def test_dagger(run):
     ]
 
 
+@pytest.mark.heavy
 def test_sb3_ppo(run):
     output = run("sb3_ppo.py", "stable_baselines3")
     dataset = gr.open_dataset("ppo.zarr")
@@ -95,6 +100,7 @@ def test_sb3_ppo(run):
             np.testing.assert_array_equal(episode.observations["obs"], [s["obs"] for s in states])
 
 
+@pytest.mark.heavy
 def test_cleanrl_ppo(run):
     output = run("cleanrl_ppo.py", "tensorboard")
     assert last_mean_return(output) > 100
@@ -110,6 +116,7 @@ def test_cleanrl_ppo(run):
     )
 
 
+@pytest.mark.heavy
 def test_pusht_demonstrations(tmp_path, monkeypatch):
     pytest.importorskip("gym_pusht")
     monkeypatch.chdir(tmp_path)
@@ -134,6 +141,7 @@ def test_pusht_demonstrations(tmp_path, monkeypatch):
     assert gr.replay_dataset(dataset, progress=False).episodes == 2
 
 
+@pytest.mark.heavy
 def test_jax_rollouts(run):
     run("jax_rollouts.py", "gymnax")
     dataset = gr.open_dataset("jax.zarr")
@@ -148,6 +156,7 @@ def test_dask_rollouts(run):
     assert sorted(episode.seed for episode in gr.open_dataset("rollouts.zarr")) == list(range(24))
 
 
+@pytest.mark.heavy
 def test_torchrun_ranks(run, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     with socket.create_server(("127.0.0.1", 0)) as free:
@@ -161,6 +170,7 @@ def test_torchrun_ranks(run, monkeypatch):
     assert sorted(of["rank"] for of in gr.open_dataset("ranks.zarr").metadata.values()) == [0, 1]
 
 
+@pytest.mark.heavy
 def test_td3_bc(run):
     data, policy = map(float, re.findall(r"-\d+", run("td3_bc.py", "torch")))
     assert policy > max(data + 100, -250)

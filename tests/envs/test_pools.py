@@ -94,6 +94,7 @@ def test_ale(path, calls, mode, batch_size):
 
 @pytest.mark.parametrize("calls", ["step", "send", "async_reset"])
 @pytest.mark.parametrize("batch_size", [3, 8])
+@pytest.mark.heavy
 def test_envpool(path, calls, batch_size):
     envpool = pytest.importorskip("envpool")
     pool = envpool.make_gymnasium("CartPole-v1", num_envs=8, batch_size=batch_size, seed=0)
@@ -101,6 +102,7 @@ def test_envpool(path, calls, batch_size):
         assert episode.infos["elapsed_step"].tolist() == list(range(len(episode) + 1))
 
 
+@pytest.mark.heavy
 def test_envpools_unclipped_rewards_with_several_batches_out(path):
     envpool = pytest.importorskip("envpool")
     pool = envpool.make_gymnasium("MsPacman-v5", num_envs=6, batch_size=2, reward_clip=True)
@@ -132,6 +134,7 @@ def test_what_would_mix_results_is_refused(path):
     assert gr.open_dataset(path).total_steps > 5
 
 
+@pytest.mark.heavy
 def test_annotations_follow_their_envs_and_bad_ids_are_refused(path):
     envpool = pytest.importorskip("envpool")
     pool = envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2)

@@ -10,7 +10,13 @@ import gym_recorders as gr
 from gym_recorders.interop import import_dataset
 
 SAMPLES = pathlib.Path(__file__).parents[3] / "shared" / "samples"
-needs_samples = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/samples is absent")
+
+
+def needs_samples(test):
+    skip = pytest.mark.skipif(not SAMPLES.is_dir(), reason="../shared/samples is absent")
+    return pytest.mark.samples(skip(test))
+
+
 TASKS = ["swing it up", "bleib ruhig, größer", "持ち上げる"]
 LENGTHS = (6, 1, 9, 4)
 

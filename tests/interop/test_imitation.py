@@ -59,6 +59,7 @@ def saved(tmp_path):
     return tmp_path / "saved"
 
 
+@pytest.mark.heavy
 def test_what_imitation_saves_is_imported(saved, tmp_path):
     dataset, notes = imported(saved, tmp_path)
     assert_episodes(dataset)
@@ -72,6 +73,7 @@ def test_what_imitation_saves_is_imported(saved, tmp_path):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.heavy
 def test_a_stream_that_is_cut_between_batches(saved, tmp_path):
     (file,) = saved.glob("*.arrow")
     table = pa.ipc.open_stream(file.read_bytes()).read_all()
@@ -107,6 +109,7 @@ def test_the_older_npz_is_read_without_unpickling(tmp_path, save):
     assert not (tmp_path / "sprung").exists()
 
 
+@pytest.mark.heavy
 def test_imitation_reads_that_npz_alike(tmp_path):
     serialize = pytest.importorskip("imitation.data.serialize")
     file = save_npz(tmp_path / "final.npz", infos=np.array([{}] * 20), rews=np.arange(20.0))
@@ -151,6 +154,7 @@ def signs(path, as_dict=False):
 
 @pytest.mark.parametrize("as_dict", [False, True])
 @pytest.mark.parametrize("adapt", [lambda dataset: Demonstrations(dataset, 32), Trajectories])
+@pytest.mark.heavy
 def test_the_real_bc_learns_the_expert(path, tmp_path, adapt, as_dict):
     bc = pytest.importorskip("imitation.algorithms.bc")
     import torch
@@ -190,6 +194,7 @@ def test_each_pass_has_its_own_order_which_the_seed_fixes(path):
     assert_same(passes(transform=lambda batch, rng: batch | {"obs": -batch["obs"]})[0], -first)
 
 
+@pytest.mark.heavy
 def test_trajectories_keep_their_endings_and_read_on_use(path, tmp_path):
     serialize = pytest.importorskip("imitation.data.serialize")
     columns = ["observations/image", "actions", "infos"]

@@ -60,6 +60,7 @@ def test_arguments_and_defaults(name):
     assert not breaks(RELEASED["signatures"][name], interface.parameters(interface.resolve(name)))
 
 
+@pytest.mark.heavy
 def test_stable_baselines3_twins():
     pytest.importorskip("stable_baselines3")
     from gym_recorders.interop import sb3

@@ -11,6 +11,8 @@ from gym_recorders.viewing.report import page as report
 from tests.counters import SAME_STEP, record_counters
 from tests.viewing.recordings import AWKWARD, write_awkward, write_returns
 
+pytestmark = pytest.mark.heavy  # Chromium
+
 FLAGS = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
 FLAGS += ["--disable-component-update", "--disable-sync"]
 PIXEL = """async (image) => {

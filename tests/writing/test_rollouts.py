@@ -20,7 +20,9 @@ def convert(kind):
     )
 
 
-@pytest.mark.parametrize("kind", ["numpy", "jax", "torch"])
+@pytest.mark.parametrize(
+    "kind", ["numpy", *(pytest.param(x, marks=pytest.mark.heavy) for x in ("jax", "torch"))]
+)
 @pytest.mark.parametrize("cuts", [[0, 23], [0, 1, 1, 6, 12, 23]])
 def test_it_equals_a_recording(tmp_path, kind, cuts, small_files):
     rows, as_array = [], convert(kind)
@@ -99,6 +101,7 @@ def test_a_rollout_that_does_not_fit_adds_nothing(path, slip, cause):
     assert gr.open_dataset(path).episodes["length"].tolist() == [8]
 
 
+@pytest.mark.heavy
 def test_gymnaxs_own_spaces_say_what_to_do(path):
     spaces = pytest.importorskip("gymnax.environments.spaces")
     with pytest.raises(TypeError, match="gymnax_space_to_gym_space"):
