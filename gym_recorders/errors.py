@@ -4,7 +4,7 @@
 class DatasetError(ValueError):
     """A path holds no dataset, or one that does not suit what was asked of it.
 
-    Example:
+    Examples:
         >>> import pathlib, gym_recorders as gr
         >>> pathlib.Path("notes.txt").touch()
         >>> try:
@@ -18,7 +18,7 @@ class DatasetError(ValueError):
 class DamagedDataError(DatasetError):
     """A file of a dataset is missing, cut short, corrupt or past a limit. The message names it.
 
-    Example:
+    Examples:
         >>> import pathlib, gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> next(pathlib.Path("cartpole.zarr").glob("parts/*/steps/actions/c.*")).unlink()
@@ -33,7 +33,7 @@ class DamagedDataError(DatasetError):
 class RecordingWarning(UserWarning):
     """Something was rounded, left out or slowed down. Each cause warns once.
 
-    Example:
+    Examples:
         >>> import warnings, gym_recorders as gr
         >>> warnings.simplefilter("error", gr.RecordingWarning)
     """

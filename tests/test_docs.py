@@ -1,7 +1,6 @@
 """Runs the code in the docs, and holds their links and the API page to the package."""
 
 import contextlib
-import importlib.util
 import inspect
 import re
 import shutil
@@ -15,8 +14,21 @@ from gym_recorders.interop import imitation
 from tests.doc_pages import ROOT, blocks
 from tests.object_store import object_store
 
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-HEAVY = ("d3rlpy", "imitation", "tensordict", "stable_baselines3", "torch")
+PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
+
+
+def is_heavy(block):
+    packages = "d3rlpy|imitation|stable_baselines3|tensordict|torch"
+    return re.search(rf"^(from|import) ({packages})", block, re.MULTILINE)
+
+
+def runs_of_code():
+    """Yields each page's light blocks. A page that has heavy ones also runs whole."""
+    for page in filter(blocks, PAGES):
+        light = [block for block in blocks(page) if not is_heavy(block)]
+        yield pytest.param(light, id=page.name)
+        if light != blocks(page):
+            yield pytest.param(blocks(page), id=f"all of {page.name}", marks=pytest.mark.heavy)
 
 
 @contextlib.contextmanager
@@ -28,20 +40,22 @@ def s3_on_loopback(folder, monkeypatch):
         yield
 
 
-@pytest.mark.parametrize("page", list(filter(blocks, PAGES)), ids=lambda page: page.name)
-def test_code_runs(page, example_dataset, tmp_path, tmp_path_factory, monkeypatch):
+@pytest.mark.parametrize("code", list(runs_of_code()))
+def test_code_runs(code, example_dataset, tmp_path, tmp_path_factory, monkeypatch):
     shutil.copytree(example_dataset, tmp_path / "cartpole.zarr")
     monkeypatch.chdir(tmp_path)
     names = {}
     monkeypatch.setattr(signal, "signal", lambda number, handler: None)  # pytest keeps its own
     with contextlib.ExitStack() as stack:
-        if any("s3://" in block for block in blocks(page)):
+        if any("s3://" in block for block in code):
             stack.enter_context(s3_on_loopback(tmp_path_factory.mktemp("s3"), monkeypatch))
-        for block in blocks(page):
-            for module in HEAVY:
-                if f"from {module}" in block and not importlib.util.find_spec(module):
-                    pytest.skip(f"the rest of {page.name} needs {module}")
-            exec(compile(block, page.name, "exec"), names)
+        for block in code:
+            exec(block, names)
+
+
+def anchor_of(heading):
+    """The target of a link in a heading is not part of its anchor."""
+    return re.sub(r"\]\(.*?\)|[^\w -]", "", heading.lower()).replace(" ", "-")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -51,7 +65,7 @@ def test_links_lead_somewhere(page):
         assert file.exists(), target
         if anchor:
             headings = re.findall(r"^#+ (.*)", file.read_text("utf-8"), re.MULTILINE)
-            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
+            assert anchor in map(anchor_of, headings)
 
 
 def test_api_page_has_every_public_name_and_its_real_arguments():

@@ -27,7 +27,7 @@ class ColorJitter(Augmentation):
         saturation: Likewise, for their distance from each pixel's grey.
         hue: Colours turn by up to this share of the colour wheel, at most 0.5, either way.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from gym_recorders.augment import ColorJitter
         >>> batch = {"obs": np.full((8, 84, 84, 3), 100, np.uint8)}

@@ -22,7 +22,7 @@ class RandomCrop(Augmentation):
         size: The patch's `(height, width)`, or one number for both.
         resize: A size to scale the patch to. That needs the extra `augment`.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from gym_recorders.augment import RandomCrop
         >>> batch = {"obs": np.zeros((8, 2, 84, 84, 3), np.uint8)}
@@ -62,7 +62,7 @@ class RandomShift(Augmentation):
         keys: As for `RandomCrop`.
         pad: The most pixels to move by, in each direction.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from gym_recorders.augment import RandomShift
         >>> batch = {"obs": np.zeros((8, 4, 84, 84), np.uint8)}
@@ -106,7 +106,7 @@ class Resize(Augmentation):
         keys: As for `RandomCrop`.
         size: The new `(height, width)`, or one number for both.
 
-    Example:
+    Examples:
         >>> import numpy as np
         >>> from gym_recorders.augment import Resize
         >>> batch = {"obs": np.zeros((8, 96, 128, 3), np.uint8)}

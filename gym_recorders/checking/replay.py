@@ -35,7 +35,7 @@ class Replay:
         unchecked: Counts the other episodes, by the reason why they were not checked.
         not_compared: The columns and missing finals that were left out of the comparison.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> make_env = lambda: gym.make("CartPole-v1", sutton_barto_reward=True)
@@ -73,7 +73,7 @@ def replay_dataset(
         tolerance: The absolute difference that floats may have.
         progress: Whether to show a bar on a terminal.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> result = gr.replay_dataset(gr.open_dataset("cartpole.zarr"))
         >>> result.ok, result.episodes, result.unchecked

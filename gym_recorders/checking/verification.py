@@ -50,7 +50,7 @@ class Verification:
         problems: Maps a message that names a file to the ids of the episodes that it harms.
         lost_parts: The parts whose record or table cannot be read. Their episodes have no ids.
 
-    Example:
+    Examples:
         >>> import pathlib, gym_recorders as gr
         >>> next(pathlib.Path("cartpole.zarr").glob("parts/*/steps/actions/c.*")).unlink()
         >>> result = gr.verify_dataset("cartpole.zarr")
@@ -92,7 +92,7 @@ def verify_dataset(
         storage_options: The settings of the object store, for a URL.
         progress: Whether to show a bar on a terminal.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> result = gr.verify_dataset("cartpole.zarr")
         >>> result.ok, result.episodes

@@ -28,7 +28,7 @@ def verify(
     """Read every chunk and check the table. Any damage makes the exit status 1.
 
     \b
-    Example:
+    Examples:
       gym-recorders verify run.zarr --workers 2
     """
     with options.executor(workers, scheduler) as executor:
@@ -72,7 +72,7 @@ def replay(
     The exit status is 1 if there is a difference, or no episode that can be checked.
 
     \b
-    Example:
+    Examples:
       gym-recorders replay run.zarr --episodes 0:10
     """
     dataset = options.chosen(open_dataset(path, **opening), episodes)

@@ -29,7 +29,7 @@ def label(path: str, labels: tuple[str, ...], episodes: str, **opening: Any) -> 
     """Set labels of episodes. A value is a number, true, false, a list of numbers, or else text.
 
     \b
-    Example:
+    Examples:
       gym-recorders label run.zarr --episodes 0:2 success=true "task=open the drawer"
     """
     view = _chosen(path, episodes, opening)
@@ -51,7 +51,7 @@ def delete(path: str, episodes: str, **opening: Any) -> None:
     """Hide episodes. `restore` brings them back, and `copy` frees their space.
 
     \b
-    Example:
+    Examples:
       gym-recorders delete run.zarr --episodes 1
     """
     keys = delete_episodes(_chosen(path, episodes, opening))
@@ -80,7 +80,7 @@ def restore(
     """Bring deleted or discarded episodes back, by their keys.
 
     \b
-    Example:
+    Examples:
       gym-recorders restore run.zarr --all
     """
     wanted = [key for word in (*keys, episodes or "") for key in word.split(",") if key]

@@ -33,7 +33,7 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
     """Show episodes, returns, columns, sizes and parts. It reads no frames.
 
     \b
-    Example:
+    Examples:
       gym-recorders info run.zarr --json
     """
     summary = summarize_dataset(open_dataset(path, **opening))
@@ -79,7 +79,7 @@ def plot(path: str, output: str, overwrite: bool, **opening: Any) -> None:
     """Plot return and length over the run, and their distributions.
 
     \b
-    Example:
+    Examples:
       gym-recorders plot run.zarr -o returns.png
     """
     save_plot(open_dataset(path, **opening), output, overwrite=overwrite)
@@ -106,7 +106,7 @@ def video(
     """Write an episode's frames as a video.
 
     \b
-    Example:
+    Examples:
       gym-recorders video run.zarr --episode 3 --column images/render -o episode.gif
     """
     dataset = open_dataset(path, **opening)
@@ -135,7 +135,7 @@ def report(
     """Write one page with plots, episodes and frames.
 
     \b
-    Example:
+    Examples:
       gym-recorders report run.zarr -o report.html
     """
     dataset = open_dataset(path, **opening)
@@ -157,7 +157,7 @@ def view(path: str, episodes: str, output: str | None, overwrite: bool, **openin
     """Look at episodes in the Rerun viewer: all cameras beside the curves.
 
     \b
-    Example:
+    Examples:
       gym-recorders view run.zarr --episodes 3 -o episode.rrd
     """
     view_episodes(

@@ -42,7 +42,7 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
     ENV_ID is a registered id, or module:Id. Atari and MiniGrid are found if they are installed.
 
     \b
-    Example:
+    Examples:
       gym-recorders record MiniGrid-Empty-5x5-v0 grid.zarr --envs 2 --steps 50 --keys image
     """
     if not append and _has_episodes(path, arguments["storage_options"]):
@@ -92,7 +92,7 @@ def copy(
     interrupted does not open.
 
     \b
-    Example:
+    Examples:
       gym-recorders copy run.zarr small.zarr --episodes 0:3,5 --columns observations actions
     """
     everything = open_dataset(
@@ -148,7 +148,7 @@ def import_(
     """Convert a dataset from another format.
 
     \b
-    Example:
+    Examples:
       gym-recorders import demos.hdf5 demos.zarr
     """
     with options.executor(workers, scheduler) as executor:
@@ -184,7 +184,7 @@ def export(
     """Convert a dataset to another format.
 
     \b
-    Example:
+    Examples:
       gym-recorders export run.zarr demos.hdf5 --format robomimic
     """
     dataset = open_dataset(source, unfinished=unfinished, storage_options=storage_options)

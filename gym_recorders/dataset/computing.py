@@ -32,7 +32,7 @@ def returns_to_go(gamma: float = 1.0) -> ColumnFunction:
     Returns:
         A function from an episode of T steps to `(T,)` of float64.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> dataset.with_columns({"extras/rtg": gr.returns_to_go()})[0].extras["rtg"]

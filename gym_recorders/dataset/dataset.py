@@ -49,7 +49,7 @@ class Dataset(Sequence[Episode]):
     An integer gives an `Episode`. A slice, a list of indices or a mask gives a view, which copies
     no data. Datasets pickle small, and survive a fork.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> table = dataset.episodes
@@ -107,7 +107,7 @@ class Dataset(Sequence[Episode]):
         Raises:
             KeyError: If this dataset or view does not have it.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> view = gr.open_dataset("cartpole.zarr")[4:]
             >>> batch = view.transitions()[[0]]
@@ -128,7 +128,7 @@ class Dataset(Sequence[Episode]):
     def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
         """Returns a view of the episodes that a function keeps. A mask on `episodes` is faster.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> len(gr.open_dataset("cartpole.zarr").filter(lambda episode: episode.env == 0))
             4
@@ -144,7 +144,7 @@ class Dataset(Sequence[Episode]):
             fractions: The share of each view. They add up to 1.
             seed: Chooses the split.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> train, validation = gr.open_dataset("cartpole.zarr").split([0.75, 0.25])
             >>> len(train) + len(validation)
@@ -180,7 +180,7 @@ class Dataset(Sequence[Episode]):
                 it returns `(T, ...)` for rewards, actions and extras, and `(T + 1, ...)` for
                 observations, images and infos. New rewards give new returns.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> dataset = gr.open_dataset("cartpole.zarr")
             >>> scaled = dataset.with_columns({"rewards": lambda episode: episode.rewards / 2})
@@ -195,7 +195,7 @@ class Dataset(Sequence[Episode]):
         Raises:
             ValueError: For a view, as nobody knows which new episodes would belong to it.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> dataset = gr.open_dataset("cartpole.zarr")
             >>> _ = gr.record_rollouts("CartPole-v1", "cartpole.zarr", steps=5)
@@ -318,7 +318,7 @@ class Dataset(Sequence[Episode]):
                 and `"zeros"` gives zeros. `"skip"` has only the windows that need no padding.
             dtype: A float dtype, such as `np.float32`, to cast all float columns to.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> dataset = gr.open_dataset("cartpole.zarr")
             >>> item = dataset.windows({"observations": [-1, 0], "actions": range(4)})[0]
@@ -349,7 +349,7 @@ class Dataset(Sequence[Episode]):
             gamma: The discount, 0.99 by default.
             dtype: As for `windows`.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> batch = gr.open_dataset("cartpole.zarr").transitions()[[0, 1, 2]]
             >>> batch["next_observations"].shape, batch["terminations"].shape
@@ -377,7 +377,7 @@ class Dataset(Sequence[Episode]):
             A dict of `count`, and of `mean`, `std`, `min`, `max`, `q01` and `q99` as float64
             arrays in the shape of one entry.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> statistics = gr.open_dataset("cartpole.zarr").statistics("observations")
             >>> statistics["count"], statistics["std"].shape
@@ -401,7 +401,7 @@ class Dataset(Sequence[Episode]):
         Args:
             **overrides: Arguments for `gymnasium.make`, such as `render_mode`.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
             'CartPole-v1'

@@ -29,7 +29,7 @@ class Episode:
         seed: What a single env is reset with to replay it, or None if that is not known.
         interrupted: Whether a reset, a close or the writer's end cut it short.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> episode = gr.open_dataset("cartpole.zarr")[0]
         >>> len(episode), episode.observations.shape, episode.actions.shape

@@ -43,7 +43,7 @@ def open_dataset(
         DatasetError: If a path holds something else, or the parts have different spaces.
         DamagedDataError: If a part's record or table is damaged.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> dataset.total_episodes, dataset.total_steps

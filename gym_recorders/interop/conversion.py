@@ -39,7 +39,7 @@ class Conversion:
         skipped: The episodes that `skip_damaged` left out, each with the cause. They are in
             `notes` too.
 
-    Example:
+    Examples:
         >>> from gym_recorders.interop import export_dataset
         >>> print(export_dataset("cartpole.zarr", "replay.zarr", "diffusion-policy"))
         diffusion-policy: 8 episodes, 72 steps
@@ -84,7 +84,7 @@ def import_dataset(
             termination, an episode of this many steps counts as truncated.
         **options: As for `DatasetWriter`.
 
-    Example:
+    Examples:
         >>> from gym_recorders.interop import export_dataset, import_dataset
         >>> _ = export_dataset("cartpole.zarr", "cartpole.hdf5", "robomimic")
         >>> conversion = import_dataset("cartpole.hdf5", "again.zarr")
@@ -134,7 +134,7 @@ def export_dataset(
             `{"observations/agent_pos": "observation.state"}`.
         robot_type: For LeRobot: the robot's name in `info.json`.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from gym_recorders.interop import export_dataset
         >>> export_dataset(gr.open_dataset("cartpole.zarr")[:3], "cartpole-v0", "minari").episodes

@@ -105,7 +105,7 @@ class RecordEpisodeStatistics(statistics.RecordEpisodeStatistics, _VecEnvWrapper
 
     An env that ends gets `infos[env]["episode"] = {"r", "l", "t"}`, as Python numbers.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym
         >>> from stable_baselines3.common.vec_env import DummyVecEnv
         >>> envs = DummyVecEnv([lambda: gym.make("CartPole-v1", max_episode_steps=1)])
@@ -121,7 +121,7 @@ class RecordDataset(dataset.RecordDataset, _VecEnvWrapper):
 
     A step that both terminates and truncates is stored as terminated, as a `VecEnv` reports it.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from stable_baselines3.common.env_util import make_vec_env
         >>> with RecordDataset(make_vec_env("CartPole-v1", 2), "run.zarr") as envs:
@@ -134,7 +134,7 @@ class RecordDataset(dataset.RecordDataset, _VecEnvWrapper):
 class RecordImages(images.RecordImages, _VecEnvWrapper):
     """`gym_recorders.RecordImages` for a `VecEnv`. A source function gets a list of infos.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from stable_baselines3.common.env_util import make_vec_env
         >>> with RecordImages(make_vec_env("CartPole-v1", 2), "run.zarr", downscale=4) as envs:

@@ -36,7 +36,7 @@ class ColumnInfo:
             theirs are joined by commas, with `"plain"` for the default.
         lossy: Whether any of its frames has been through a lossy codec, also before a copy.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> gr.open_dataset("cartpole.zarr").columns["observations"]
         ColumnInfo(dtype=dtype('float32'), shape=(4,), is_image=False, codec=None, lossy=False)

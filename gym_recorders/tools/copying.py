@@ -57,7 +57,7 @@ def save_dataset(
             codec unless `frame_codec` gives it another. Lossy frames are encoded again, with a
             warning; `"plain"` keeps their values as they are.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> len(gr.save_dataset(dataset[:3], "three.zarr", compression_level=9))

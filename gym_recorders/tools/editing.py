@@ -31,7 +31,7 @@ def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None
         **values: Numbers, bools, text or small arrays, of shape `(len(view), ...)` or one for
             all. For one episode, the values themselves.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> gr.label_episodes(dataset, task="balance", success=dataset.episodes["return"] >= 10)
@@ -52,7 +52,7 @@ def delete_episodes(view: Dataset | Episode | Location) -> list[str]:
     Returns:
         Their keys, which `restore_episodes` takes.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> keys = gr.delete_episodes(gr.open_dataset("cartpole.zarr")[:3])
         >>> len(gr.open_dataset("cartpole.zarr"))
@@ -76,7 +76,7 @@ def restore_episodes(
         keys: What `delete_episodes` returned, or some of `Dataset.deleted_keys`.
         storage_options: The settings of the object store, for a URL.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> keys = gr.delete_episodes(gr.open_dataset("cartpole.zarr")[:3])
         >>> gr.restore_episodes("cartpole.zarr", keys[:2])

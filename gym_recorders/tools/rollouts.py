@@ -46,7 +46,7 @@ def record_rollouts(
         progress: Whether to show a bar on a terminal.
         **options: As for `DatasetWriter`.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> gr.record_rollouts("Pendulum-v1", "run.zarr", envs=2, steps=200).total_steps
         400

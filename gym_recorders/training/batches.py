@@ -39,7 +39,7 @@ class Batches(Sequence[Any]):
     `batches[k]` reads one, `batches[k:]` resumes from it, and iteration reads ahead on threads.
     It works in a PyTorch `DataLoader` with `batch_size=None`.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> batches = gr.open_dataset("cartpole.zarr").transitions().batches(4, epochs=2)
         >>> resumed = batches[30:]

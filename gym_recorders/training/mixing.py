@@ -23,7 +23,7 @@ def mix(sources: Sequence[Windows], weights: ArrayLike | None = None) -> "Mixtur
         weights: The share of the items that each source gives, whatever its size. The default
             gives them equal shares.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.open_dataset("cartpole.zarr")
         >>> mixture = gr.mix([dataset[:2].transitions(), dataset[2:].transitions()], [0.7, 0.3])

@@ -30,7 +30,7 @@ class Normalization:
         statistics: As `Dataset.statistics` gives them. If None, windows compute their own.
         mask: False for the dimensions to leave alone, such as a gripper.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> scale = gr.Normalization("bounds", {"min": [0, 0], "max": [10, 1]}, mask=[True, False])
         >>> scale.apply([7.5, 1.0])
@@ -60,7 +60,7 @@ class Normalization:
     def to_dict(self) -> dict[str, Any]:
         """Returns plain JSON for a checkpoint. `torch.load` refuses the object itself.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> saved = gr.Normalization("bounds", {"min": [0], "max": [4]}).to_dict()
             >>> gr.Normalization.from_dict(saved).apply([3.0])

@@ -26,7 +26,7 @@ class Future:
         discount: None makes all later steps equally likely. Otherwise each is this many times as
             likely as the one before it, which is a geometric draw within the episode.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> spec = {"observations": 0, "goal": ("observations", gr.Future(discount=0.9))}
         >>> batch = gr.open_dataset("cartpole.zarr").windows(spec).batches(32)[0]

@@ -38,7 +38,7 @@ class Windows:
         normalization: The `Normalization` of each normalized column, with its statistics.
             A name of the spec finds that of its column.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> windows = gr.open_dataset("cartpole.zarr").windows({"future": ("rewards", [0, 1])})
         >>> len(windows)
@@ -134,7 +134,7 @@ class Windows:
             num_batches: Draw this many batches with replacement, for each rank. With `weights`
                 alone, there are as many as `epochs` would give.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> batches = gr.open_dataset("cartpole.zarr").transitions().batches(32, seed=7)
             >>> [len(batch["actions"]) for batch in batches]

@@ -40,7 +40,7 @@ def save_plot(dataset: Dataset | Location, path: Location, *, overwrite: bool = 
         path: A `.png`, `.svg` or `.pdf` file.
         overwrite: Replace the file if it exists.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> gr.save_plot(gr.open_dataset("cartpole.zarr"), "returns.png")
     """

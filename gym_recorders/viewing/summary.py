@@ -29,7 +29,7 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         are those of the whole dataset. The statistics leave interrupted episodes out, unless there
         are no others, and `left_out` says how many.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> summary = gr.summarize_dataset(gr.open_dataset("cartpole.zarr"))
         >>> summary["total_steps"], summary["return"]["max"]

@@ -75,7 +75,7 @@ def codec_hint(summary: dict[str, Any]) -> str | None:
     return (
         f"{', '.join(names)}: these frames barely compress. If some loss is fine, "
         "--frame-codec jpeg or h264 on `record`, `copy` or `import` makes camera frames 10 to 50 "
-        "times smaller; see docs/cameras.md"
+        "times smaller; see docs/guides/cameras.md"
     )
 
 

@@ -49,7 +49,7 @@ def save_video(
         overwrite: Replace the file if it exists.
         progress: Whether to show a bar on a terminal.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> dataset = gr.record_rollouts("CartPole-v1", "run.zarr", steps=5, render=True)
         >>> gr.save_video(dataset[0], "episode.mp4")

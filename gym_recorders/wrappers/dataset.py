@@ -58,7 +58,7 @@ class RecordDataset(Recorder):
         flush_interval: Seconds between commits, 5 by default.
         storage_options: The settings of the object store, for a URL.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, gym_recorders as gr
         >>> with gr.RecordDataset(gym.make_vec("Pendulum-v1", 4), "run.zarr") as envs:
         ...     _ = envs.reset(seed=0)

@@ -37,7 +37,7 @@ class RecordImages(Recorder):
             does not reset itself, and holds for the wrappers around this one too.
         **options: As for `RecordDataset`.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, gym_recorders as gr
         >>> envs = gym.make_vec("CartPole-v1", 2, "sync", render_mode="rgb_array")
         >>> with gr.RecordImages(envs, "run.zarr", downscale=4) as envs:

@@ -86,7 +86,7 @@ class Recorder(EnvWrapper):
             **values: Numbers, arrays or text of shape `(num_envs, ...)`, or dicts of them.
                 For a single env, the values themselves.
 
-        Example:
+        Examples:
             >>> import gymnasium as gym, numpy as np, gym_recorders as gr
             >>> with gr.RecordDataset(gym.make_vec("CartPole-v1", 2), "run.zarr") as envs:
             ...     _ = envs.reset(seed=0)
@@ -107,7 +107,7 @@ class Recorder(EnvWrapper):
             **values: Numbers, bools, text or small arrays, of shape `(num_envs, ...)` or one for
                 all. For a single env, the values themselves.
 
-        Example:
+        Examples:
             >>> import gymnasium as gym, gym_recorders as gr
             >>> env = gym.make("CartPole-v1", max_episode_steps=1)
             >>> with gr.RecordDataset(env, "run.zarr") as env:
@@ -126,7 +126,7 @@ class Recorder(EnvWrapper):
         Args:
             where: The envs whose episodes to drop, as a mask or as indices. The default is all.
 
-        Example:
+        Examples:
             >>> import gymnasium as gym, gym_recorders as gr
             >>> with gr.RecordDataset(gym.make_vec("CartPole-v1", 3), "run.zarr") as envs:
             ...     _ = envs.reset(), envs.step(envs.action_space.sample())
@@ -139,7 +139,7 @@ class Recorder(EnvWrapper):
     def flush(self) -> None:
         """Returns once every finished episode is durable, and visible to readers.
 
-        Example:
+        Examples:
             >>> import gymnasium as gym, gym_recorders as gr
             >>> env = gr.RecordDataset(gym.make("CartPole-v1", max_episode_steps=1), "run.zarr")
             >>> _ = env.reset(), env.step(0)

@@ -55,7 +55,7 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         length_queue: Their lengths.
         time_queue: Their durations in seconds.
 
-    Example:
+    Examples:
         >>> import gymnasium as gym, numpy as np, gym_recorders as gr
         >>> envs = gr.RecordEpisodeStatistics(gym.make_vec("MountainCar-v0", 2))
         >>> _ = envs.reset(seed=0)

@@ -45,7 +45,7 @@ class DatasetWriter(GuardedWriter):
         **options: `part`, `metadata`, `compression`, `compression_level`, `frame_codec`,
             `buffer_bytes`, `flush_interval` and `storage_options`, as for `RecordDataset`.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from gymnasium.spaces import Discrete
         >>> with gr.DatasetWriter("walk.zarr", Discrete(9), Discrete(2)) as writer:
@@ -158,7 +158,7 @@ class DatasetWriter(GuardedWriter):
 
         The arguments are those of `add_episode`, with T entries each.
 
-        Example:
+        Examples:
             >>> import gym_recorders as gr
             >>> from gymnasium.spaces import Discrete
             >>> with gr.DatasetWriter("walk.zarr", Discrete(9), Discrete(2)) as writer:
@@ -202,7 +202,7 @@ class DatasetWriter(GuardedWriter):
                 masks.
             extras: Like `infos`, for values that belong to the action or its outcome.
 
-        Example:
+        Examples:
             >>> import numpy as np, gym_recorders as gr
             >>> from gymnasium.spaces import Discrete
             >>> states = np.array([[0, 5], [1, 6], [0, 7]])

@@ -29,7 +29,7 @@ class Demonstrations:
         seed: Chooses the orders.
         transform: Called with each batch of `{"obs", "acts"}` and a generator, and returns one.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from gym_recorders.interop.imitation import Demonstrations
         >>> demonstrations = Demonstrations(gr.open_dataset("cartpole.zarr"), 32)
@@ -76,7 +76,7 @@ class Trajectories(Sequence[Any]):
     Args:
         dataset: A dataset or view. Its observations are an array, or a flat Dict of arrays.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> from gym_recorders.interop.imitation import Trajectories
         >>> trajectories = Trajectories(gr.open_dataset("cartpole.zarr"))

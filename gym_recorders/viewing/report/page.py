@@ -56,7 +56,7 @@ def save_report(
         episodes: Those that get a scrubber, as positions or as a view. The default is the best,
             the median and the worst of those that ran to their end.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> gr.save_report(gr.open_dataset("cartpole.zarr"), "report.html")
     """

@@ -37,7 +37,7 @@ def view_episodes(
         overwrite: Replace the file if it exists.
         progress: Whether to show a bar on a terminal.
 
-    Example:
+    Examples:
         >>> import gym_recorders as gr
         >>> gr.view_episodes(gr.open_dataset("cartpole.zarr")[[3]], "episode.rrd")
     """
