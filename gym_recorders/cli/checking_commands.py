@@ -12,7 +12,10 @@ import numpy as np
 from gym_recorders.checking.replay import replay_dataset
 from gym_recorders.checking.verification import verify_dataset
 from gym_recorders.cli import options
+from gym_recorders.cli.episodes import chosen_episodes, episodes_option
+from gym_recorders.cli.executors import executor_options, open_executor
 from gym_recorders.cli.terminal import say
+from gym_recorders.cli.user_code import import_users_module
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import counted
 from gym_recorders.envs.specs.recovering import env_id, find_env
@@ -20,7 +23,7 @@ from gym_recorders.envs.specs.recovering import env_id, find_env
 
 @click.command()
 @click.argument("path")
-@options.cluster
+@executor_options
 @options.storage
 def verify(
     path: str, workers: int | None, scheduler: str | None, storage_options: dict[str, str]
@@ -31,7 +34,7 @@ def verify(
     Examples:
       gym-recorders verify run.zarr --workers 2
     """
-    with options.executor(workers, scheduler) as executor:
+    with open_executor(workers, scheduler) as executor:
         result = verify_dataset(path, executor=executor, storage_options=storage_options)
     if result.ok:
         say(f"No damage in {counted(result.episodes, 'episode')} and {result.files:,} files")
@@ -55,7 +58,7 @@ def _as_ranges(ids: list[int]) -> str:
 
 @click.command()
 @click.argument("path")
-@click.option("--episodes", metavar="LIST", help="Only these, such as 0:100,250.")
+@episodes_option("The default is all.")
 @click.option(
     "--tolerance", type=click.FloatRange(0), default=0.0, help="How far floats may differ."
 )
@@ -75,9 +78,9 @@ def replay(
     Examples:
       gym-recorders replay run.zarr --episodes 0:10
     """
-    dataset = options.chosen(open_dataset(path, **opening), episodes)
+    dataset = chosen_episodes(open_dataset(path, **opening), episodes)
     for module in modules:
-        options.import_users_module(module)
+        import_users_module(module)
     for name in filter(None, map(env_id, dataset.reader.of_parts("env_spec"))):
         find_env(name)
         if name not in gym.registry:

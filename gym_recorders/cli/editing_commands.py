@@ -7,6 +7,7 @@ from typing import Any
 import click
 
 from gym_recorders.cli import options
+from gym_recorders.cli.episodes import chosen_episodes, episodes_option
 from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
@@ -14,9 +15,7 @@ from gym_recorders.dataset.text import counted
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
 
 _SHOWN_KEYS = 20
-_episodes = click.option(
-    "--episodes", required=True, metavar="LIST", help="Ids or keys, such as 0:100,250. All is ':'."
-)
+_episodes = episodes_option("All is ':'.", required=True)
 
 
 @click.command()
@@ -55,7 +54,7 @@ def delete(path: str, episodes: str, **opening: Any) -> None:
       gym-recorders delete run.zarr --episodes 1
     """
     keys = delete_episodes(_chosen(path, episodes, opening))
-    say(f"Deleted {counted(len(keys), 'episode')}. The ids of those after them have moved up")
+    say(f"Deleted {counted(len(keys), 'episode')}. The ids of those after them are now lower")
     if len(keys) <= _SHOWN_KEYS:
         say(f"To undo it, give `restore` these keys: {' '.join(keys)}")
     else:
@@ -65,14 +64,12 @@ def delete(path: str, episodes: str, **opening: Any) -> None:
 @click.command()
 @click.argument("path")
 @click.argument("keys", nargs=-1, metavar="[KEY]...")
-@click.option("--episodes", metavar="LIST", help="Keys, with commas between them.")
 @click.option("--all", "everything", is_flag=True, help="Restore every deleted episode.")
 @click.option("--list", "listing", is_flag=True, help="Only print the deleted episodes' keys.")
 @options.storage
 def restore(
     path: str,
     keys: tuple[str, ...],
-    episodes: str | None,
     everything: bool,
     listing: bool,
     storage_options: dict[str, str],
@@ -83,7 +80,7 @@ def restore(
     Examples:
       gym-recorders restore run.zarr --all
     """
-    wanted = [key for word in (*keys, episodes or "") for key in word.split(",") if key]
+    wanted = [key for word in keys for key in word.split(",") if key]
     if bool(wanted) + everything + listing != 1:
         raise click.UsageError("Give keys, --all or --list")
     dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
@@ -97,7 +94,7 @@ def restore(
 
 def _chosen(path: str, episodes: str, opening: dict[str, Any]) -> Dataset:
     dataset = open_dataset(path, **opening)
-    view = options.chosen(dataset, episodes)
+    view = chosen_episodes(dataset, episodes)
     if not len(view):
         raise ValueError(
             f"--episodes {episodes} names none of the {counted(len(dataset), 'episode')}"

@@ -9,7 +9,9 @@ from typing import Any
 import click
 
 from gym_recorders.cli import options
+from gym_recorders.cli.episodes import chosen_episodes, episodes_option
 from gym_recorders.cli.terminal import say
+from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import aligned
 from gym_recorders.reading.catalog import Name
@@ -88,7 +90,9 @@ def plot(path: str, output: str, overwrite: bool, **opening: Any) -> None:
 
 @click.command()
 @click.argument("path")
-@click.option("--episode", default=0, show_default=True, help="Its id. The last one is -1.")
+@click.option(
+    "--episode", type=str, default=0, show_default=True, help="Its id or key. The last one is -1."
+)
 @options.output("An .mp4 or .gif file.")
 @options.column("the first")
 @click.option("--fps", type=float, help="Frames a second. The default is the env's frame rate.")
@@ -96,10 +100,10 @@ def plot(path: str, output: str, overwrite: bool, **opening: Any) -> None:
 @options.storage
 def video(
     path: str,
-    episode: int,
+    episode: str,
     output: str,
     overwrite: bool,
-    column: list[Name] | None,
+    column: str | None,
     fps: float | None,
     **opening: Any,
 ) -> None:
@@ -109,18 +113,17 @@ def video(
     Examples:
       gym-recorders video run.zarr --episode 3 --column images/render -o episode.gif
     """
-    dataset = open_dataset(path, **opening)
-    chosen = dataset[options.check_episode(episode, len(dataset))]
-    save_video(chosen, output, column=column, fps=fps, overwrite=overwrite)
+    chosen = chosen_episodes(open_dataset(path, **opening), episode)
+    if len(chosen) != 1:
+        raise click.UsageError(f"A video shows one episode, but {episode!r} names {len(chosen)}")
+    save_video(chosen[0], output, column=_names(chosen, column), fps=fps, overwrite=overwrite)
     _say_written(output)
 
 
 @click.command()
 @click.argument("path")
 @options.output("An .html file.")
-@click.option(
-    "--episodes", metavar="LIST", help="Those to show. The default is best, median and worst."
-)
+@episodes_option("The default is the best, the median and the worst.")
 @options.column("all")
 @options.unfinished
 @options.storage
@@ -129,7 +132,7 @@ def report(
     output: str,
     overwrite: bool,
     episodes: str | None,
-    column: list[Name] | None,
+    column: str | None,
     **opening: Any,
 ) -> None:
     """Write one page with plots, episodes and frames.
@@ -139,32 +142,45 @@ def report(
       gym-recorders report run.zarr -o report.html
     """
     dataset = open_dataset(path, **opening)
-    chosen = None if episodes is None else options.chosen(dataset, episodes)
-    save_report(dataset, output, column=column, overwrite=overwrite, episodes=chosen)
+    chosen = None if episodes is None else chosen_episodes(dataset, episodes)
+    save_report(
+        dataset, output, column=_names(dataset, column), overwrite=overwrite, episodes=chosen
+    )
     _say_written(output)
 
 
 @click.command()
 @click.argument("path")
-@click.option(
-    "--episodes", default="0", show_default=True, metavar="LIST", help="Such as 3 or 0:5,9."
-)
-@click.option("-o", "--output", metavar="FILE", help="Save an .rrd file, and open no viewer.")
-@click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
+@episodes_option("The default is 0.", default="0")
+@options.output("Save an .rrd file, and open no viewer.", required=False)
+@options.column("all")
 @options.unfinished
 @options.storage
-def view(path: str, episodes: str, output: str | None, overwrite: bool, **opening: Any) -> None:
+def view(
+    path: str,
+    episodes: str,
+    output: str | None,
+    overwrite: bool,
+    column: str | None,
+    **opening: Any,
+) -> None:
     """Look at episodes in the Rerun viewer: all cameras beside the curves.
 
     \b
     Examples:
       gym-recorders view run.zarr --episodes 3 -o episode.rrd
     """
-    view_episodes(
-        options.chosen(open_dataset(path, **opening), episodes), output, overwrite=overwrite
-    )
+    chosen = chosen_episodes(open_dataset(path, **opening), episodes)
+    view_episodes(chosen, output, column=_names(chosen, column), overwrite=overwrite)
     if output:
         _say_written(output)
+
+
+def _names(dataset: Dataset, text: str | None) -> list[Name] | None:
+    """Splits the value of `--column` at its commas, unless it is the name of one column."""
+    if text is None:
+        return None
+    return [text] if text in dataset.columns else [*text.split(",")]
 
 
 def _say_written(output: str) -> None:

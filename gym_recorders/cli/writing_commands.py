@@ -8,7 +8,10 @@ import click
 
 from gym_recorders import interop
 from gym_recorders.cli import options
+from gym_recorders.cli.episodes import chosen_episodes, episodes_option
+from gym_recorders.cli.executors import executor_options, open_executor
 from gym_recorders.cli.terminal import Command, say
+from gym_recorders.cli.user_code import import_users_module, load_policy
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import counted
@@ -48,8 +51,8 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
     if not append and _has_episodes(path, arguments["storage_options"]):
         raise FileExistsError(f"{path} exists already. Choose another path, or give --append")
     if ":" in env_id:
-        options.import_users_module(env_id.partition(":")[0])
-    function = None if policy is None else options.load_policy(policy)
+        import_users_module(env_id.partition(":")[0])
+    function = None if policy is None else load_policy(policy)
     dataset = record_rollouts(env_id, path, policy=function, **arguments)
     say(f"{path} has {_counts(len(dataset), dataset.total_steps)}")
 
@@ -57,7 +60,7 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
 @click.command(cls=Command)
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.argument("target", metavar="DST")
-@click.option("--episodes", metavar="LIST", help="Only these, such as 0:100,250.")
+@episodes_option("The default is all.")
 @click.option("--min-return", type=float, metavar="R", help="Only returns of R or more.")
 @click.option("--complete", is_flag=True, help="Leave out the interrupted episodes.")
 @options.names("--columns", "The columns or subtrees to keep. Rewards are always kept.")
@@ -71,7 +74,7 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
 @options.frame_codec
 @click.option("--skip-damaged", is_flag=True, help="Leave out what cannot be read.")
 @options.unfinished
-@options.cluster
+@executor_options
 @options.storage
 def copy(
     sources: tuple[str, ...],
@@ -101,7 +104,7 @@ def copy(
         skip_damaged=arguments["skip_damaged"],
         storage_options=options.settings_for(sources, [target], storage_options),
     )
-    view = options.chosen(everything, episodes)
+    view = chosen_episodes(everything, episodes)
     if complete:
         view = view[~view.episodes["interrupted"]]
     if min_return is not None:
@@ -111,7 +114,7 @@ def copy(
             f"None of the {len(everything):,} episodes is left to copy. "
             "See `gym-recorders info` for what there is"
         )
-    with options.executor(workers, scheduler) as executor:
+    with open_executor(workers, scheduler) as executor:
         saved = save_dataset(
             view,
             target,
@@ -140,7 +143,7 @@ def copy(
     help="The env's time limit, for a source that does not tell it from a termination.",
 )
 @options.frame_codec
-@options.cluster
+@executor_options
 @options.storage
 def import_(
     source: str, target: str, workers: int | None, scheduler: str | None, **arguments: Any
@@ -151,7 +154,7 @@ def import_(
     Examples:
       gym-recorders import demos.hdf5 demos.zarr
     """
-    with options.executor(workers, scheduler) as executor:
+    with open_executor(workers, scheduler) as executor:
         result = interop.import_dataset(source, target, executor=executor, **arguments)
     say(f"Imported {_counts(result.episodes, result.steps)} from {result.format} to {target}")
     say(*(f"Note: {note}" for note in result.notes))

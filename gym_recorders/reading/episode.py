@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -44,6 +45,16 @@ class EpisodeReader:
         """The labels that it has, each as an array of one entry."""
         found = {keys: label.of_episode(self.index) for keys, label in self.catalog.labels.items()}
         return {keys: values for keys, values in found.items() if values is not None}
+
+    @property
+    def fps(self) -> float | None:
+        """The steps a second, if a usable rate was stored."""
+        fps = self.part.record.render_fps
+        return fps if fps and 0 < fps < math.inf else None
+
+    def names_of(self, column: ColumnReader) -> list[str] | None:
+        """Returns what its writer called the entries along a column's last axis."""
+        return self.part.record.names.get(column.name)
 
     @property
     def reaches_end(self) -> bool:

@@ -95,7 +95,8 @@ class Mixture:
         pieces, places = [], []
         for index, source in enumerate(self._sources):
             if (at := np.flatnonzero(owners == index)).size:
-                pieces.append(source.drawn(Picks(picks.numbers[at], picks.keys[at])))
+                own = Picks(picks.numbers[at], picks.keys[at])
+                pieces.append(source._drawn(own))  # noqa: SLF001 (users must not rely on it)
                 places.append(at)
         batch: Batch = _merge(self._like, pieces, places)
         return batch | {"source": owners}

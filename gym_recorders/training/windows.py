@@ -157,7 +157,7 @@ class Windows:
                 "Draws with replacement have no order and no passes. Leave shuffle= out, and give "
                 "num_batches= or epochs=, not both"
             )
-        read = self.drawn
+        read = self._drawn
         if weights is not None:
             shares = check_weights(weights, len(self._view), "episodes") * self._counts
             if not shares.any():
@@ -166,8 +166,8 @@ class Windows:
         draws = Draws(batch_size, num_batches, seed, rank, world_size)
         return Batches(read, needs, draws, transform, workers)
 
-    def drawn(self, picks: Picks) -> Batch:
-        """Returns an item for each key, all being equally likely. It is not public."""
+    def _drawn(self, picks: Picks) -> Batch:
+        """Returns an item for each key, all being equally likely. A `Mixture` calls it too."""
         return self._batch(Picks(below(len(self), uniform(picks.keys, Stream.ITEM)), picks.keys))
 
     def _drawn_by_weight(self, cumulative: Array, picks: Picks) -> Batch:

@@ -9,10 +9,12 @@ from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.viewing.columns import unit_of_depth
+from gym_recorders.viewing.columns import depth_shape, unit_of_depth
 
 # Values that all stay below this are labels, such as MiniGrid's, and would look black.
-_DARKEST = 32
+_LEAST_BRIGHT = 32
+# Black is kept for the pixels of a depth map that have no reading.
+_NEAREST_SHADE = 32
 # The shades of a depth map are settled from this many of its frames.
 _DEPTH_SAMPLES = 16
 
@@ -42,7 +44,8 @@ class Frames:
 
     def depth_quantiles(self, shares: Array) -> Array:
         """Returns quantiles of the pixels with a reading. Cameras give 0 where they have none."""
-        steps = self.steps[:: -(-len(self.steps) // _DEPTH_SAMPLES) or 1]
+        stride = max(math.ceil(len(self.steps) / _DEPTH_SAMPLES), 1)
+        steps = self.steps[::stride]
         values = self._episode.read_at(self._column.keys, steps).values
         readings = values[np.isfinite(values) & (values != 0)]
         return np.asarray(np.quantile(readings if readings.size else [1.0], shares))
@@ -50,10 +53,10 @@ class Frames:
     def _depth_maps(self) -> Iterator[Array]:
         """Gives each shade to equally many pixels, as a far floor would leave all objects black."""
         distances = np.unique(self.depth_quantiles(np.linspace(0, 1, 64)))
-        shades = np.linspace(_DARKEST, 255, len(distances))
+        shades = np.linspace(_NEAREST_SHADE, 255, len(distances))
         for batch in self._batches():
             for frame in batch:
-                depth = frame.reshape(*frame.shape[:2], 1)
+                depth = frame.reshape(*depth_shape(self._column), 1)
                 grey = np.where(
                     (depth == 0) | np.isnan(depth), 0, np.interp(depth, distances, shades)
                 )
@@ -76,7 +79,7 @@ class Frames:
         if low >= 0 and (is_colour or info.dtype == np.uint8):
             if high <= 1:
                 return 0, 1
-            if _DARKEST <= high <= 255:
+            if _LEAST_BRIGHT <= high <= 255:
                 return 0, 255
         return (low, high) if low < high else (0, max(high, 1))
 

@@ -21,7 +21,7 @@ def new_file(path: Location, suffixes: tuple[str, ...], overwrite: bool) -> Iter
         raise IsADirectoryError(f"{target} is a folder. Choose another name")
     if os.path.lexists(target) and not overwrite:
         raise FileExistsError(
-            f"{target} exists already. Choose another name, or overwrite it with --overwrite"
+            f"{target} exists already. Choose another name, or give --overwrite (overwrite=True)"
         )
     if not target.parent.is_dir():
         raise FileNotFoundError(f"The folder {target.parent} does not exist. Create it first")

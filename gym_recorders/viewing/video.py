@@ -1,6 +1,7 @@
 """An episode as an MP4 or a GIF, encoded a frame at a time."""
 
 import contextlib
+import math
 import warnings
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,11 +15,10 @@ from gym_recorders.optional import needs_extra
 from gym_recorders.reading.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
-from gym_recorders.viewing.columns import cameras
+from gym_recorders.viewing.columns import DEFAULT_FPS, cameras
 from gym_recorders.viewing.frames import Frames
 from gym_recorders.viewing.outputs import new_file
 
-_DEFAULT_FPS = 30
 _FPS_RANGE = (0.01, 10_000)
 # A GIF counts hundredths of a second, and browsers show a delay of one as ten.
 _MAX_GIF_FPS = 50
@@ -54,8 +54,12 @@ def save_video(
         >>> dataset = gr.record_rollouts("CartPole-v1", "run.zarr", steps=5, render=True)
         >>> gr.save_video(dataset[0], "episode.mp4")
     """
+    if not isinstance(episode, Episode):
+        raise TypeError(f"A video shows one Episode, such as dataset[0], got {type(episode)}")
     catalog = episode.reader.catalog
-    sources = cameras(catalog, column)[: 1 if column is None else None]
+    sources = cameras(catalog, column)
+    if column is None:
+        sources = sources[:1]
     if not sources:
         raise ValueError(
             "The dataset has no images. Record it with rendering, or name a column with two or "
@@ -67,9 +71,9 @@ def save_video(
         raise ValueError(f"{episode!r} has no frames")
     with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
         if fps is None:
-            fps = episode.reader.part.record.render_fps
+            fps = episode.reader.fps
         if fps is None:
-            fps = _DEFAULT_FPS
+            fps = DEFAULT_FPS
             message = f"The dataset does not say its frame rate, so the video has {fps} a second"
             warnings.warn(message, RecordingWarning, stacklevel=2)
         if not _FPS_RANGE[0] <= fps <= _FPS_RANGE[1]:
@@ -77,8 +81,9 @@ def save_video(
         with progress_bar("Encoding", count, "frame", progress) as bar:
 
             def pictures() -> Iterable[Array]:
-                for frame in map(_in_a_row, zip(*frames, strict=False)):
-                    factor = -(-_MIN_SIDE // max(frame.shape[:2]))
+                for of_step in zip(*frames, strict=False):
+                    factor = math.ceil(_MIN_SIDE / max(max(x.shape[:2]) for x in of_step))
+                    frame = _in_a_row(of_step)
                     yield frame.repeat(factor, 0).repeat(factor, 1) if factor > 1 else frame
                     bar.update()
 

@@ -8,6 +8,7 @@ import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import gym_recorders as gr
 from gym_recorders.cli.main import main
@@ -315,7 +316,7 @@ def test_label_delete_and_restore(run):
     assert run("restore run.zarr --list").output.split()[0] == key
     assert "deleted   2" in run("info run.zarr").output
     assert "Restored 1 episode" in run(f"restore run.zarr {key}").output
-    assert "no episode's key" in run("restore run.zarr --episodes 3", 1).output
+    assert "no episode's key" in run("restore run.zarr 3", 1).output
     run("restore run.zarr --all")
     assert len(gr.open_dataset("run.zarr")) == count
 
@@ -341,3 +342,21 @@ def test_frame_codecs(run):
         "delta",
         "jpeg:90",
     ]
+
+
+def test_video_takes_one_id_or_key(run):
+    dataset = gr.record_rollouts("CartPole-v1", "filmed.zarr", steps=40, render=True, seed=0)
+    run(f"video filmed.zarr --episode {dataset[1].key} -o key.gif")
+    run("video filmed.zarr --episode 1 -o id.gif")
+    assert pathlib.Path("key.gif").read_bytes() == pathlib.Path("id.gif").read_bytes()
+    assert "names 2" in run("video filmed.zarr --episode 0:2 -o two.gif", 2).output
+
+
+def test_column_takes_a_list_and_a_name_with_a_comma(run):
+    images = {name: np.zeros((2, 160, 160, 3), np.uint8) for name in ("a", "b", "c,d")}
+    with gr.DatasetWriter("cameras.zarr", None, None, render_fps=10) as writer:
+        writer.add_episode(None, None, [0], images=images, terminated=True, truncated=False)
+    for column, width in [("images/a,images/b", 320), ("images/c,d", 160)]:
+        run(f"video cameras.zarr --column {column} -o {width}.gif")
+        with Image.open(f"{width}.gif") as video:
+            assert video.width == width

@@ -131,9 +131,18 @@ def test_a_chosen_episode_with_all_cameras_actions_and_labels(show, path):
                 "truncated": False,
             }
             writer.add_episode(None, np.arange(28).reshape(2, 14), [0, 1], **more)
-    page = show(path, episodes=[2])
+    dataset = gr.open_dataset(path)
+    page = show(dataset, episodes=dataset[[2]])
     assert (texts(page, ".scrubber h2"), texts(page, ".labels")) == (["Episode 2"], ["take: 2"])
     assert [image.evaluate(PIXEL)[0] for image in page.locator(".cameras img").all()] == [100, 101]
     page.locator(".scrubber input").fill("1")
     assert texts(page, ".values i") == names
     assert texts(page, ".values b")[:14] == list(map(str, range(14, 28)))
+
+
+def test_equal_returns_are_not_ranked(show, path):
+    with gr.DatasetWriter(path, None, Box(0, 1, ())) as writer:
+        for _ in range(5):
+            writer.add_episode(None, [0], None, terminated=True, truncated=False)
+    headings = texts(show(path), ".scrubber h2")
+    assert headings == ["First: episode 0", "Middle: episode 2", "Last: episode 4"]

@@ -91,3 +91,36 @@ def test_without_a_screen_it_says_what_to_do(robot, monkeypatch):
         monkeypatch.delenv(name, raising=False)
     with pytest.raises(OSError, match=r"no screen.*-o"):
         gr.view_episodes(robot)
+
+
+@pytest.fixture
+def small_cameras(path):
+    space = Dict(
+        thumbnail=Box(0, 255, (32, 32, 3), np.uint8),
+        board=Box(0, 9, (7, 7, 3), np.uint8),
+        depth=Box(0, 9, (1, 40, 48)),
+        seed=0,
+    )
+    observations = {key: np.stack([space[key].sample() for _ in range(3)]) for key in space}
+    with gr.DatasetWriter(path, space, Box(0, 1, (1,))) as writer:
+        writer.add_episode(observations, [[0], [1]], [0, 0], terminated=True, truncated=False)
+    return gr.open_dataset(path)
+
+
+def shown_as(file):
+    """Returns the Rerun archetype of each observation."""
+    return {
+        entity.removeprefix("/observations/"): next(x.split(":")[0] for x in rows[-1] if ":" in x)
+        for entity, rows in read_back(file).items()
+        if entity.startswith("/observations/")
+    }
+
+
+def test_small_pictures_and_channels_first_depth(small_cameras, tmp_path):
+    gr.view_episodes(small_cameras, file := tmp_path / "all.rrd")
+    assert shown_as(file) == {"thumbnail": "Image", "board": "Scalars", "depth": "DepthImage"}
+
+
+def test_column_chooses_the_images(small_cameras, tmp_path):
+    gr.view_episodes(small_cameras, file := tmp_path / "one.rrd", column="observations/board")
+    assert shown_as(file) == {"board": "Image"}

@@ -8,7 +8,6 @@ import io
 import json
 import os
 import string
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -25,7 +24,8 @@ from gym_recorders.stores.locations import Location
 from gym_recorders.viewing import plot, tables
 from gym_recorders.viewing.columns import cameras
 from gym_recorders.viewing.outputs import new_file
-from gym_recorders.viewing.report.scrubber import as_json_number, data_url, scrubber_data
+from gym_recorders.viewing.report.embedding import as_json_number, data_url
+from gym_recorders.viewing.report.scrubber import scrubber_data
 from gym_recorders.viewing.summary import summarize_dataset
 
 _MAX_ROWS = 10_000
@@ -40,7 +40,7 @@ def save_report(
     column: Name | list[Name] | None = None,
     overwrite: bool = False,
     progress: bool = True,
-    episodes: Dataset | Sequence[int] | None = None,
+    episodes: Dataset | None = None,
 ) -> None:
     """Writes one HTML page that needs no other file and no network. It needs the extra `report`.
 
@@ -53,8 +53,8 @@ def save_report(
         column: The images that the scrubbers show. The default is all of them.
         overwrite: Replace the file if it exists.
         progress: Whether to show a bar on a terminal.
-        episodes: Those that get a scrubber, as positions or as a view. The default is the best,
-            the median and the worst of those that ran to their end.
+        episodes: Those that get a scrubber, such as `dataset[[3, 7]]`. The default is the
+            best, the median and the worst of those that ran to their end.
 
     Examples:
         >>> import gym_recorders as gr
@@ -102,19 +102,26 @@ def _asset(name: str) -> str:
     return (importlib.resources.files(__package__) / name).read_text("utf-8")
 
 
-def _picks(dataset: Dataset, chosen: Dataset | Sequence[int] | None) -> list[tuple[str, Episode]]:
+def _picks(dataset: Dataset, chosen: Dataset | None) -> list[tuple[str, Episode]]:
     """Returns the episodes that get a scrubber, each with its heading."""
     if chosen is None:
         ranked = (
             [(rank, dataset[index]) for index, rank in _ranks(dataset).items()] if dataset else []
         )
         return [(f"{rank}: episode {episode.id}", episode) for rank, episode in ranked]
-    view = chosen if isinstance(chosen, Dataset) else dataset[np.atleast_1d(chosen)]
-    if len(view) > _MAX_SCRUBBERS:
+    if not isinstance(chosen, Dataset):
+        raise TypeError(f"episodes must be a view, such as dataset[[3, 7]], got {chosen!r}")
+    if chosen.reader.catalog is not dataset.reader.catalog:
         raise ValueError(
-            f"A report shows up to {_MAX_SCRUBBERS} episodes, got {len(view):,}. Choose fewer"
+            "episodes must be taken from the dataset of the report. Open it once, and pass "
+            "dataset and episodes=dataset[[3, 7]]"
         )
-    return [(f"Episode {episode.id}", episode) for episode in view]
+    if not 0 < len(chosen) <= _MAX_SCRUBBERS:
+        raise ValueError(
+            f"A report shows 1 to {_MAX_SCRUBBERS} episodes, got {len(chosen):,}. Choose some, as "
+            "with dataset[[3]] or --episodes 3"
+        )
+    return [(f"Episode {episode.id}", episode) for episode in chosen]
 
 
 def _ranks(dataset: Dataset) -> dict[int, str]:
@@ -125,8 +132,11 @@ def _ranks(dataset: Dataset) -> dict[int, str]:
     ranked = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
     if len(ranked) == 1:
         return {ranked[0]: "Only"}
-    median = {ranked[len(ranked) // 2]: "Median"} if len(ranked) > 2 else {}
-    return {ranked[-1]: "Best", **median, ranked[0]: "Worst"}
+    names = ("Best", "Median", "Worst")
+    if returns[ranked[0]] == returns[ranked[-1]]:  # as in demonstrations without rewards
+        ranked, names = ranked[::-1], ("First", "Middle", "Last")
+    between = {ranked[len(ranked) // 2]: names[1]} if len(ranked) > 2 else {}
+    return {ranked[-1]: names[0], **between, ranked[0]: names[2]}
 
 
 def _listed(dataset: Dataset) -> Array:

@@ -1,8 +1,6 @@
 """What the report's scrubber shows of one episode: frames and traces at the same steps."""
 
-import base64
 import io
-import math
 from typing import Any
 
 import numpy as np
@@ -12,8 +10,9 @@ from gym_recorders.optional import needs_extra
 from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.viewing.columns import curves, line_names
+from gym_recorders.viewing.columns import DEFAULT_FPS, curves, line_names
 from gym_recorders.viewing.frames import Frames
+from gym_recorders.viewing.report.embedding import as_json_number, data_url
 from gym_recorders.viewing.tables import labels_text
 
 # These keep a page small enough to send, however long the episodes and large the frames.
@@ -38,13 +37,12 @@ def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[st
         },
         {"title": "return so far", "lines": [_line(so_far)]},
     ]
-    fps = episode.part.record.render_fps
     return {
         "id": episode.index,
         "ending": ending(episode.catalog.table, episode.index),
         "return": as_json_number(episode.field("return")),
         "stride": stride,
-        "fps": fps if fps and 0 < fps < math.inf else 30,
+        "fps": episode.fps or DEFAULT_FPS,
         "steps": stops.tolist(),
         "labels": printable(labels_text(episode.labels)),
         "cameras": [
@@ -53,17 +51,6 @@ def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[st
         ],
         "charts": charts,
     }
-
-
-def as_json_number(value: float) -> float | str:
-    """Spells what JSON lacks as JavaScript's `Number` reads it."""
-    if math.isfinite(value):
-        return value
-    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
-
-
-def data_url(kind: str, data: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
 
 
 def _sums(episode: EpisodeReader, stride: int) -> Array:

@@ -1,5 +1,6 @@
 """Where each column is in Rerun, and how the views are arranged."""
 
+import itertools
 from typing import Any
 
 import rerun as rr
@@ -23,44 +24,45 @@ def encodable(text: str) -> str:
 
 
 def layout(
-    images: list[ColumnReader],
-    charts: list[ColumnReader],
-    others: list[ColumnReader],
-    texts: list[ColumnReader],
+    images: list[ColumnReader], curves: list[ColumnReader], texts: list[ColumnReader]
 ) -> Any:
     """Puts cameras and text on the left, and curves on the right."""
-    words = [blueprint.TextDocumentView(origin=ABOUT, name=ABOUT)]
+    text_views = [blueprint.TextDocumentView(origin=ABOUT, name=ABOUT)]
     if texts:
-        words.append(blueprint.TextLogView(contents=list(map(entity_of, texts)), name="text"))
-    states = [column for column in charts if column.keys[0] == "observations"]
-    stacked = _views(blueprint.TimeSeriesView, charts)
-    if len(charts) > _MOST_STACKED and len(states) > 1:
-        stacked[: len(states)] = [blueprint.Tabs(*stacked[: len(states)])]
-    if others:  # infos and extras wait behind the rewards
-        stacked[-1] = blueprint.Tabs(stacked[-1], *_views(blueprint.TimeSeriesView, others))
-    left = [blueprint.Grid(*_views(blueprint.Spatial2DView, images))] if images else []
+        text_views.append(blueprint.TextLogView(contents=list(map(entity_of, texts)), name="text"))
+    left = blueprint.Horizontal(*text_views)
+    if images:
+        grid = blueprint.Grid(*_views(blueprint.Spatial2DView, images))
+        left = blueprint.Vertical(grid, left, row_shares=[5, 1])
     return blueprint.Blueprint(
-        blueprint.Horizontal(
-            blueprint.Vertical(
-                *left, blueprint.Horizontal(*words), row_shares=[5, 1][-len(left) - 1 :]
-            ),
-            blueprint.Vertical(*stacked),
-            column_shares=[1, 1 if images else 3],
-        ),
+        blueprint.Horizontal(left, _charts(curves), column_shares=[1, 1 if images else 3]),
         blueprint.TimePanel(state="collapsed", timeline="step"),
         blueprint.BlueprintPanel(state="collapsed"),
         blueprint.SelectionPanel(state="collapsed"),
     )
 
 
+def _charts(curves: list[ColumnReader]) -> Any:
+    def of(*kinds: str) -> list[Any]:
+        return _views(blueprint.TimeSeriesView, [x for x in curves if x.keys[0] in kinds])
+
+    states, actions, rewards = of("observations"), of("actions"), of("rewards")
+    if len(states + actions + rewards) > _MOST_STACKED and len(states) > 1:
+        states = [blueprint.Tabs(*states)]
+    if behind_rewards := of("infos", "extras"):
+        rewards = [blueprint.Tabs(*rewards, *behind_rewards)]
+    return blueprint.Vertical(*states, *actions, *rewards)
+
+
 def _views(kind: Any, columns: list[ColumnReader]) -> list[Any]:
-    """Titles have little room, so they leave out the keys that all begin with."""
-    shared = 0
-    while len({x.keys[: shared + 1] for x in columns}) == 1 and all(
-        len(x.keys) > shared + 2 for x in columns
-    ):
-        shared += 1
+    skipped = _shared_keys(columns)
     return [
-        kind(origin=entity_of(x), contents="$origin", name=encodable(name_of(x.keys[shared:])))
+        kind(origin=entity_of(x), contents="$origin", name=encodable(name_of(x.keys[skipped:])))
         for x in columns
     ]
+
+
+def _shared_keys(columns: list[ColumnReader]) -> int:
+    """Counts the keys that all begin with, which titles have no room for. The last two stay."""
+    levels = zip(*(column.keys[:-2] for column in columns), strict=False)
+    return len(list(itertools.takewhile(lambda keys: len(set(keys)) == 1, levels)))

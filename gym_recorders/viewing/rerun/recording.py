@@ -1,6 +1,5 @@
 """Episodes as a Rerun recording. Import it only where Rerun is needed."""
 
-import math
 import re
 import uuid
 from collections.abc import Iterator
@@ -15,7 +14,7 @@ from gym_recorders.reading.columns import ColumnReader
 from gym_recorders.reading.episode import EpisodeReader
 from gym_recorders.reading.pieces import pieces
 from gym_recorders.spaces.leaves import Array, name_of
-from gym_recorders.viewing.columns import cameras, curves, line_names, unit_of_depth
+from gym_recorders.viewing.columns import curves, depth_shape, line_names, unit_of_depth
 from gym_recorders.viewing.frames import Frames
 from gym_recorders.viewing.rerun.layout import ABOUT, encodable, entity_of, layout
 
@@ -27,12 +26,11 @@ _FLUSH_BYTES = 2**24
 class Recording:
     """An `.rrd` file that takes episodes one after another. The first settles its layout."""
 
-    def __init__(self, first: EpisodeReader, path: Path) -> None:
+    def __init__(self, first: EpisodeReader, path: Path, images: list[ColumnReader]) -> None:
         catalog = first.catalog
-        self._images = cameras(catalog, None)
-        charts = curves(catalog, ("observations", "actions", "rewards"))
-        others = curves(catalog, ("infos", "extras"))
-        self._curves = charts + others
+        self._images = images
+        kinds = ("observations", "actions", "rewards", "infos", "extras")
+        self._curves = [column for column in curves(catalog, kinds) if column not in images]
         self._texts = [column for column in catalog.columns.values() if column.info.dtype == object]
         # Where the episode at hand begins on each timeline, and the length of its steps.
         self._step, self._seconds = first.steps.start, 0.0
@@ -41,7 +39,7 @@ class Recording:
         name = re.sub(r"[^A-Za-z0-9_-]", "-", Path(catalog.locations[0]).name)[:100] or "dataset"
         self._stream = rr.RecordingStream(name, recording_id=uuid.uuid4())
         self._stream.save(path)
-        self._stream.send_blueprint(layout(self._images, charts, others, self._texts))
+        self._stream.send_blueprint(layout(images, self._curves, self._texts))
         for column in self._curves:
             names = [encodable(x or str(column.keys[-1])) for x in line_names(first, column)]
             self._stream.log(entity_of(column), rr.SeriesLines(names=names), static=True)
@@ -50,8 +48,7 @@ class Recording:
         self._stream.disconnect()
 
     def add(self, episode: EpisodeReader) -> None:
-        fps = episode.part.record.render_fps
-        self._period = 1 / fps if fps and 0 < fps < math.inf else None
+        self._period = 1 / episode.fps if episode.fps else None
         self._log(ABOUT, 0, rr.TextDocument(_about(episode, self._step), media_type="text/plain"))
         for column in self._curves:
             self._send_curves(episode, column)
@@ -109,24 +106,25 @@ def _entries(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[Arr
 
 
 def _pictures(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[int, Any]]:
-    frames, unit = (
-        Frames(episode, column, np.arange(len(episode) + 1)),
-        unit_of_depth(episode, column),
-    )
+    frames = Frames(episode, column, np.arange(len(episode) + 1))
+    unit = unit_of_depth(episode, column)
     if unit is None:
         yield from zip(frames.steps, map(rr.Image, frames), strict=True)
         return
     near, median, far = frames.depth_quantiles(np.array([0.01, 0.5, 0.99]))
     # A far floor would leave all objects in one colour.
-    shown = {"meter": _PER_METRE[unit], "depth_range": [near, min(far, 3 * median - 2 * near)]}
+    farthest_shown = min(far, median + 2 * (median - near))
+    shown = {"meter": _PER_METRE[unit], "depth_range": [near, farthest_shown]}
     for steps, values in _entries(episode, column):
         for step, depth in zip(steps, values, strict=True):
-            yield step, rr.DepthImage(depth.reshape(depth.shape[:2]), **shown)
+            yield step, rr.DepthImage(depth.reshape(depth_shape(column)), **shown)
 
 
 def _about(episode: EpisodeReader, first_step: int) -> str:
     outcome = f"return {episode.field('return'):g}, {ending(episode.catalog.table, episode.index)}"
     lines = [f"Episode {episode.index}: {counted(episode.field('length'), 'step')}, {outcome}"]
+    if len(episode) < episode.field("length"):
+        lines.append(f"Shown are steps {episode.steps.start} to {episode.steps.stop}.")
     if first_step != episode.steps.start:
         lines.append(f"It begins at step {first_step} of the timeline.")
     lines += [f"{name_of(keys[1:])}: {values[0]}" for keys, values in episode.labels.items()]
