@@ -79,6 +79,12 @@ class ArrayWriter:
         rows = min(stop - stop % layout.chunk_rows, self.buffer.blank_from) - self._encoded
         return max(rows, 0) * layout.width * layout.item_bytes
 
+    def arrears(self, stop: int) -> int:
+        """Returns the backlog that shows the env to be ahead. One block of numbers does not."""
+        layout = self._layout
+        block_bytes = self.buffer.block_rows * layout.width * layout.item_bytes
+        return max(self.backlog(stop) - (0 if self.holds_frames else block_bytes), 0)
+
     def drain(self, stop: int) -> Iterator[Job]:
         """Compresses the whole chunks before row `stop`, and writes the shards that fill up."""
         layout = self._layout

@@ -131,8 +131,8 @@ class Committer:
         return self._writers[buffer]
 
     def _drain(self, extents: list[_Extent], deadline: float = math.inf) -> None:
-        # More than one call to make means that the env is ahead, so more cores are welcome.
-        is_ahead = sum(writer.backlog(rows) for writer, rows in extents) > CALL_BYTES
+        # More cores are welcome if the env is ahead. Otherwise they would take the env's own.
+        is_ahead = sum(writer.arrears(rows) for writer, rows in extents) > CALL_BYTES
         jobs = (job for writer, rows in extents for job in writer.drain(rows))
         for can_stop in compress(jobs, self._pool if is_ahead else None):
             if can_stop and time.monotonic() > deadline:

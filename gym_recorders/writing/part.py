@@ -87,7 +87,7 @@ class PartWriter:
         self._is_closed = False
         self._longest_lag = max(2 * options.flush_interval, _UNREMARKABLE_LAG_SECONDS)
         self.table = EpisodeTable(
-            self._budget.minor, self._thread.wake, self._wait, keeps_vector_envs
+            self._budget.table, self._thread.wake, self._wait, keeps_vector_envs
         )
         self.log = EditLog(self._budget.minor, self._thread.wake, self._make_buffer)
         self.buffers |= {buffer.path: buffer for buffer in self.table.buffers.values()}

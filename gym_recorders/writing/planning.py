@@ -78,8 +78,10 @@ class Budget:
         self._shares = {True: frames * buffer_bytes, False: (12 / 16 - frames) * buffer_bytes}
         self._buffer_bytes = buffer_bytes
         self._reserve = buffer_bytes / 8
-        # What the episode table's arrays, and others that are always small, get.
+        # What the arrays get that are always small.
         self.minor = min(buffer_bytes, 2**20)
+        # What each of the episode table's gets. Each shard that is written stalls the env a little.
+        self.table = max(self.minor, min(buffer_bytes / 32, 2**23))
 
     def declared(self, value: ValueType) -> float:
         return self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
