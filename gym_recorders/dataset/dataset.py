@@ -185,7 +185,7 @@ class Dataset(Sequence[Episode]):
             >>> dataset = gr.open_dataset("cartpole.zarr")
             >>> scaled = dataset.with_columns({"rewards": lambda episode: episode.rewards / 2})
             >>> scaled.episodes["return"][:2]
-            array([4., 5.])
+            array([4. , 4.5])
         """
         return Dataset(compute_columns(self.reader, functions))
 

@@ -52,10 +52,19 @@ def test_ignoring_terminations(path, options):
     assert list(statistics.length_queue) == [5]
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_gymnasiums_vector_envs_cannot_ignore_terminations(path, mode):
+    with pytest.raises(ValueError, match="cannot step on after a termination"):
+        gr.RecordImages(counters(mode=mode), path, ignore_terminations=True)
+
+
 def test_terminations_cannot_be_ignored_where_they_reset(path):
+    class Simulator(gym.vector.VectorWrapper):
+        unwrapped = property(lambda self: self)
+
     with pytest.raises(ValueError, match="does not reset itself"):
-        gr.RecordImages(counters(), path, ignore_terminations=True)
-    gr.RecordImages(counters(mode=DISABLED), path, ignore_terminations=True).close()
+        gr.RecordImages(Simulator(counters()), path, ignore_terminations=True)
+    gr.RecordImages(Simulator(counters(mode=DISABLED)), path, ignore_terminations=True).close()
 
 
 @pytest.mark.parametrize("name", ["NormalizeReward", "NormalizeObservation"])
