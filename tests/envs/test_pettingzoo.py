@@ -7,7 +7,7 @@ import gym_recorders as gr
 from tests.comparing import assert_same
 
 supersuit = pytest.importorskip("supersuit")
-simple_spread = pytest.importorskip("mpe2.simple_spread_v3")
+simple_spread = pytest.importorskip("mpe2.simple_spread_v4")
 
 
 @pytest.mark.parametrize("copies", [1, 2])
