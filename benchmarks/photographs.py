@@ -37,7 +37,8 @@ def write_lerobot(file, frames):
     """SVT-AV1 with LeRobot's settings: crf 30, a key frame every 2, preset 12."""
     with av.open(file, "w") as video:
         stream = video.add_stream("libsvtav1", FPS, {"crf": "30", "g": "2", "preset": "12"})
-        stream.height, stream.width, stream.pix_fmt = *frames.shape[1:3], "yuv420p"
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames.shape[1:3], "yuv420p"
         for frame in frames:
             video.mux(stream.encode(av.VideoFrame.from_ndarray(frame, "rgb24")))
         video.mux(stream.encode())

@@ -32,7 +32,8 @@ def write_video(file, frames, stamps, given, stored):
     codec, options = ("libx264", {"crf": "0"}) if given == "rgb24" else ("libx265", exact)
     with av.open(file, "w") as video:
         stream = video.add_stream(codec, FPS, options)
-        stream.height, stream.width, stream.pix_fmt = *frames[0].shape[:2], stored
+        context = stream.codec_context
+        context.height, context.width, context.pix_fmt = *frames[0].shape[:2], stored
         for stamp, values in zip(stamps, frames, strict=True):
             frame = av.VideoFrame.from_ndarray(values, given)
             frame.pts = stamp

@@ -69,7 +69,7 @@ class Decoder:
         file = self._files.enter_context(path.open("rb"))
         self._container = self._files.enter_context(av.open(file, "r", format="mp4"))
         stream = self._container.streams.video[0]
-        size = stream.width * stream.height * 3
+        size = stream.codec_context.width * stream.codec_context.height * 3
         self._claims.limit(f"a frame of {path.name}", size, limits.MAX_IMPORTED_ENTRY_BYTES)
         packets = [(x.pts, x.is_discard) for x in self._container.demux(stream) if x.size]
         self.is_cut_short = len(packets) < stream.frames
