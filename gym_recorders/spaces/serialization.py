@@ -223,11 +223,20 @@ class _Parser:
         if self._in_miniature:
             return [np.ones(1, dtype) for _ in fields]
         return [
-            np.array([_number(x) for x in value], dtype).reshape(shape)
+            _numbers(value, dtype).reshape(shape)
             if isinstance(value, list)
-            else np.full(shape, np.array(_number(value), dtype))
+            else np.full(shape, _numbers([value], dtype)[0])
             for value in (node[field] for field in fields)
         ]
+
+
+def _numbers(values: list[Any], dtype: np.dtype[Any]) -> Array:
+    numbers = list(map(_number, values))
+    if numbers and dtype.kind in "iu":  # NumPy 1 would wrap a number that does not fit
+        bounds = np.iinfo(dtype)
+        if min(numbers) < bounds.min or max(numbers) > bounds.max:
+            raise ValueError(f"a bound of the space does not fit in {dtype}")
+    return np.array(numbers, dtype)
 
 
 def _number(value: Any) -> float:

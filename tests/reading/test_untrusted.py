@@ -60,6 +60,7 @@ def nested(wrap, depth):
         ),
         ({"type": "Tuple", "spaces": [BOX] * 5000}, "sub-spaces"),
         ({"type": "os.system"}, "unknown type"),
+        ({"type": "Box", "dtype": "uint8", "shape": [], "low": 0, "high": 256}, "not fit in uint8"),
     ],
 )
 def test_spaces_past_the_limits(path, record, space, cause):
