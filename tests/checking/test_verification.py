@@ -118,8 +118,8 @@ def test_it_carries_on_past_a_lost_part(path, lost):
     ],
 )
 def test_a_table_that_was_edited_is_found(path, field, index, value, cause, episodes):
-    array = zarr.open_array(path / "parts/a/episodes" / field)
-    array.with_config({"write_empty_chunks": True})[index] = value
+    with zarr.config.set({"array.write_empty_chunks": True}):
+        zarr.open_array(path / "parts/a/episodes" / field)[index] = value
     problems = gr.verify_dataset(path).problems
     assert [ids for message, ids in problems.items() if cause in message] == [episodes]
 

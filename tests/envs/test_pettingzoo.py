@@ -6,14 +6,16 @@ import pytest
 import gym_recorders as gr
 from tests.comparing import assert_same
 
-supersuit = pytest.importorskip("supersuit")
+# Not the module itself, which raises ImportError when doctest looks at it.
+as_vector_env = pytest.importorskip("supersuit").pettingzoo_env_to_vec_env_v1
+concatenate = pytest.importorskip("supersuit").concat_vec_envs_v1
 simple_spread = pytest.importorskip("mpe2.simple_spread_v4")
 
 
 @pytest.mark.parametrize("copies", [1, 2])
 def test_each_agent_is_an_env(path, copies):
-    envs = supersuit.pettingzoo_env_to_vec_env_v1(simple_spread.parallel_env(max_cycles=4))
-    envs = supersuit.concat_vec_envs_v1(envs, copies) if copies > 1 else envs
+    envs = as_vector_env(simple_spread.parallel_env(max_cycles=4))
+    envs = concatenate(envs, copies) if copies > 1 else envs
     statistics = gr.RecordEpisodeStatistics(envs)
     with gr.RecordDataset(statistics, path) as envs:
         rows, rewards = [envs.reset(seed=0)[0]], []

@@ -21,9 +21,8 @@ def assert_equals_numpy(got, values):
     }
     assert got["count"] == len(values)
     for name, value in (expected | {"q01": low, "q99": high}).items():
-        np.testing.assert_allclose(
-            got[name], value, rtol=1e-9, atol=1e-12, err_msg=name, strict=True
-        )
+        assert (got[name].shape, got[name].dtype) == (value.shape, value.dtype), name
+        np.testing.assert_allclose(got[name], value, rtol=1e-9, atol=1e-12, err_msg=name)
 
 
 def write(path, actions):

@@ -56,6 +56,7 @@ def test_a_saved_snapshot_opens_and_todays_has_its_fields(path):
     assert gr.open_dataset(path).snapshot.items() >= closed.items()
 
 
+@pytest.mark.skipif(np.__version__ == "1.26.0", reason="NumPy reads NumPy 2's pickles from 1.26.1")
 @pytest.mark.parametrize("protocol", STORED["normalizations"])
 def test_a_pickled_normalization_loads(protocol):
     checkpoint = pickle.loads(base64.b64decode(STORED["normalizations"][protocol]))
