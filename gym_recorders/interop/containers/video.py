@@ -50,7 +50,8 @@ class Decoder:
         """Returns the bits of each channel."""
         with reading(path):
             self._open(path)
-            return int(self._container.streams.video[0].format.components[0].bits)
+            codec = self._container.streams.video[0].codec_context
+            return int(codec.format.components[0].bits)
 
     def read(self, path: Path, numbers: Array, pixel_format: str | None = None) -> Array:
         """Returns frames as RGB, or as more where the file has more, unless a format is given."""
