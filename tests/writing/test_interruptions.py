@@ -45,6 +45,7 @@ def interrupted(call, moment, handler):
         return trace
 
     tracer = sys.gettrace()
+    gc.disable()  # or the line might be in the __del__ of an earlier recorder
     sys.settrace(trace)
     try:
         call()
@@ -52,6 +53,7 @@ def interrupted(call, moment, handler):
         pass
     finally:
         sys.settrace(tracer)
+        gc.enable()
     return bool(reached)
 
 
