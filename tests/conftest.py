@@ -13,6 +13,12 @@ settings.load_profile("seeded")
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """One more than there are cores, as many tests wait for a disk, a server or a timer."""
+    return os.cpu_count() + 1
+
+
 @pytest.fixture
 def path(tmp_path):
     return tmp_path / "run.zarr"
