@@ -131,7 +131,10 @@ def test_bad_arguments(path, arguments, cause):
         (None, "a frame for each of 3 envs"),
         ([None] * 3, "images/render must get a frame of numbers"),
         (["text"] * 3, "images/render must get a frame of numbers"),
-        (np.zeros((1, 8, 8, 3), np.uint8), r"3 envs, got an array of shape \(1, 8, 8, 3\)"),
+        (
+            np.zeros((1, 8, 8, 3), np.uint8),
+            r"a frame for each of 3 envs, got an array of shape \(1, 8, 8, 3\)",
+        ),
         (np.zeros((3, 8, 3), np.uint8), "one frame, not a frame for each env"),
         ([np.zeros((size, 8, 3)) for size in (8, 8, 9)], "images/render is no array of shape"),
         (NotImplementedError, "cannot render"),
