@@ -72,6 +72,7 @@ def wrong_returns(address: PartAddress, table: Table) -> Array:
             magnitudes += np.bincount(owners, np.abs(values), count)
         # The most that adding in another order can change.
         slack = np.nan_to_num(magnitudes * table["length"] * np.finfo(float).eps, posinf=0)
+        # Not np.isclose, which in NumPy 1 fails on an array of tolerances beside NaN or infinity.
         stated = table["return"]
         is_same = (sums == stated) | (np.isnan(sums) & np.isnan(stated))
         return np.asarray(~(is_same | (np.abs(sums - stated) <= slack)))
