@@ -140,6 +140,11 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
         if store.read_tail(key, len(mark)).data != mark:
             raise FileExistsError(refusal)
 
+    def remove_tries() -> None:
+        """Spares the folder itself: Windows cannot remove it while its lock is held."""
+        for name in set(store.names(INCOMPLETE)) - {paths.base_name(key)}:
+            store.remove(f"{INCOMPLETE}/{name}")
+
     with contextlib.ExitStack() as stack:
         stack.callback(store.remove_if_empty, "")
         if isinstance(store, LocalStore):
@@ -147,8 +152,7 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
         if METADATA in store.names(""):
             root.require_nothing(store)
         store.write(key, [mark])
-        for name in set(store.names(INCOMPLETE)) - {paths.base_name(key)}:
-            store.remove(f"{INCOMPLETE}/{name}")
+        remove_tries()
         store.remove(PARTS)
         try:
             yield confirm
@@ -157,4 +161,5 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
                 confirm()
                 if METADATA not in store.names(""):
                     store.remove(PARTS)
-                store.remove(INCOMPLETE)
+                remove_tries()
+                store.delete([key])

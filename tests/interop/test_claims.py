@@ -4,12 +4,15 @@ import io
 import json
 import multiprocessing
 import os
+import shutil
 import tracemalloc
 import zipfile
+from pathlib import Path
 
 import h5py
 import numcodecs
 import numpy as np
+import psutil
 import pytest
 
 import gym_recorders as gr
@@ -144,6 +147,23 @@ def test_a_conversion_that_is_running_is_left_alone(example_dataset, tmp_path, m
 
     monkeypatch.setattr(gr.DatasetWriter, "close", try_again_meanwhile)
     assert len(gr.save_dataset(example_dataset, tmp_path / "copy")) == 8
+
+
+def test_no_folder_is_removed_while_we_hold_a_file_in_it(example_dataset, tmp_path, monkeypatch):
+    """Windows refuses that, so a conversion would wait for its own lock."""
+    remove, held_by_folder = shutil.rmtree, []
+
+    def note_open_files(folder, **options):
+        open_files = [Path(file.path) for file in psutil.Process().open_files()]
+        held_by_folder.append([file for file in open_files if file.is_relative_to(folder)])
+        remove(folder, **options)
+
+    monkeypatch.setattr(shutil, "rmtree", note_open_files)
+    export_dataset(example_dataset, tmp_path / "demos.hdf5", "robomimic")
+    import_dataset(tmp_path / "demos.hdf5", tmp_path / "back")
+    assert held_by_folder
+    assert not any(held_by_folder)
+    assert not list(tmp_path.rglob("*incomplete*"))
 
 
 def test_a_users_own_folders_are_never_cleaned_up(example_dataset, path):
