@@ -8,6 +8,7 @@ import pytest
 import gym_recorders as gr
 from tests.comparing import assert_same
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
+from tests.platforms import native_paths
 
 
 def flip(file, rng):
@@ -70,7 +71,8 @@ def test_other_episodes_and_columns_still_read(path, small_files):
     (path / "parts/p/steps/images/render/c.0.0.0.0.0").unlink()
     first, *_, last = gr.open_dataset(path)
     with pytest.raises(
-        gr.DamagedDataError, match=r"images/render/c\.0\.0\.0\.0\.0 is damaged: it is missing"
+        gr.DamagedDataError,
+        match=native_paths(r"images/render/c\.0\.0\.0\.0\.0 is damaged: it is missing"),
     ):
         first["images"]
     assert first.rewards.tolist() == [1, 2]
@@ -86,7 +88,7 @@ def test_older_copy_of_a_partly_filled_shard(path):
         play(envs, 9, reset=False)
     shard.write_bytes(older)
     with pytest.raises(
-        gr.DamagedDataError, match=r"rewards/c\.0\.0 is damaged: it is an older copy"
+        gr.DamagedDataError, match=native_paths(r"rewards/c\.0\.0 is damaged: it is an older copy")
     ):
         gr.open_dataset(path)[-1]["rewards"]
 
@@ -94,9 +96,9 @@ def test_older_copy_of_a_partly_filled_shard(path):
 def test_skipping_a_damaged_part(path):
     record_counters(path, part="a"), record_counters(path, part="b")
     shutil.rmtree(path / "parts/a/episodes/length")
-    with pytest.raises(gr.DamagedDataError, match="a/episodes/length"):
+    with pytest.raises(gr.DamagedDataError, match=native_paths("a/episodes/length")):
         gr.open_dataset(path)
-    with pytest.warns(gr.RecordingWarning, match="a/episodes/length"):
+    with pytest.warns(gr.RecordingWarning, match=native_paths("a/episodes/length")):
         assert set(gr.open_dataset(path, skip_damaged=True).episodes["part"]) == {"b"}
 
 

@@ -14,7 +14,7 @@ from gym_recorders import limits
 from gym_recorders.writing.cursor import Cursor
 from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
-from tests.platforms import needs_posix
+from tests.platforms import native_paths, needs_posix
 
 BOX = {"type": "Box", "dtype": "uint8", "shape": [1], "low": 0, "high": 1}
 
@@ -93,9 +93,9 @@ def claim_counts(record, rows, episodes):
 def test_counts_that_the_files_do_not_back(path, record):
     episodes = record["episodes"]
     forge_record(path, claim_counts(record, 2**39, 2**39))
-    assert_refused_cheaply(path, "episodes/env")
+    assert_refused_cheaply(path, native_paths("episodes/env"))
     forge_record(path, claim_counts(record, 2**39, episodes) | {"open_episodes": [[0, 20, None]]})
-    assert_refused_cheaply(path, "steps/rewards", unfinished=True)
+    assert_refused_cheaply(path, native_paths("steps/rewards"), unfinished=True)
 
 
 def test_episode_longer_than_the_files(path, monkeypatch):
@@ -105,7 +105,7 @@ def test_episode_longer_than_the_files(path, monkeypatch):
         env.reset(), env.step(0)
     assert_refused_cheaply(path, "does not lie within 1 rows")
     forge_record(path, claim_counts(read_record(path), 2**38, 1))
-    assert_refused_cheaply(path, "steps/rewards")
+    assert_refused_cheaply(path, native_paths("steps/rewards"))
 
 
 @pytest.mark.parametrize("escape", ["../../../secret", "/secret", "a/../../b", "a\\..\\b", "C:x"])

@@ -1,7 +1,9 @@
 """A folder that is deleted and recorded again, and files that end up in the wrong place."""
 
 import pickle
+import re
 import shutil
+from pathlib import Path
 
 import pytest
 from gymnasium.spaces import Discrete
@@ -64,8 +66,9 @@ def test_readers_and_snapshots_notice_a_new_recording(path):
 def test_a_shard_from_another_part_column_or_position(path, small_files, source):
     record_counters(path, 40, part="a"), record_counters(path, 40, part="b")
     shutil.copy(path / "parts" / source, path / "parts/a/steps/actions/c.0.0")
-    cause = "a/steps/actions/c.0.0 is damaged: it was written for another part, column or position"
-    with pytest.raises(gr.DamagedDataError, match=cause):
+    shard = Path("a/steps/actions/c.0.0")
+    cause = f"{shard} is damaged: it was written for another part, column or position"
+    with pytest.raises(gr.DamagedDataError, match=re.escape(cause)):
         gr.open_dataset(path)[0]["actions"]
     (problem,) = gr.verify_dataset(path, progress=False).problems
     assert cause in problem

@@ -19,7 +19,7 @@ from tests.comparing import assert_same_episodes
 from tests.conftest import shrink_files
 from tests.counters import SAME_STEP, assert_counts, counters, play
 from tests.forging import read_record
-from tests.platforms import needs_posix
+from tests.platforms import native_paths, needs_posix
 from tests.timed_commits import commit_now
 
 
@@ -164,11 +164,13 @@ def test_a_damaged_journal_is_named(path, killed):
                 dataset = gr.open_dataset(path)
                 assert_same_episodes(dataset, truth[: len(dataset)])
             except gr.DamagedDataError as error:
-                assert f"journal/{killed.name} is damaged" in str(error)  # noqa: PT017
+                assert f"journal{os.sep}{killed.name} is damaged" in str(error)  # noqa: PT017
                 noticed += not gr.verify_dataset(path, progress=False).ok
     assert noticed > 45
     killed.unlink()
-    with pytest.raises(gr.DamagedDataError, match=r"journal/\d is damaged: it is missing"):
+    with pytest.raises(
+        gr.DamagedDataError, match=native_paths(r"journal/\d is damaged: it is missing")
+    ):
         gr.open_dataset(path)
 
 
