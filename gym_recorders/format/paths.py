@@ -10,6 +10,8 @@ METADATA = "zarr.json"
 PARTS = "parts"
 EDITS = "edits"
 JOURNAL = "journal"
+# An empty group in a part, for the moment in which a writer takes over its freed name.
+TAKEOVER = "takeover"
 # Where a copy or an import works until it is whole.
 INCOMPLETE = "incomplete"
 COPY_MARK = f"{INCOMPLETE}/README"

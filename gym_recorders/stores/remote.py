@@ -178,7 +178,10 @@ class RemoteStore(Store):
                 self._objects.put(key, data, mode="create", attributes=mark)
             except (exceptions.AlreadyExistsError, exceptions.PreconditionError):
                 # It may be our own, from a try whose answer was lost.
-                holder = self._objects.get(key).attributes.get("claim")
+                try:
+                    holder = self._objects.get(key).attributes.get("claim")
+                except FileNotFoundError:  # its holder has removed it since
+                    holder = None
             else:
                 return
         if holder != mark["claim"]:

@@ -82,10 +82,11 @@ class PartFolder:
             return
         data = dataclasses.replace(record, id=self.id).to_bytes()
         root.mark_as_dataset(self.store)
-        if self._is_named and _is_vacant(self._record_of(self.folder)):
-            self.store.remove(self.folder)
         try:
-            self.store.claim(self.folder, METADATA, data)
+            if self._is_named and _is_vacant(self._record_of(self.folder)):
+                self._take_over(data)
+            else:
+                self.store.claim(self.folder, METADATA, data)
         except FileExistsError:
             raise DatasetError(
                 f"{self.store.location} already has a part {self.name!r}, and parts are never "
@@ -159,6 +160,17 @@ class PartFolder:
         if self.held:
             self.held = False
             self.commit(dataclasses.replace(record, closed=True))
+
+    def _take_over(self, first_record: bytes) -> None:
+        """Replaces a vacant part's record. If two try, one gets a FileExistsError."""
+        lock = f"{self.folder}/{paths.TAKEOVER}"
+        self.store.claim(lock, METADATA, group_json({}))
+        try:
+            if not _is_vacant(self._record_of(self.folder)):  # another writer was faster
+                raise FileExistsError(self.folder)
+            self.write(METADATA, [first_record])
+        finally:
+            self.store.remove(lock)
 
     def _record_of(self, folder: str) -> CommitRecord | None:
         try:

@@ -17,7 +17,7 @@ from tests.cameras import CODECS, assert_filmed, record_cameras
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.timed_commits import commit_now
-from tests.writing.test_many_writers import race
+from tests.writing.test_many_writers import lose_a_freed_name, race
 
 pytest.importorskip("obstore")
 pytest.importorskip("moto")
@@ -183,6 +183,10 @@ def test_reading_after_a_fork(s3, url):
 
 def test_writers_and_a_reader_at_once(s3, url):
     race(url, storage_options=s3.options)
+
+
+def test_a_slow_writer_leaves_a_freed_name_to_its_rival(s3, url, monkeypatch):
+    lose_a_freed_name(url, monkeypatch, storage_options=s3.options)
 
 
 def test_every_command(s3, url, tmp_path):

@@ -6,6 +6,7 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
+from gym_recorders.format import root
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play
 from tests.platforms import FORK, needs_posix
@@ -66,25 +67,63 @@ def test_writers_and_a_reader_at_once(path):
 
 
 @needs_posix
-def test_one_name_goes_to_one_writer(path):
+@pytest.mark.parametrize("was_used", [False, True])
+def test_one_name_goes_to_one_writer(path, was_used):
     def claim(barrier, results):
         barrier.wait()
         try:
-            gr.DatasetWriter(path, None, None, part="mine")
+            writer = gr.DatasetWriter(path, None, None, part="mine")
+        except Exception as error:
+            results.put("refused" if "already has a part" in str(error) else repr(error))
+            barrier.wait()
+        else:
             results.put("won")
-        except gr.DatasetError as error:
-            results.put(str(error))
+            barrier.wait()  # closing without a step would free the name for a slower writer
+            writer.close()
 
+    if was_used:
+        gr.DatasetWriter(path, None, None, part="mine").close()
     barrier, results = FORK.Barrier(4), FORK.SimpleQueue()
     children = [FORK.Process(target=claim, args=(barrier, results)) for _ in range(4)]
     [child.start() for child in children], [child.join() for child in children]
-    outcomes = [results.get() for _ in children]
-    assert sorted("already has a part" in outcome for outcome in outcomes) == [
-        False,
-        True,
-        True,
-        True,
-    ]
+    assert sorted(results.get() for _ in children) == ["refused", "refused", "refused", "won"]
+
+
+def lose_a_freed_name(path, monkeypatch, **options):
+    """A rival takes the name, and flushes, right after we have last seen that it is free."""
+    arguments = {"part": "mine", **options}
+    gr.DatasetWriter(path, spaces.Discrete(3), None, **arguments).close()
+    mark, read, rivals = root.mark_as_dataset, root.read_record, []
+
+    def read_and_be_overtaken(*where):
+        monkeypatch.setattr(root, "read_record", read)
+        record = read(*where)
+        rivals.append(gr.DatasetWriter(path, spaces.Discrete(3), None, **arguments))
+        rivals[0].add_episode([1, 2], None, [0], terminated=True, truncated=False)
+        rivals[0].flush()
+        return record
+
+    def begin_taking(store):
+        monkeypatch.setattr(root, "mark_as_dataset", mark)
+        monkeypatch.setattr(root, "read_record", read_and_be_overtaken)
+        mark(store)
+
+    monkeypatch.setattr(root, "mark_as_dataset", begin_taking)
+    with pytest.raises(gr.DatasetError, match="already has a part 'mine'"):
+        gr.DatasetWriter(path, spaces.Discrete(3), None, **arguments)
+    rivals[0].close()
+    (episode,) = gr.open_dataset(path, **options)
+    assert episode.observations.tolist() == [1, 2]
+
+
+def test_a_slow_writer_leaves_a_freed_name_to_its_rival(path, monkeypatch):
+    lose_a_freed_name(path, monkeypatch)
+    assert {file.name for file in (path / "parts/mine").iterdir()} == {
+        "episodes",
+        "finals",
+        "steps",
+        "zarr.json",
+    }
 
 
 def test_spaces_are_compared_again_on_opening(tmp_path):
