@@ -121,7 +121,11 @@ def test_pusht_demonstrations(tmp_path, monkeypatch):
     pytest.importorskip("gym_pusht")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("SDL_VIDEODRIVER", "dummy")
-    pygame = importlib.import_module("pygame")
+    pygame, pymunk = map(importlib.import_module, ["pygame", "pymunk"])
+    # Push-T's reward sums over a set of shapes, so its last bits depend on their addresses.
+    shapes_of = pymunk.Body.shapes.fget
+    in_order = property(lambda body: sorted(shapes_of(body), key=pymunk.Poly.get_vertices))
+    monkeypatch.setattr(pymunk.Body, "shapes", in_order)
 
     def take(x, steps, key):
         moves = [(pygame.MOUSEMOTION, {"pos": (x, 200 + step)}) for step in range(1, steps)]
