@@ -1,10 +1,12 @@
-"""Exact comparison of nested values, and of whole folders."""
+"""Exact comparison of nested values, of warnings, and of whole folders."""
 
 import hashlib
 import pathlib
 
 import numpy as np
 from gymnasium import spaces
+
+import gym_recorders as gr
 
 
 def assert_same(got, expected, where="value"):
@@ -51,6 +53,11 @@ def assert_same_episodes(got, expected):
     for ours, theirs in zip(got, expected, strict=True):
         for field in FIELDS:
             assert_same(getattr(ours, field), getattr(theirs, field), f"{theirs.id}/{field}")
+
+
+def recording_warnings(caught):
+    """Returns the recorder's messages. The garbage collector may add others at any moment."""
+    return [str(warning.message) for warning in caught if warning.category is gr.RecordingWarning]
 
 
 def fingerprint(folder):

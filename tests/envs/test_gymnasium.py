@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AsyncVectorEnv, VectorEnv, VectorWrapper
 
 import gym_recorders as gr
+from tests.comparing import recording_warnings
 from tests.counters import DISABLED, NEXT_STEP, SAME_STEP, Counter, assert_counts, counters, play
 
 gym.register_envs(minigrid)
@@ -99,7 +100,7 @@ def test_stepping_a_finished_env_warns_once_and_loses_nothing(path, single):
     inner = Counter() if single else counters(1, DISABLED, AsyncVectorEnv)
     with pytest.warns(gr.RecordingWarning, match="had ended") as caught:
         dataset = record(gr.RecordEpisodeStatistics(inner), path, 4)
-    assert sum(warning.category is gr.RecordingWarning for warning in caught) == 1
+    assert len(recording_warnings(caught)) == 1
     assert [e.observations["state"][:, 2].tolist() for e in dataset] == [[0, 1, 2], [2, 3], [3, 4]]
     assert dataset.episodes["return"].tolist() == [3, 3, 4]
 
@@ -126,7 +127,7 @@ class Reusing(Counter):
 def test_reused_buffer_never_passes_for_a_final(path):
     with pytest.warns(gr.RecordingWarning, match="NEXT_STEP") as caught:
         dataset = record(counters(mode=SAME_STEP, kind=Reusing), path)
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1
     for episode in dataset:
         assert episode.missing_finals == ("observations/state",)
         assert_counts(episode)

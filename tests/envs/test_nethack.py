@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from tests.comparing import assert_same, stacked
+from tests.comparing import assert_same, recording_warnings, stacked
 from tests.counters import SAME_STEP
 
 pytest.importorskip("nle")
@@ -45,7 +45,7 @@ def test_same_step_overwrites_the_final(path, vector):
             envs.reset()
             for _ in range(9):
                 envs.step(np.ones(2, int))
-    assert sum(warning.category is gr.RecordingWarning for warning in caught) == 1
+    assert len(recording_warnings(caught)) == 1
     for episode in gr.open_dataset(path):
         assert "observations/tty_chars" in episode.missing_finals
         assert_same(episode.observations["tty_chars"][-1], episode.observations["tty_chars"][-2])

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector.utils import batch_space
 
 import gym_recorders as gr
+from tests.comparing import recording_warnings
 from tests.counters import assert_counts, counters
 
 torch = pytest.importorskip("torch")
@@ -110,7 +111,7 @@ def test_a_simulator_that_states_no_mode_warns_once(path):
         gr.RecordingWarning, match="Simulator does not say.*autoreset_mode="
     ) as caught:
         gr.RecordDataset(gr.RecordEpisodeStatistics(env), path).close()
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1
     gr.RecordDataset(env, path, autoreset_mode="disabled").close()
 
 
@@ -152,7 +153,8 @@ def test_isaac_labs_stale_or_overwritten_finals_are_missing(path, reuses_buffer,
             for step in range(7):
                 env.viewer_resets = step == 3
                 envs.step(torch.zeros(2, 1))
-    assert ["share their memory" in str(w.message) for w in caught] == [True] * reuses_buffer
+    messages = recording_warnings(caught)
+    assert ["share their memory" in message for message in messages] == [True] * reuses_buffer
     dataset, whole = gr.open_dataset(path), [0, 1, 2, 2 if reuses_buffer else 3]
     assert [episode.observations[:, 0].tolist() for episode in dataset] == [whole, [0, 0], whole]
     assert [bool(episode.missing_finals) for episode in dataset] == [

@@ -7,7 +7,7 @@ import pytest
 from gymnasium.wrappers.vector import DictInfoToList
 
 import gym_recorders as gr
-from tests.comparing import assert_same
+from tests.comparing import assert_same, recording_warnings
 from tests.counters import MODES, SAME_STEP, Counter, counters, play
 
 
@@ -122,7 +122,7 @@ def unstorable(state):
 def test_what_cannot_be_stored_is_named_once(path):
     with pytest.warns(gr.RecordingWarning) as caught:
         dataset = record(counters(info=unstorable), path, infos=True)
-    first, second = (str(warning.message) for warning in caught)
+    first, second = recording_warnings(caught)
     assert "infos/function" in first
     assert "infos/set" in first
     assert "infos/grows (it was numbers of shape (1,) and is now numbers of shape (2,))" in second

@@ -8,7 +8,7 @@ from gymnasium.error import ResetNeeded
 from gymnasium.spaces import Box, Discrete
 
 import gym_recorders as gr
-from tests.comparing import assert_same
+from tests.comparing import assert_same, recording_warnings
 from tests.counters import MODES, NEXT_STEP, SAME_STEP, Counter, counters, play
 from tests.forging import read_record
 
@@ -107,7 +107,7 @@ def test_an_annotation_after_the_last_step_warns_and_stays_as_it_was(path, then)
             play(envs, 2, reset=then == "reset")
             envs.annotate(success=True)
         envs.close()
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1
     stored = [episode.extras.get("success", np.zeros(1)).any() for episode in gr.open_dataset(path)]
     assert stored == {"reset": [False, True], "close": [False], "step": [False, False]}[then]
 

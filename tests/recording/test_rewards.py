@@ -6,6 +6,7 @@ import pytest
 from gymnasium import wrappers
 
 import gym_recorders as gr
+from tests.comparing import recording_warnings
 from tests.counters import DISABLED, MODES, Counter, counters, play
 
 BOTH_WRITERS = pytest.mark.parametrize("options", [{}, {"keep": bool}])
@@ -78,4 +79,4 @@ def test_recording_outside_a_normalizer_warns(path, name, place):
         envs = gym.make_vec("Pendulum-v1", 2, place, wrappers=[getattr(wrappers, name)])
     with pytest.warns(gr.RecordingWarning, match=f"outside {name} stores normalized") as caught:
         gr.RecordDataset(envs, path).close()
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1

@@ -7,7 +7,7 @@ from gymnasium import spaces
 from gymnasium.vector import SyncVectorEnv
 
 import gym_recorders as gr
-from tests.comparing import assert_same, fingerprint
+from tests.comparing import assert_same, fingerprint, recording_warnings
 from tests.counters import MODES, SAME_STEP, Counter, assert_counts, counters, play, record_counters
 
 
@@ -171,7 +171,7 @@ def test_rounding_warns_once(path):
     env = Constant(spaces.Box(0, 1, (1,), np.float32), np.array([0.1]))
     with pytest.warns(gr.RecordingWarning, match="rounded to float32") as caught:
         dataset = record_one_step(env, path)
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1
     assert_same(dataset[0].observations, np.full((2, 1), 0.1, np.float32))
 
 

@@ -18,6 +18,7 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.stores.local import LocalStore
+from tests.comparing import recording_warnings
 from tests.counters import (
     MODES,
     NEXT_STEP,
@@ -264,7 +265,7 @@ def test_slow_disk(path, monkeypatch):
             play(envs, 250)  # 100 MB
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert len(caught) == 1
+    assert len(recording_warnings(caught)) == 1
     assert peak < 2**22 + 2**24
     twin = Noisy()
     for twin.steps, frame in enumerate(gr.open_dataset(path)[1].images["render"]):

@@ -15,7 +15,7 @@ import gym_recorders as gr
 from gym_recorders import limits
 from gym_recorders.format import identity, journal
 from gym_recorders.stores.local import LocalStore
-from tests.comparing import assert_same_episodes
+from tests.comparing import assert_same_episodes, recording_warnings
 from tests.conftest import shrink_files
 from tests.counters import SAME_STEP, assert_counts, counters, play
 from tests.forging import read_record
@@ -224,4 +224,4 @@ def test_one_warning_when_commits_fall_behind(path, monkeypatch):
             for _ in range(12):
                 time.sleep(0.1)
                 play(envs, 1, reset=False)
-        assert len(caught) == 1
+        assert len(recording_warnings(caught)) == 1

@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_recorders as gr
-from tests.comparing import assert_same, assert_same_episodes
+from tests.comparing import assert_same, assert_same_episodes, recording_warnings
 from tests.counters import Counter, counters, play, record_counters
 from tests.forging import forge_record, read_record
 
@@ -159,7 +159,8 @@ def test_keys_that_keep_changing_stay_within_the_buffer(path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     envs.close()
-    assert (len([w for w in caught if "slow" not in str(w.message)]), peak < 2**23) == (1, True)
+    messages = [message for message in recording_warnings(caught) if "slow" not in message]
+    assert (len(messages), peak < 2**23) == (1, True)
     present = gr.open_dataset(path)[0]["infos/_object123"]
     assert np.flatnonzero(present).tolist() == [123]
 
