@@ -1,12 +1,14 @@
-"""Leaves the heavy tests out unless they are asked for, and sets up the docstrings' examples."""
+"""Sets up each test and docstring example, and leaves the heavy tests out unless asked for."""
 
 import os
 import pathlib
+import random
 import shutil
 
 import gymnasium as gym
 import numpy as np
 import pytest
+from gymnasium.utils import seeding
 
 import gym_recorders as gr
 
@@ -37,6 +39,21 @@ def pytest_ignore_collect(collection_path, config):
 def pytest_itemcollected(item):
     if item.path in HEAVY_FILES:
         item.add_marker("heavy")
+
+
+@pytest.fixture(autouse=True)
+def _repeatable_seeds(request):
+    """Gives a test's unseeded envs and spaces the same seeds in every run."""
+    seeds, process, np_random = random.Random(request.node.nodeid), os.getpid(), seeding.np_random
+
+    def seeded(seed=None):
+        if seed is None and os.getpid() == process:  # forked workers would all draw the same
+            seed = seeds.getrandbits(128)
+        return np_random(seed)
+
+    with pytest.MonkeyPatch.context() as patches:
+        patches.setattr(seeding, "np_random", seeded)
+        yield
 
 
 @pytest.fixture(scope="session")
