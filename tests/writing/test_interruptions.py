@@ -228,8 +228,10 @@ def test_a_dropped_recorder_closes_itself(path, on_its_own_thread):
         collector.start(), collector.join()
     finally:
         gc.enable()
-    while others := set(threading.enumerate()) - before:
-        others.pop().join()
+    deadline = time.monotonic() + 30
+    while set(threading.enumerate()) - before:  # some are still starting, and cannot be joined
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
     assert checked(path).total_steps == gr.open_dataset(path).total_steps == 10
 
 
