@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import collections
-import math
 import numbers
 import operator
-import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
@@ -19,13 +17,14 @@ from numpy.typing import DTypeLike
 from gym_recorders.dataset import display
 from gym_recorders.dataset.computing import compute_columns
 from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.splitting import split_episodes
 from gym_recorders.envs.specs.describing import outline
 from gym_recorders.envs.specs.recovering import (
     make_environment,
     transformed_kinds,
     warn_if_spaces_differ,
 )
-from gym_recorders.errors import DatasetError, RecordingWarning
+from gym_recorders.errors import DatasetError
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reading.catalog import Name, NotFoundError
 from gym_recorders.reading.channels import channel_statistics
@@ -37,7 +36,6 @@ from gym_recorders.reading.view import ViewReader
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import nest_masked
-from gym_recorders.training.hashing import key_of, scramble
 from gym_recorders.training.offsets import Lookahead, transition_spec
 from gym_recorders.training.window_spec import WindowOptions
 from gym_recorders.training.windows import Windows
@@ -150,25 +148,7 @@ class Dataset(Sequence[Episode]):
             >>> len(train) + len(validation)
             8
         """
-        shares = np.asarray(fractions, np.float64)
-        adds_up = math.isclose(shares.sum(), 1, abs_tol=1e-6)
-        if shares.ndim != 1 or (shares < 0).any() or not adds_up:
-            raise ValueError(f"fractions must be 0 or more and add up to 1, got {fractions!r}")
-        if not isinstance(seed, numbers.Integral):
-            raise TypeError(f"seed must be an integer, got {seed!r}")
-        part, env, start = map(self.reader.field, ("part", "env", "start"))
-        keys = np.array([key_of("split", seed, p.name) for p in self._catalog.parts], np.uint64)
-        draws = scramble(start, scramble(env, keys[part]))
-        edges = np.cumsum(shares) / shares.sum()
-        sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")
-        views = [self[sides == side] for side in range(len(shares))]
-        if any(share and not len(view) for share, view in zip(shares, views, strict=True)):
-            message = (
-                f"The split left a side empty: its sizes are {list(map(len, views))}. Each episode "
-                "draws its side alone, so with few episodes try another seed, or take slices"
-            )
-            warnings.warn(message, RecordingWarning, stacklevel=2)
-        return views
+        return [Dataset(side) for side in split_episodes(self.reader, fractions, seed)]
 
     def with_columns(self, functions: Mapping[Name, Callable[[Episode], Any]]) -> Dataset:
         """Returns a view with more columns, or with other values in some. No file changes.
