@@ -3,7 +3,6 @@
 import gc
 import os
 import signal
-import time
 import tracemalloc
 
 import gymnasium as gym
@@ -26,6 +25,7 @@ from tests.counters import (
 )
 from tests.platforms import FORK, needs_posix
 from tests.recording.test_infos import rich_info
+from tests.waiting import wait_until
 
 
 def run(path, mode, **options):
@@ -232,10 +232,7 @@ def test_episodes_become_durable_while_nobody_steps(path):
     with gr.RecordDataset(Counter(), path, episode_trigger=lambda k: 1, flush_interval=0.05) as env:
         env.reset(), env.step(0), env.step(0)
         env.label(late=True)
-        deadline = time.monotonic() + 30
-        while "late" not in gr.open_dataset(path).labels:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(lambda: "late" in gr.open_dataset(path).labels)
 
 
 def test_a_failed_write_is_raised(path, monkeypatch):

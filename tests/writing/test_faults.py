@@ -30,6 +30,7 @@ from tests.counters import (
     record_counters,
 )
 from tests.platforms import FORK, needs_posix
+from tests.waiting import wait_until
 
 ACTIONS = np.zeros(3, int)
 pytestmark = pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
@@ -132,10 +133,7 @@ def test_commit_order_and_syncs(path, monkeypatch):
 def test_commits_go_on_while_nobody_steps(path):
     with recorder(path, part="p", flush_interval=0.05) as envs:
         play(envs, 5)
-        deadline = time.monotonic() + 30
-        while checked_part(path, "p").total_steps < 15:
-            assert time.monotonic() < deadline
-            time.sleep(0.02)
+        wait_until(lambda: checked_part(path, "p").total_steps >= 15)
         assert "3 unfinished" in repr(gr.open_dataset(path))
 
 

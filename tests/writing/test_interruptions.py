@@ -20,6 +20,7 @@ import gym_recorders as gr
 from tests.counters import NEXT_STEP, SAME_STEP, assert_counts, counters, play
 from tests.doc_pages import ROOT, blocks
 from tests.platforms import needs_posix
+from tests.waiting import wait_until
 
 ACTIONS = np.zeros(2, int)
 
@@ -228,10 +229,8 @@ def test_a_dropped_recorder_closes_itself(path, on_its_own_thread):
         collector.start(), collector.join()
     finally:
         gc.enable()
-    deadline = time.monotonic() + 30
-    while set(threading.enumerate()) - before:  # some are still starting, and cannot be joined
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+    # Some threads are still starting, and cannot be joined.
+    wait_until(lambda: set(threading.enumerate()) <= before)
     assert checked(path).total_steps == gr.open_dataset(path).total_steps == 10
 
 

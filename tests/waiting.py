@@ -1,0 +1,10 @@
+"""Waiting for what another thread does."""
+
+import time
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
