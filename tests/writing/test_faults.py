@@ -1,5 +1,6 @@
 """Kills, interrupts, and disks that are full, slow or gone."""
 
+import contextlib
 import copy
 import errno
 import itertools
@@ -30,6 +31,7 @@ from tests.counters import (
     record_counters,
 )
 from tests.platforms import FORK, needs_posix
+from tests.tracing import traced_by
 from tests.waiting import wait_until
 
 ACTIONS = np.zeros(3, int)
@@ -176,15 +178,9 @@ def test_ctrl_c_at_each_call_of_a_step(tmp_path, mode, monkeypatch):
         )
         with gr.RecordImages(envs, path) as envs:
             play(envs, 1)
-            tracer = sys.gettrace()
-            sys.settrace(interrupt)
-            try:
+            with traced_by(interrupt), contextlib.suppress(KeyboardInterrupt):
                 envs.step(ACTIONS[:2])
                 break
-            except KeyboardInterrupt:
-                pass
-            finally:
-                sys.settrace(tracer)
         totals.add(checked_part(path, "p").total_steps)
     assert totals == {2, 4}
 

@@ -20,6 +20,7 @@ import gym_recorders as gr
 from tests.counters import NEXT_STEP, SAME_STEP, assert_counts, counters, play
 from tests.doc_pages import ROOT, blocks
 from tests.platforms import needs_posix
+from tests.tracing import traced_by
 from tests.waiting import wait_until
 
 ACTIONS = np.zeros(2, int)
@@ -45,16 +46,8 @@ def interrupted(call, moment, handler):
             handler()
         return trace
 
-    tracer = sys.gettrace()
-    gc.disable()  # or the line might be in the __del__ of an earlier recorder
-    sys.settrace(trace)
-    try:
+    with traced_by(trace), contextlib.suppress(SystemExit):
         call()
-    except SystemExit:
-        pass
-    finally:
-        sys.settrace(tracer)
-        gc.enable()
     return bool(reached)
 
 
