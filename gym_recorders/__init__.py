@@ -4,32 +4,32 @@ import sys
 
 from gym_recorders import augment as augment
 from gym_recorders import interop as interop
-from gym_recorders.checking.replay import Replay, replay_dataset
-from gym_recorders.checking.verification import Verification, verify_dataset
 from gym_recorders.dataset.computing import returns_to_go
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
 from gym_recorders.public import name_classes_publicly
-from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.tools.copying import save_dataset
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
+from gym_recorders.tools.replay import Replay, replay_dataset
 from gym_recorders.tools.rollouts import record_rollouts
+from gym_recorders.tools.verification import Verification, verify_dataset
 from gym_recorders.training.batches import Batches
 from gym_recorders.training.mixing import Mixture, mix
 from gym_recorders.training.normalization import Normalization
 from gym_recorders.training.offsets import Future
 from gym_recorders.training.windows import Windows
-from gym_recorders.viewing.plot import save_plot
-from gym_recorders.viewing.report.page import save_report
-from gym_recorders.viewing.rerun.viewer import view_episodes
-from gym_recorders.viewing.summary import summarize_dataset
-from gym_recorders.viewing.video import save_video
+from gym_recorders.viewers.plot import save_plot
+from gym_recorders.viewers.report.page import save_report
+from gym_recorders.viewers.rerun.viewer import view_episodes
+from gym_recorders.viewers.summary import summarize_dataset
+from gym_recorders.viewers.video import save_video
 from gym_recorders.wrappers.dataset import RecordDataset
 from gym_recorders.wrappers.images import RecordImages
 from gym_recorders.wrappers.statistics import RecordEpisodeStatistics
-from gym_recorders.writing.dataset_writer import DatasetWriter
+from gym_recorders.writer.dataset_writer import DatasetWriter
 
 __all__ = [
     "Batches",

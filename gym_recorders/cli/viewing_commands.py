@@ -14,13 +14,13 @@ from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.dataset.text import aligned
-from gym_recorders.reading.catalog import Name
-from gym_recorders.viewing import tables
-from gym_recorders.viewing.plot import save_plot
-from gym_recorders.viewing.report.page import save_report
-from gym_recorders.viewing.rerun.viewer import view_episodes
-from gym_recorders.viewing.summary import summarize_dataset
-from gym_recorders.viewing.video import save_video
+from gym_recorders.reader.catalog import Name
+from gym_recorders.viewers import tables
+from gym_recorders.viewers.plot import save_plot
+from gym_recorders.viewers.report.page import save_report
+from gym_recorders.viewers.rerun.viewer import view_episodes
+from gym_recorders.viewers.summary import summarize_dataset
+from gym_recorders.viewers.video import save_video
 
 _SHOWN_PARTS = 20
 _SHOWN_METADATA = 60

@@ -11,10 +11,10 @@ from gymnasium import spaces
 
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.format.record import MASKED, STATES
-from gym_recorders.reading.catalog import Catalog, Name
-from gym_recorders.reading.computed import Computed, with_computed
-from gym_recorders.reading.episode import EpisodeReader
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.catalog import Catalog, Name
+from gym_recorders.reader.computed import Computed, with_computed
+from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.subsets import find

@@ -26,13 +26,13 @@ from gym_recorders.envs.specs.recovering import (
 )
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.reading.catalog import Name, NotFoundError
-from gym_recorders.reading.channels import channel_statistics
-from gym_recorders.reading.columns import ColumnInfo
-from gym_recorders.reading.episode import EpisodeReader
-from gym_recorders.reading.statistics import statistics_of
-from gym_recorders.reading.steps import as_indices
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.catalog import Name, NotFoundError
+from gym_recorders.reader.channels import channel_statistics
+from gym_recorders.reader.columns import ColumnInfo
+from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.statistics import statistics_of
+from gym_recorders.reader.steps import as_indices
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import nest_masked

@@ -5,7 +5,7 @@ import html
 import numpy as np
 
 from gym_recorders.dataset.text import aligned, counted, ending, html_table, printable
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.view import ViewReader
 
 _SHOWN_EPISODES = 10
 _SHOWN_COLUMNS = 40

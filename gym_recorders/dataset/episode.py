@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
-from gym_recorders.reading.catalog import Name
-from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.reader.catalog import Name
+from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, name_of

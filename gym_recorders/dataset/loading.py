@@ -12,9 +12,9 @@ from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarnin
 from gym_recorders.format import edit_files, root
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import base_name, metadata_of
-from gym_recorders.reading.cache import Cache
-from gym_recorders.reading.catalog import Catalog
-from gym_recorders.reading.part import PartReader
+from gym_recorders.reader.cache import Cache
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store

@@ -8,8 +8,8 @@ from gym_recorders.dataset import snapshots
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.loading import Opening, load_catalog
 from gym_recorders.dataset.unions import union
-from gym_recorders.reading.cache import DEFAULT_CACHE_BYTES
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.cache import DEFAULT_CACHE_BYTES
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.stores.locations import Location, is_url
 
 

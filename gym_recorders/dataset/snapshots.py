@@ -4,7 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from gym_recorders.format.paths import base_name
-from gym_recorders.reading.part import PartReader
+from gym_recorders.reader.part import PartReader
 
 
 class Pinned(NamedTuple):

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gym_recorders.errors import RecordingWarning
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.training.hashing import key_of, scramble
 
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gym_recorders.dataset.computing import compute_columns
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.reading.catalog import Catalog
-from gym_recorders.reading.computed import ComputedColumn
-from gym_recorders.reading.episode import EpisodeReader
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.computed import ComputedColumn
+from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
 

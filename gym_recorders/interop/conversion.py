@@ -22,7 +22,7 @@ from gym_recorders.stores.locations import Location, is_url
 from gym_recorders.stores.work_folder import working_in
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.training.arguments import check_integer
-from gym_recorders.writing.options import WriterOptions
+from gym_recorders.writer.options import WriterOptions
 
 FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
 

@@ -17,7 +17,7 @@ from gym_recorders.dataset.episode import Episode
 from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.interop import manifest
 from gym_recorders.interop.foreign import Names
-from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.|^$")

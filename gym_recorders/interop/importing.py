@@ -14,7 +14,7 @@ from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.notes import SKIPPED
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.translating import Translator
-from gym_recorders.writing.dataset_writer import DatasetWriter
+from gym_recorders.writer.dataset_writer import DatasetWriter
 
 # An episode's name, and the arguments of one call to the writer.
 Stretch = tuple[str, dict[str, Any]]

@@ -13,10 +13,10 @@ from gym_recorders.format.edits import Edit
 from gym_recorders.format.record import MASKED
 from gym_recorders.interop.documents import read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
-from gym_recorders.reading.columns import ColumnInfo
+from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
-from gym_recorders.writing.entries import Entry, FlatEntries, split_by_type
+from gym_recorders.writer.entries import Entry, FlatEntries, split_by_type
 
 NAME = "gym_recorders"
 FILE = f"{NAME}.json"

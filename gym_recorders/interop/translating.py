@@ -17,12 +17,12 @@ from gym_recorders.interop.manifest import Manifest, Restored, as_entries
 from gym_recorders.interop.notes import EMPTY
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.selection import Selection
-from gym_recorders.reading.columns import ColumnInfo
-from gym_recorders.reading.pieces import pieces
+from gym_recorders.reader.columns import ColumnInfo
+from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, name_of
 from gym_recorders.spaces.trees import nest_tree
-from gym_recorders.writing.cursor import is_storable_seed
-from gym_recorders.writing.entries import Entry, FlatEntries
+from gym_recorders.writer.cursor import is_storable_seed
+from gym_recorders.writer.entries import Entry, FlatEntries
 
 _CHANGED = (
     "The files were changed after their export, so not all of the spaces, seeds, labels, endings "

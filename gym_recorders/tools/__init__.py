@@ -1,1 +1,1 @@
-"""Making a dataset in one call: a copy of another, or rollouts of a registered env."""
+"""Copying, editing, checking and replaying whole datasets, and recording rollouts."""

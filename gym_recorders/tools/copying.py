@@ -14,19 +14,19 @@ from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.record import MASKED, STATES
-from gym_recorders.reading.catalog import Name
-from gym_recorders.reading.computed import ComputedColumn
-from gym_recorders.reading.episode import EpisodeReader
+from gym_recorders.reader.catalog import Name
+from gym_recorders.reader.computed import ComputedColumn
+from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Keys, Space, name_of, nest
 from gym_recorders.spaces.subsets import subspace
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.tools.transfer import transfer
-from gym_recorders.writing.codec_choice import CodecChoice
-from gym_recorders.writing.dataset_writer import DatasetWriter
-from gym_recorders.writing.entries import Entry, FlatEntries, split_by_type
-from gym_recorders.writing.options import WriterOptions
-from gym_recorders.writing.planning import ValueType
+from gym_recorders.writer.codec_choice import CodecChoice
+from gym_recorders.writer.dataset_writer import DatasetWriter
+from gym_recorders.writer.entries import Entry, FlatEntries, split_by_type
+from gym_recorders.writer.options import WriterOptions
+from gym_recorders.writer.planning import ValueType
 
 
 def save_dataset(

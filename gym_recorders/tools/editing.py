@@ -13,14 +13,14 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format import edit_files, root
 from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.reading.catalog import NotFoundError
-from gym_recorders.reading.part import PartReader
-from gym_recorders.reading.steps import refuse_repeats
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.catalog import NotFoundError
+from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.steps import refuse_repeats
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
-from gym_recorders.writing.entries import Entry
-from gym_recorders.writing.labels import as_edit, check_labels
+from gym_recorders.writer.entries import Entry
+from gym_recorders.writer.labels import as_edit, check_labels
 
 
 def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None:

@@ -16,7 +16,7 @@ from gym_recorders.envs.specs.recovering import find_env
 from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.dataset import RecordDataset
 from gym_recorders.wrappers.images import RecordImages
-from gym_recorders.writing.options import WriterOptions
+from gym_recorders.writer.options import WriterOptions
 
 
 def record_rollouts(

@@ -21,9 +21,9 @@ from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
 from gym_recorders.stores.work_folder import working_in
-from gym_recorders.writing.dataset_writer import DatasetWriter
-from gym_recorders.writing.options import Options
-from gym_recorders.writing.part_folder import default_part_name
+from gym_recorders.writer.dataset_writer import DatasetWriter
+from gym_recorders.writer.options import Options
+from gym_recorders.writer.part_folder import default_part_name
 
 # With an executor, each task becomes a part. Tasks have this many episodes, within these counts.
 _TASK_EPISODES = 256

@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_recorders.reading.catalog import Catalog, Name, NotFoundError
-from gym_recorders.reading.statistics import statistics_of
+from gym_recorders.reader.catalog import Catalog, Name, NotFoundError
+from gym_recorders.reader.statistics import statistics_of
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of, pick
 

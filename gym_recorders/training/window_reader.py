@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.reading.catalog import Catalog
-from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.columns import ColumnReader
 from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.trees import map_leaves

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_recorders.reading.catalog import Catalog, Name
-from gym_recorders.reading.columns import ColumnReader
+from gym_recorders.reader.catalog import Catalog, Name
+from gym_recorders.reader.columns import ColumnReader
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 from gym_recorders.training.offsets import Future, Last, Lookahead, Offsets, UpTo
 

@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from gym_recorders.reading.catalog import Name
-from gym_recorders.reading.shared_file import Handle
-from gym_recorders.reading.steps import StepIndex, as_indices
-from gym_recorders.reading.view import ViewReader
+from gym_recorders.reader.catalog import Name
+from gym_recorders.reader.shared_file import Handle
+from gym_recorders.reader.steps import StepIndex, as_indices
+from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.arguments import check_weights

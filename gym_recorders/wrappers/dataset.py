@@ -6,8 +6,8 @@ from typing import Any, Unpack
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
-from gym_recorders.recording.capture import Capture
-from gym_recorders.recording.dataset_capture import DatasetCapture, SpaceSelection
+from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.dataset_capture import DatasetCapture, SpaceSelection
 from gym_recorders.spaces.leaves import Key, Keys, Space
 from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions

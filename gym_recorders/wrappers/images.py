@@ -8,9 +8,9 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
-from gym_recorders.recording.capture import Capture
-from gym_recorders.recording.image_capture import ImageCapture
-from gym_recorders.recording.sources import make_sources
+from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.image_capture import ImageCapture
+from gym_recorders.recorder.sources import make_sources
 from gym_recorders.spaces.pixels import PixelAxes
 from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.recorder import Recorder, RecorderOptions

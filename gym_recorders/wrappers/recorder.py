@@ -12,15 +12,15 @@ from gym_recorders.envs.single import SingleAdapter
 from gym_recorders.errors import DamagedDataError
 from gym_recorders.format import root
 from gym_recorders.format.paths import Tree
-from gym_recorders.recording.capture import Capture
-from gym_recorders.recording.group import RecorderGroup
+from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.group import RecorderGroup
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
 from gym_recorders.wrappers.base import EnvWrapper
 from gym_recorders.wrappers.hooks import Hooks
-from gym_recorders.writing.options import WriterOptions
+from gym_recorders.writer.options import WriterOptions
 
 
 class RecorderOptions(WriterOptions, total=False):

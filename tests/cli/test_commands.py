@@ -14,7 +14,7 @@ import gym_recorders as gr
 from gym_recorders.cli.main import main
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import assert_counts, counters, play, record_counters
-from tests.viewing.recordings import write_awkward
+from tests.viewers.recordings import write_awkward
 
 OPTIONAL = "PIL ale_py av dask distributed h5py matplotlib minigrid obstore pandas pyarrow torch"
 
@@ -293,7 +293,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(run, small, line, advice):
 )
 def test_a_missing_extra_is_named(run, small, monkeypatch, line, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "gym_recorders.viewing.mp4", raising=False)
+    monkeypatch.delitem(sys.modules, "gym_recorders.viewers.mp4", raising=False)
     (message,) = run(line.format(small.as_posix()), 1).output.splitlines()
     assert f'pip install "gym-recorders[{extra}]"' in message
     assert os.listdir() == []

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 import gym_recorders as gr
 from gym_recorders import interop
 from gym_recorders.cli.main import main
-from gym_recorders.reading import statistics
+from gym_recorders.reader import statistics
 from gym_recorders.tools.copying import _Copy
 from gym_recorders.tools.transfer import transfer
 from tests.comparing import assert_same, assert_same_episodes

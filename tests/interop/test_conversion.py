@@ -17,7 +17,7 @@ from gymnasium import spaces
 import gym_recorders as gr
 from gym_recorders.interop import FORMATS, export_dataset, finding, import_dataset, importing
 from gym_recorders.interop.foreign import Source
-from gym_recorders.reading import pieces
+from gym_recorders.reader import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied

@@ -9,7 +9,7 @@ from gym_recorders.interop import export_dataset
 from gym_recorders.interop.containers import parquet, video
 from gym_recorders.interop.lerobot import files as lerobot_files
 from gym_recorders.interop.problems import Claims
-from gym_recorders.viewing.mp4 import Mp4Writer
+from gym_recorders.viewers.mp4 import Mp4Writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
     SAMPLES,

@@ -17,7 +17,7 @@ from tests.cameras import CODECS, assert_filmed, record_cameras
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.timed_commits import commit_now
-from tests.writing.test_many_writers import lose_a_freed_name, race
+from tests.writer.test_many_writers import lose_a_freed_name, race
 
 pytest.importorskip("obstore")
 pytest.importorskip("moto")

@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.format import root
-from gym_recorders.reading import pieces
+from gym_recorders.reader import pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import SAME_STEP, record_counters
 from tests.platforms import needs_posix

@@ -9,7 +9,7 @@ from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.lerobot.layout import DERIVED, STATE, TASK
 from gym_recorders.spaces import pixels
 from gym_recorders.spaces.leaves import name_of
-from gym_recorders.viewing.mp4 import pixel_format
+from gym_recorders.viewers.mp4 import pixel_format
 
 _MAX_AXES = 5
 _TIFF_DTYPES = (np.uint16, np.int16, np.float32)

@@ -1,1 +1,0 @@
-"""Whether a dataset is sound: its files and table, and its episodes against their env."""

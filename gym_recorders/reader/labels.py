@@ -1,0 +1,67 @@
+"""A label across all parts, which windows read like a column."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.reader.columns import ColumnInfo, ColumnReader, Values, fits, merged_info
+from gym_recorders.reader.edited import FieldValues
+from gym_recorders.reader.joined import JoinedArrays
+from gym_recorders.reader.locator import EntryLocator
+from gym_recorders.spaces.leaves import Array, Keys
+
+
+class LabelReader(ColumnReader):
+    """One label of a catalog's episodes. Each step of an episode has its episode's value.
+
+    Args:
+        keys: "labels" and the label's name.
+        joined: The catalog's arrays.
+        pieces: Its values, by their episodes' positions in the catalog's table.
+        count: The number of episodes in that table.
+    """
+
+    def __init__(
+        self, keys: Keys, joined: JoinedArrays, pieces: list[FieldValues], count: int
+    ) -> None:
+        super().__init__(keys, joined, None)
+        self.is_masked = True
+        self.pieces = pieces
+        self._count = count
+        types = {(values.dtype, values.shape[1:]) for _, values in pieces}
+        info = merged_info(list(types), False)
+        is_exact = all(fits(values, info.dtype) for _, values in pieces)
+        self.info = ColumnInfo(info.dtype if is_exact else np.dtype(object), info.shape)
+
+    @cached_property
+    def _index(self) -> tuple[Array, Array]:
+        """For each episode: which piece has its value or -1, and where."""
+        piece, position = np.full((2, self._count), -1)
+        for number, (episodes, _) in enumerate(self.pieces):
+            piece[episodes], position[episodes] = number, np.arange(len(episodes))
+        return piece, position
+
+    @cached_property
+    def _merged(self) -> Array:
+        dtype, shape = self.info.dtype, self.info.shape
+        has_text = any(values.dtype == object for _, values in self.pieces)
+        merged = np.full((self._count, *shape), "" if has_text else 0, dtype)
+        for episodes, values in self.pieces:
+            if values.shape[1:] == shape:
+                merged[episodes] = values
+            else:  # arrays of several shapes, as objects
+                for episode, value in zip(episodes, values, strict=True):
+                    merged[episode] = value
+        return merged
+
+    def of_episodes(self, episodes: Array) -> Values:
+        return Values(self._merged[episodes], self._index[0][episodes] >= 0)
+
+    def of_episode(self, episode: int) -> Any:
+        """Returns the value in the dtype that it was given in, as an array of one, or None."""
+        piece, position = (array[episode] for array in self._index)
+        return None if piece < 0 else self.pieces[piece].values[position : position + 1]
+
+    def read(self, located: EntryLocator) -> Values:
+        return self.of_episodes(located.episodes)

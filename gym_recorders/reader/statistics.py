@@ -1,0 +1,193 @@
+"""Exact statistics of a column, in bounded memory."""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from concurrent.futures import Executor
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.steps import StepIndex
+from gym_recorders.spaces.leaves import Array, Keys
+
+TAIL = 0.01
+# The most values, and the most entries, in one read.
+_READ_VALUES = 2**21
+_READ_ENTRIES = 2**16
+_MAX_TASKS = 32
+# An exact quantile needs the outer 1% of the values. Past this, dimensions take turns.
+_TAIL_BYTES = 2**26
+
+
+@dataclasses.dataclass(frozen=True)
+class _Summary:
+    """Some entries, for each dimension. `low` and `high` are `(dimensions, kept)`, in no order."""
+
+    count: int
+    mean: Array
+    squares: Array
+    low: Array
+    high: Array
+    keep: int
+
+    @classmethod
+    def of(cls, values: Array, keep: int) -> _Summary:
+        columns = np.ascontiguousarray(values.T)
+        deviations = columns.astype(np.float64)
+        mean = deviations.mean(axis=1)
+        deviations -= mean[:, None]
+        squares = np.square(deviations, out=deviations).sum(axis=1)
+        return cls(len(values), mean, squares, columns, columns, keep)
+
+    @classmethod
+    def merge(cls, summaries: Iterator[_Summary | None]) -> _Summary | None:
+        """Joins moments by Chan's formula, and trims the tails whenever they have doubled."""
+        total, lows, highs, held = None, [], [], 0
+        for other in filter(None, summaries):
+            lows.append(other.low)
+            highs.append(other.high)
+            held += other.low.shape[1]
+            if held > 2 * other.keep:
+                lows, highs = [_tail(lows, other.keep)], [_tail(highs, -other.keep)]
+                held = other.keep
+            if total is None:
+                total = other
+                continue
+            count, shift = total.count + other.count, other.mean - total.mean
+            squares = total.squares + other.squares + shift**2 * (total.count * other.count / count)
+            mean = total.mean + shift * (other.count / count)
+            total = dataclasses.replace(other, count=count, mean=mean, squares=squares)
+        if total is None:
+            return None
+        return dataclasses.replace(
+            total, low=_tail(lows, total.keep), high=_tail(highs, -total.keep)
+        )
+
+
+def _tail(pieces: list[Array], keep: int) -> Array:
+    """Returns the `keep` smallest of each row, or the `-keep` largest."""
+    values = np.concatenate(pieces, axis=1)
+    if values.shape[1] <= abs(keep):
+        return values
+    if values.dtype.itemsize == 1:
+        values.sort(axis=1, kind="stable")  # a radix sort, which beats a partition for bytes
+    else:
+        values.partition(keep, axis=1)
+    return (values[:, :keep] if keep > 0 else values[:, keep:]).copy()
+
+
+@dataclasses.dataclass(frozen=True)
+class _Task:
+    """Summarizes a range of a column's entries, in this process or on an executor."""
+
+    catalog: Catalog
+    keys: Keys
+    episodes: Array
+    # Which of these episodes' entries to read.
+    entries: range
+    dimensions: slice
+    keep: int
+    pooled: tuple[int, ...]
+
+    def __call__(self) -> _Summary | None:
+        with np.errstate(all="ignore"):
+            return _Summary.merge(self._summaries())
+
+    def _summaries(self) -> Iterator[_Summary]:
+        for values in existing_entries(
+            self.catalog, self.keys, self.episodes, self.entries, self.pooled
+        ):
+            yield _Summary.of(values[:, self.dimensions], self.keep)
+
+
+def existing_entries(
+    catalog: Catalog, keys: Keys, episodes: Array, entries: range | None, pooled: tuple[int, ...]
+) -> Iterator[Array]:
+    """Yields some or all entries as `(samples, dimensions)`. Pooled axes count as samples."""
+    column = catalog.column(keys)
+    index = StepIndex(episodes, catalog.table["length"][episodes] + column.is_state)
+    entries, size = (
+        range(index.total) if entries is None else entries,
+        _read_size(column.info.shape),
+    )
+    for start in entries[::size]:
+        located = catalog.locate(*index.locate(np.arange(start, min(start + size, entries.stop))))
+        values, present = column.read(located)
+        if present is None and column.is_state:
+            present = ~column.missing_finals(located)
+        if present is not None and not present.all():
+            values = values[present]
+        values = np.moveaxis(values, pooled, range(1, len(pooled) + 1))
+        if samples := math.prod(values.shape[: len(pooled) + 1]):
+            yield values.reshape(samples, -1).astype(column.info.dtype, copy=False)
+
+
+def _read_size(shape: tuple[int, ...]) -> int:
+    return min(max(_READ_VALUES // max(math.prod(shape), 1), 1), _READ_ENTRIES)
+
+
+def statistics_of(
+    catalog: Catalog,
+    episodes: Array,
+    keys: Keys,
+    *,
+    quantiles: bool = True,
+    executor: Executor | None = None,
+    pooled: tuple[int, ...] = (),
+) -> dict[str, Any]:
+    """Computes `Dataset.statistics` for a leaf. How it is cut up depends on the data alone.
+
+    The `pooled` axes of an entry, counted from its end, are summarized along with the steps.
+    """
+    column = catalog.column(keys)
+    dtype, shape = column.info.dtype, column.info.shape
+    if dtype.kind not in "biuf":
+        raise ValueError(f"{column.name} holds no real numbers of one shape, so has no statistics")
+    lengths = catalog.table["length"][episodes] + column.is_state
+    ends, total = np.cumsum(lengths), int(lengths.sum())
+    keep = int(total * math.prod(shape[axis] for axis in pooled) * TAIL) + 3 if quantiles else 1
+    task_size = max(-(-total // _MAX_TASKS), _read_size(shape))
+    shape = tuple(size for axis, size in enumerate(shape, -len(shape)) if axis not in pooled)
+    width = max(_TAIL_BYTES // (2 * keep * dtype.itemsize), 1)
+    results = []
+    for dimension in range(0, max(math.prod(shape), 1), width):
+        tasks, dimensions = [], slice(dimension, dimension + width)
+        for start in range(0, total, task_size):
+            stop = min(start + task_size, total)
+            first, last = ends.searchsorted([start, stop - 1], "right")
+            skipped = int(ends[first] - lengths[first])
+            some, entries = episodes[first : last + 1], range(start - skipped, stop - skipped)
+            tasks.append(_Task(catalog, keys, some, entries, dimensions, keep, pooled))
+        with np.errstate(all="ignore"):
+            summary = _Summary.merge(run_in_order(_Task.__call__, tasks, executor))
+            if summary is None:
+                raise ValueError(f"{column.name} has no values in these {len(episodes)} episodes")
+            results.append(_finish(summary, quantiles))
+    joined = {k: np.concatenate([r[k] for r in results]).reshape(shape) for k in results[0]}
+    assert summary
+    return {"count": summary.count, **joined}
+
+
+def _finish(summary: _Summary, quantiles: bool) -> dict[str, Array]:
+    low, high = np.sort(summary.low), np.sort(summary.high)
+    # NaN sorts last, so the largest value tells whether there is one.
+    largest = high[:, -1].astype(np.float64)
+    poison = np.where(np.isnan(largest), np.nan, 0)
+    result = {
+        "mean": summary.mean,
+        "std": np.sqrt(summary.squares / summary.count),
+        "min": low[:, 0] + poison,
+        "max": largest,
+    }
+    if quantiles:
+        below, fraction = divmod((summary.count - 1) * TAIL, 1)
+        pair = [int(below), min(int(below) + 1, summary.count - 1)]
+        for name, tail in (("q01", low), ("q99", high[:, ::-1])):
+            near, far = tail[:, pair].astype(np.float64).T
+            result[name] = np.where(near == far, near, near + (far - near) * fraction) + poison
+    return result

@@ -1,0 +1,131 @@
+"""Episodes as a Rerun recording. Import it only where Rerun is needed."""
+
+import re
+import uuid
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import rerun as rr
+
+from gym_recorders.dataset.text import counted, ending
+from gym_recorders.reader.columns import ColumnReader
+from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.pieces import pieces
+from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.viewers.columns import curves, depth_shape, line_names, unit_of_depth
+from gym_recorders.viewers.frames import Frames
+from gym_recorders.viewers.rerun.layout import ABOUT, encodable, entity_of, layout
+
+_PER_METRE = {"m": 1.0, "mm": 1000.0}
+# Rerun queues what it is sent without a limit, so it is waited for after this many bytes.
+_FLUSH_BYTES = 2**24
+
+
+class Recording:
+    """An `.rrd` file that takes episodes one after another. The first settles its layout."""
+
+    def __init__(self, first: EpisodeReader, path: Path, images: list[ColumnReader]) -> None:
+        catalog = first.catalog
+        self._images = images
+        kinds = ("observations", "actions", "rewards", "infos", "extras")
+        self._curves = [column for column in curves(catalog, kinds) if column not in images]
+        self._texts = [column for column in catalog.columns.values() if column.info.dtype == object]
+        # Where the episode at hand begins on each timeline, and the length of its steps.
+        self._step, self._seconds = first.steps.start, 0.0
+        self._period: float | None = None
+        # Rerun keeps one layout for each application, and allows few characters in its name.
+        name = re.sub(r"[^A-Za-z0-9_-]", "-", Path(catalog.locations[0]).name)[:100] or "dataset"
+        self._stream = rr.RecordingStream(name, recording_id=uuid.uuid4())
+        self._stream.save(path)
+        self._stream.send_blueprint(layout(images, self._curves, self._texts))
+        for column in self._curves:
+            names = [encodable(x or str(column.keys[-1])) for x in line_names(first, column)]
+            self._stream.log(entity_of(column), rr.SeriesLines(names=names), static=True)
+
+    def close(self) -> None:
+        self._stream.disconnect()
+
+    def add(self, episode: EpisodeReader) -> None:
+        self._period = 1 / episode.fps if episode.fps else None
+        self._log(ABOUT, 0, rr.TextDocument(_about(episode, self._step), media_type="text/plain"))
+        for column in self._curves:
+            self._send_curves(episode, column)
+        for column in self._texts:
+            self._send_text(episode, column)
+        for column in self._images:
+            between_flushes = max(_FLUSH_BYTES // column.entry_bytes, 1)
+            for count, (step, picture) in enumerate(_pictures(episode, column), 1):
+                self._log(entity_of(column), int(step), picture)
+                if count % between_flushes == 0:
+                    self._stream.flush()
+        # The final observation has a step of its own.
+        self._step += len(episode) + 1
+        self._seconds += (len(episode) + 1) * (self._period or 0)
+
+    def _log(self, entity: str, step: int, value: Any) -> None:
+        self._stream.reset_time()
+        self._stream.set_time("step", sequence=self._step + step)
+        if self._period:
+            self._stream.set_time("time", duration=self._seconds + step * self._period)
+        self._stream.log(entity, value)
+
+    def _send(self, column: ColumnReader, steps: Array, values: Any) -> None:
+        times = [rr.TimeColumn("step", sequence=self._step + steps)]
+        if self._period:
+            times.append(rr.TimeColumn("time", duration=self._seconds + steps * self._period))
+        self._stream.send_columns(entity_of(column), times, values)
+        self._stream.flush()
+
+    def _send_curves(self, episode: EpisodeReader, column: ColumnReader) -> None:
+        for steps, values in _entries(episode, column):
+            if len(steps):
+                numbers = values.reshape(len(steps), -1).astype(np.float64)
+                self._send(column, steps, rr.Scalars.columns(scalars=numbers))
+
+    def _send_text(self, episode: EpisodeReader, column: ColumnReader) -> None:
+        """Sends a line each time that the text changes."""
+        latest = None
+        for steps, values in _entries(episode, column):
+            texts = [latest, *(encodable(str(value)) for value in values)]
+            changes = [at for at in range(len(steps)) if texts[at + 1] != texts[at]]
+            if changes:
+                lines = rr.TextLog.columns(text=[texts[at + 1] or "" for at in changes])
+                self._send(column, steps[changes], lines)
+            latest = texts[-1]
+
+
+def _entries(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[Array, Array]]:
+    """Yields the steps at which a column has a value, and those values, a stretch at a time."""
+    steps = episode.existing_steps(column.keys, np.arange(len(episode) + 1))
+    # Curves become float64, and Rerun makes copies of its own.
+    for span in pieces(len(steps), [8 * column.entry_bytes]):
+        values, present = episode.read_at(column.keys, steps[span])
+        yield (steps[span], values) if present is None else (steps[span][present], values[present])
+
+
+def _pictures(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[int, Any]]:
+    frames = Frames(episode, column, np.arange(len(episode) + 1))
+    unit = unit_of_depth(episode, column)
+    if unit is None:
+        yield from zip(frames.steps, map(rr.Image, frames), strict=True)
+        return
+    near, median, far = frames.depth_quantiles(np.array([0.01, 0.5, 0.99]))
+    # A far floor would leave all objects in one colour.
+    farthest_shown = min(far, median + 2 * (median - near))
+    shown = {"meter": _PER_METRE[unit], "depth_range": [near, farthest_shown]}
+    for steps, values in _entries(episode, column):
+        for step, depth in zip(steps, values, strict=True):
+            yield step, rr.DepthImage(depth.reshape(depth_shape(column)), **shown)
+
+
+def _about(episode: EpisodeReader, first_step: int) -> str:
+    outcome = f"return {episode.field('return'):g}, {ending(episode.catalog.table, episode.index)}"
+    lines = [f"Episode {episode.index}: {counted(episode.field('length'), 'step')}, {outcome}"]
+    if len(episode) < episode.field("length"):
+        lines.append(f"Shown are steps {episode.steps.start} to {episode.steps.stop}.")
+    if first_step != episode.steps.start:
+        lines.append(f"It begins at step {first_step} of the timeline.")
+    lines += [f"{name_of(keys[1:])}: {values[0]}" for keys, values in episode.labels.items()]
+    return encodable("\n".join(lines))

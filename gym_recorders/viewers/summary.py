@@ -1,0 +1,145 @@
+"""What a dataset holds, from its table, its records and the sizes of its files."""
+
+import collections
+import math
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.concurrency.threads import run_all
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.opening import as_dataset
+from gym_recorders.envs.specs.recovering import env_id
+from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
+from gym_recorders.reader.part import PartReader
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.stores.locations import Location
+
+_COMMONEST = 5
+
+
+def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
+    """Describes a dataset as JSON. It lists the files, and reads no frames.
+
+    Returns:
+        `total_episodes` and `total_steps`; the counts of `terminated`, `truncated`, `interrupted`
+        and `unfinished` episodes; statistics of `return` and `length`; `env_id`, `render_fps`,
+        `stored_bytes`, and an entry for each of the `parts`, `columns` and `labels`; the count
+        of `deleted` episodes. That count and the sizes of a view
+        are those of the whole dataset. The statistics leave interrupted episodes out, unless there
+        are no others, and `left_out` says how many.
+
+    Examples:
+        >>> import gym_recorders as gr
+        >>> summary = gr.summarize_dataset(gr.open_dataset("cartpole.zarr"))
+        >>> summary["total_steps"], summary["return"]["max"]
+        (72, 10.0)
+        >>> summary["columns"]["observations"]["shape"]
+        [4]
+    """
+    dataset = as_dataset(dataset)
+    catalog, table = dataset.reader.catalog, dataset.episodes
+    parts = catalog.parts
+    threads = max((part.store.read_threads for part in parts), default=1)
+    sizes = run_all(_folder_sizes, parts, threads)
+    owners = dataset.reader.field("part")
+    episodes = np.bincount(owners, minlength=len(parts))
+    steps = np.bincount(owners, table["length"], len(parts))
+    metadata = dataset.metadata
+    return {
+        "total_episodes": len(dataset),
+        "total_steps": dataset.total_steps,
+        # Each episode counts under one of these three.
+        "terminated": int((table["terminated"] & ~table["interrupted"]).sum()),
+        "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
+        "interrupted": int(table["interrupted"].sum()),
+        "unfinished": dataset.reader.catalog.left_out + int(table["unfinished"].sum()),
+        "return": _statistics(table["return"], dataset.reader.complete),
+        "length": _statistics(table["length"], dataset.reader.complete),
+        "env_id": env_id(dataset.env_spec),
+        "render_fps": dataset.render_fps,
+        "stored_bytes": sum(of_part.total() for of_part in sizes),
+        "parts": {
+            name: {
+                "episodes": int(episodes[index]),
+                "steps": int(steps[index]),
+                "envs": len(part.record.env_indices),
+                "closed": part.record.closed,
+                "stored_bytes": sizes[index].total(),
+                "metadata": metadata[name],
+            }
+            for index, (name, part) in enumerate(zip(catalog.part_names, parts, strict=True))
+        },
+        "columns": _columns(dataset, sizes),
+        "deleted": sum(len(part.deleted) for part in parts),
+        "labels": {
+            name_of(keys[1:]): _label(*label.of_episodes(dataset.reader.ids))
+            for keys, label in catalog.labels.items()
+        },
+    }
+
+
+def _folder_sizes(part: PartReader) -> collections.Counter[str]:
+    sizes: collections.Counter[str] = collections.Counter()
+    for key, size in part.store.sizes(part.folder).items():
+        sizes[key.removeprefix(f"{part.folder}/").rpartition("/")[0]] += size
+    return sizes
+
+
+def _statistics(everything: Array, counted: Array) -> dict[str, float | None]:
+    """JSON has no NaN or infinity, so these are counted apart."""
+    values = everything[counted]
+    finite = values[np.isfinite(values)]
+    statistics: dict[str, float | None] = {}
+    for name in ("min", "median", "mean", "max", "std"):
+        with np.errstate(all="ignore"):
+            value = float(getattr(np, name)(finite)) if finite.size else math.nan
+        statistics[name] = value if math.isfinite(value) else None
+    return statistics | {"not_finite": len(values) - len(finite), "left_out": int((~counted).sum())}
+
+
+def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
+    catalog = dataset.reader.catalog
+    raw: collections.Counter[Keys] = collections.Counter()
+    stored: collections.Counter[Keys] = collections.Counter()
+    codecs = collections.defaultdict(set)
+    for part, of_part in zip(catalog.parts, sizes, strict=True):
+        for column in part.columns:
+            codecs[column.keys].add(part.record.codec.name or "none")
+            stored[column.keys] += sum(of_part[path] for path in column.delta_arrays)
+            for tree in (*VALUE_TREES, *MASK_TREES):
+                path = tree.of(column.path)
+                stored[column.keys] += of_part[path]
+                if tree in VALUE_TREES and (layout := part.record.arrays.get(path)):
+                    rows = max(layout.rows - layout.first, 0)
+                    raw[column.keys] += rows * layout.width * layout.item_bytes
+    return {
+        str(name): {
+            "dtype": str(column.info.dtype),
+            "shape": list(column.info.shape),
+            "is_image": column.info.is_image,
+            "raw_bytes": raw[keys],
+            "stored_bytes": stored[keys],
+            "compression": sorted(codecs[keys]),
+            "codec": column.info.codec,
+            "lossy": column.info.lossy,
+        }
+        for name, (keys, column) in zip(dataset.columns, catalog.columns.items(), strict=True)
+        if keys in codecs  # terminations and truncations follow from the table
+    }
+
+
+def _label(values: Array, present: Array | None) -> dict[str, Any]:
+    """Returns how many episodes have a label, and its commonest values or its range."""
+    values = values[present]
+    found: dict[str, Any] = {
+        "dtype": str(values.dtype),
+        "shape": list(values.shape[1:]),
+        "episodes": len(values),
+    }
+    if values.ndim == 1 and values.dtype.kind in "bO":
+        counts = collections.Counter(map(str, values.tolist()))
+        return found | {"distinct": len(counts), "commonest": dict(counts.most_common(_COMMONEST))}
+    if values.ndim == 1 and values.dtype.kind in "iuf":
+        return found | {"statistics": _statistics(values.astype(float), np.ones(len(values), bool))}
+    return found

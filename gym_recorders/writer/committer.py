@@ -1,0 +1,176 @@
+"""Commits, in the order that lets a killed writer go without repair.
+
+A timed commit writes one journal and the record, whatever the number of columns. A flush or a
+close folds the journals' rows into shards, which leaves plain Zarr.
+"""
+
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+from typing import Protocol
+
+from gym_recorders import limits
+from gym_recorders.concurrency.threads import THREAD_NAME, LastingPool, run_all
+from gym_recorders.format import journal, paths
+from gym_recorders.format.identity import origin_of
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.writer.array_writer import ArrayWriter, Tally
+from gym_recorders.writer.compressing import CALL_BYTES, COMPRESSORS, compress
+from gym_recorders.writer.cursor import Cursor
+from gym_recorders.writer.edit_log import EditLog
+from gym_recorders.writer.part_folder import PartFolder
+from gym_recorders.writer.row_buffer import RowBuffer
+
+# Syncs and uploads mostly wait, and a file system can serve several at once.
+_IO_THREADS = 8
+# A timed commit drains no array with less than this to compress, as that could fill a shard.
+_SMALL_BACKLOG_BYTES = 2**18
+# One journal replaces all once they take this many times the bytes that no shard has yet.
+_MOST_WASTE = 3
+# What a file costs beyond its bytes: a block of the disk, and a request for each reader.
+_FILE_BYTES = 2**12
+
+# An array, and the rows of it that count.
+_Extent = tuple[ArrayWriter, int]
+
+
+class BufferedPart(Protocol):
+    """What a `Committer` reads of its `PartWriter`."""
+
+    cursor: Cursor
+    buffers: dict[str, RowBuffer]
+    log: EditLog
+    tally: Tally
+
+    def collect(self, cursor: Cursor) -> None: ...
+    def describe(self) -> tuple[CommitRecord, list[RowBuffer]]: ...
+
+
+class Committer:
+    """The background thread's work for a `PartWriter`: it drains the buffers and commits."""
+
+    def __init__(
+        self,
+        part: BufferedPart,
+        folder: PartFolder,
+        record: CommitRecord,
+        made_room: Callable[[], None],
+    ) -> None:
+        self._part = part
+        self._folder = folder
+        self._codec_of = record.codec_of
+        self._made_room = made_room
+        self._writers: dict[RowBuffer, ArrayWriter] = {}
+        self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
+        self._committed = part.cursor
+        self._committed_log = 0
+        self._journals = range(0)
+        self._journal_bytes = 0
+
+    @property
+    def is_behind(self) -> bool:
+        log = self._part.log
+        has_edits = bool(log.waiting) or log.size > self._committed_log
+        return has_edits or self._part.cursor is not self._committed
+
+    def drain(self, deadline: float) -> None:
+        """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
+        cursor = self._part.cursor
+        # These come first, so that `collect` has seen all rows that are then compressed.
+        buffers = list(self._part.buffers.values())
+        stops = [max(buffer.settled, cursor.length_of(buffer)) for buffer in buffers]
+        self._part.collect(cursor)
+        self._made_room()
+        due = []
+        for buffer, stop in zip(buffers, stops, strict=True):
+            stop -= stop % buffer.block_rows
+            if (writer := self._writer(buffer)).is_due(stop):
+                due.append((writer, stop))
+        self._drain(due, deadline)
+
+    def commit(self, *, folding: bool, closing: bool) -> None:
+        # The cursor comes first: whatever it counts is then in the buffers.
+        cursor = self._part.cursor
+        if not (folding or self.is_behind):
+            return
+        self._part.collect(cursor)
+        record, buffers = self._part.describe()
+        extents = [(self._writer(buffer), cursor.length_of(buffer)) for buffer in buffers]
+        self._folder.confirm()
+        before = self._journals
+        if folding:
+            self._fold(extents)
+        elif cursor.rows or self._part.log.size:
+            self._write_journal(extents)
+        arrays = {
+            writer.buffer.path: dataclasses.replace(writer.buffer.layout, rows=rows)
+            for writer, rows in extents
+        }
+        record = dataclasses.replace(
+            record,
+            arrays=arrays,
+            rows=cursor.rows,
+            episodes=cursor.episodes,
+            open_episodes=cursor.open_episodes(),
+            closed=closing,
+            journals=self._journals,
+        )
+        self._folder.commit(record)
+        self._committed, self._committed_log = cursor, self._part.log.size
+        self._folder.delete_journals(range(before.start, self._journals.start))
+
+    def finish(self) -> None:
+        self._pool.shutdown()
+
+    def _writer(self, buffer: RowBuffer) -> ArrayWriter:
+        if buffer not in self._writers:
+            self._writers[buffer] = ArrayWriter(
+                buffer, self._folder, self._codec_of(buffer.path), self._made_room, self._part.tally
+            )
+        return self._writers[buffer]
+
+    def _drain(self, extents: list[_Extent], deadline: float = math.inf) -> None:
+        # More cores are welcome if the env is ahead. Otherwise they would take the env's own.
+        is_ahead = sum(writer.arrears(rows) for writer, rows in extents) > CALL_BYTES
+        jobs = (job for writer, rows in extents for job in writer.drain(rows))
+        for can_stop in compress(jobs, self._pool if is_ahead else None):
+            if can_stop and time.monotonic() > deadline:
+                return
+
+    def _fold(self, extents: list[_Extent]) -> None:
+        self._folder.make_folders([writer.buffer.path for writer, _ in extents])
+        self._drain(extents)
+        run_all(lambda extent: extent[0].write_rest(extent[1]), extents, _IO_THREADS)
+        run_all(lambda extent: extent[0].write_shape(extent[1]), extents, _IO_THREADS)
+        self._journals, self._journal_bytes = range(self._journals.stop, self._journals.stop), 0
+
+    def _write_journal(self, extents: list[_Extent]) -> None:
+        self._drain(
+            [
+                (writer, rows)
+                for writer, rows in extents
+                if writer.backlog(rows) > (0 if writer.holds_frames else _SMALL_BACKLOG_BYTES)
+            ]
+        )
+        needed = sum(writer.journal_bytes for writer, _ in extents)
+        anew = (
+            self._journal_bytes > _MOST_WASTE * needed or len(self._journals) == limits.MAX_JOURNALS
+        )
+        arrays, jobs = {}, []
+        for writer, rows in extents:
+            new_rows, of_writer = writer.new_rows(rows, anew=anew)
+            if new_rows:
+                arrays[writer.buffer.path] = new_rows
+                jobs += of_writer
+        list(compress(jobs, None))
+        number = self._journals.stop
+        name = paths.journal_file(number)
+        pieces = journal.pack(arrays, origin_of(self._folder.id, name))
+        if not self._journals:
+            self._folder.make_journal_folder()
+        self._folder.write(name, pieces)
+        self._journals = range(number if anew else self._journals.start, number + 1)
+        self._journal_bytes = (
+            (0 if anew else self._journal_bytes) + sum(map(len, pieces)) + _FILE_BYTES
+        )
