@@ -1,13 +1,24 @@
 """The time that a statistics wrapper adds to a step."""
 
+import subprocess
+import sys
+
 import gymnasium as gym
 import numpy as np
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 import gym_recorders as gr
-from benchmarks.measuring import at_least, in_turns, seconds, table
+from benchmarks.measuring import at_least, at_most, in_turns, seconds, table
 
 STEPS = 1000
+IMPORTS = """
+import time
+started = time.perf_counter()
+import gymnasium
+between = time.perf_counter()
+from gym_recorders import RecordEpisodeStatistics
+print((time.perf_counter() - between) / (between - started))
+"""
 
 
 class Outcomes(VectorEnv):
@@ -37,9 +48,14 @@ def step_time(envs):
     return seconds(lambda: [envs.step(None)[0] for _ in range(STEPS)]) / STEPS * 1e6
 
 
+def import_share():
+    """Returns the time to import the wrapper in a new process, in percent of Gymnasium's."""
+    return 100 * float(subprocess.check_output([sys.executable, "-c", IMPORTS]))
+
+
 def main():
     rows = []
-    for count, target in ((8, 2), (1024, 3), (16384, 5)):
+    for count, target in ((8, 4), (1024, 4), (16384, 6.5)):
         bare = Outcomes(count)
         ours = gr.RecordEpisodeStatistics(bare)
         theirs = gym.wrappers.vector.RecordEpisodeStatistics(bare)
@@ -49,3 +65,5 @@ def main():
         added = [times[name] - times["bare"] for name in ("ours", "theirs")]
         rows.append([count, *added, at_least(added[1] / added[0], target)])
     table("Statistics: µs added to a step", ["envs", "ours", "Gymnasium", "less by"], rows)
+    share = at_most(in_turns({"share": import_share}, 11)["share"], 10, "%")
+    table("Importing the wrapper", ["time added to importing Gymnasium"], [[share]])

@@ -1,5 +1,6 @@
 """What recording costs the thread that steps."""
 
+import functools
 import time
 
 import gymnasium as gym
@@ -9,24 +10,37 @@ import gym_recorders as gr
 from benchmarks.frames import Replay, as_rows, real_frames
 from benchmarks.measuring import at_least, at_most, in_turns, scratch, seconds, table
 
+# The options of each way to record, and the most that it may take as a multiple of the bare env.
+WAYS = {
+    "everything": ({}, 1.5),
+    "max_bytes": ({"max_bytes": 10**12}, 1.5),
+    "keep, which keeps all": ({"keep": lambda summary: True}, 5),
+    "episode_trigger, one in 50": ({"episode_trigger": lambda k: k % 50 == 0}, 3),
+}
+
 
 def cartpoles():
     actions = np.random.default_rng(0).integers(2, size=(10_000, 1024))
 
-    def play(record):
+    def play(options):
         with scratch() as folder:
             started = time.perf_counter()
             envs = gym.make_vec("CartPole-v1", 1024)
-            envs = gr.RecordDataset(envs, folder / "run.zarr") if record else envs
+            if options is not None:
+                envs = gr.RecordDataset(envs, folder / "run.zarr", **options)
             envs.reset(seed=0)
             for row in actions:
                 envs.step(row)
             envs.close()
             return (time.perf_counter() - started) / len(actions) * 1e6
 
-    took = in_turns({"bare": lambda: play(False), "recorded": lambda: play(True)})
-    row = [*took.values(), at_most(took["recorded"] / took["bare"], 1.6)]
-    table("1,024 native CartPoles: µs a step", [*took, "ratio"], [row])
+    ways = {"bare": None} | {name: options for name, (options, _) in WAYS.items()}
+    took = in_turns({name: functools.partial(play, options) for name, options in ways.items()})
+    rows = [
+        [name, took["bare"], took[name], at_most(took[name] / took["bare"], target)]
+        for name, (_, target) in WAYS.items()
+    ]
+    table("1,024 native CartPoles: µs a step", ["recording", "bare", "recorded", "ratio"], rows)
 
 
 def spin(duration):

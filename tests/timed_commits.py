@@ -3,12 +3,15 @@
 import gym_recorders as gr
 
 
-def commit_now(writer):
+def _thread_of(writer):
     if isinstance(writer, gr.DatasetWriter):
-        writer._appender.part.commit()
-    else:
-        writer._group._writer.part.commit()
+        return writer._blocks._part.thread
+    return writer._group._recorder.destination.thread
+
+
+def commit_now(writer):
+    _thread_of(writer).commit()
 
 
 def seconds_waited(recorder):
-    return recorder._group._writer.seconds_waited
+    return _thread_of(recorder).seconds_waited

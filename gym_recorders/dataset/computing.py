@@ -17,7 +17,7 @@ from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
-from gym_recorders.spaces.subsets import find
+from gym_recorders.spaces.subsets import KeyIndex
 from gym_recorders.training.arguments import check_gamma
 
 ColumnFunction: TypeAlias = Callable[[Episode], Any]
@@ -97,7 +97,9 @@ def _present(keys: Keys, result: Any, episode: Episode) -> Array:
 
 
 def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
-    keys = find(name, taken) or (name if isinstance(name, tuple) else tuple(str(name).split("/")))
+    keys = KeyIndex(taken).find(name) or (
+        name if isinstance(name, tuple) else tuple(str(name).split("/"))
+    )
     may_be = (
         ("observations", "actions", "rewards") if len(keys) == 1 else (*STATES, "actions", "extras")
     )
@@ -119,7 +121,7 @@ def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
             f"{name!r} is a mask. To set it, let its column's function give a np.ma array"
         )
     for depth in range(1, len(keys)):
-        in_space = catalog.space_at(keys[:depth]) if find(keys[:depth], catalog.columns) else None
+        in_space = catalog.space_at(keys[:depth]) if catalog.under(keys[:depth]) else None
         if isinstance(in_space, spaces.Tuple):
             raise ValueError(f"{name!r} would be new in a Tuple. Put it under infos/ or extras/")
     return keys

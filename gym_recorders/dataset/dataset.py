@@ -31,8 +31,8 @@ from gym_recorders.reader.channels import channel_statistics
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.reader.statistics import statistics_of
-from gym_recorders.reader.steps import as_indices
 from gym_recorders.reader.view import ViewReader
+from gym_recorders.spaces.indices import as_indices
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import nest_masked

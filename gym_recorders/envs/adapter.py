@@ -46,7 +46,6 @@ class VectorAdapter:
         batch_size: The rows of the batch at hand. Only a pool has fewer than envs.
         present: A mask of the envs in that batch, or None for all.
         ignores_terminations: Whether only truncations and resets end episodes.
-        resetting: The mask of a recorder's reset while it is under way, and otherwise None.
     """
 
     is_single = False
@@ -65,7 +64,6 @@ class VectorAdapter:
         self.batch_size = self.num_envs
         self.present: Array | None = None
         mode = self.given_mode or self._stated_mode()
-        self.resetting: Array | None = None
         self.mode_is_assumed = mode is None
         self.mode = mode or AutoresetMode.NEXT_STEP
         self.quirks = Quirks(self.base, self.mode)

@@ -12,7 +12,35 @@ from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 
 
-def info_of(infos: Any, env: int, count: int) -> dict[Any, Any]:
+class LastInfos:
+    """The infos of one step, from which `keep` gets those of the episodes that end with it.
+
+    Args:
+        adapter: The env that returned them.
+        infos: What it returned.
+        envs: The envs that `of` counts among.
+        restarted: The envs that the same step has reset.
+    """
+
+    def __init__(self, adapter: VectorAdapter, infos: Any, envs: Array, restarted: Array) -> None:
+        self._adapter = adapter
+        self._infos = adapter.infos(infos)
+        self._finals = adapter.finals(None, infos)[1] if restarted.size else None
+        self._rows, self._count = adapter.positions(envs), adapter.batch_size
+
+    def of(self, places: Array) -> list[dict[Any, Any]]:
+        rows = self._rows[places].tolist()
+        infos = [_info_of(self._infos, row, self._count) if self._infos else {} for row in rows]
+        if self._finals is not None:
+            own_keys = statistics_keys(self._adapter)
+            for at, (row, info) in enumerate(zip(rows, infos, strict=True)):
+                # Without a final info, as in Isaac Lab, the step's own is the nearest there is.
+                if last := _info_of(self._finals, row, self._count):
+                    infos[at] = last | {key: info[key] for key in own_keys if key in info}
+        return infos
+
+
+def _info_of(infos: Any, env: int, count: int) -> dict[Any, Any]:
     """Returns a copy of one env's info, from a dict of batches or a list with a dict for each."""
     if not isinstance(infos, Mapping):
         own = {} if infos is None else infos[env]
@@ -24,7 +52,7 @@ def info_of(infos: Any, env: int, count: int) -> dict[Any, Any]:
         if key in masks or key in FINAL_KEYS or (mask is not None and mask.ndim and not mask[env]):
             continue
         if isinstance(value, Mapping):
-            info[key] = info_of(value, env, count)
+            info[key] = _info_of(value, env, count)
         else:
             is_batch = isinstance(value, list | tuple) or getattr(value, "ndim", 0) > 0
             info[key] = _copied(value[env] if is_batch and len(value) == count else value)

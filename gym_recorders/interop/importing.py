@@ -14,10 +14,10 @@ from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.notes import SKIPPED
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.translating import Translator
-from gym_recorders.writer.dataset_writer import DatasetWriter
+from gym_recorders.writer.block_writer import BlockWriter, Stretch
 
-# An episode's name, and the arguments of one call to the writer.
-Stretch = tuple[str, dict[str, Any]]
+# An episode's name, and some of its steps.
+_Named = tuple[str, Stretch]
 
 
 class Import:
@@ -57,17 +57,17 @@ class Import:
             "action_space": spaces.get("actions"),
         }
 
-    def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
+    def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
         notes: list[str] = []
-        stretches: Iterable[Stretch] = self._translator.stretches(index, notes)
+        stretches: Iterable[_Named] = self._translator.stretches(index, notes)
         if self._source.skip_damaged:
             try:
                 stretches = self._read_ahead(index, stretches)
             except SourceError as error:
                 return [f"{SKIPPED}episode {index}: {error}"]
         try:
-            for name, values in stretches:
-                self._add(writer, name, values)
+            for name, stretch in stretches:
+                self._add(writer, name, stretch)
         except SourceError as error:
             if index == 0 or self._source.skip_damaged:  # then it may well be that none can be read
                 raise
@@ -75,15 +75,15 @@ class Import:
             raise SourceError(f"{error}. {advice}") from error
         return notes
 
-    def _read_ahead(self, index: int, stretches: Iterable[Stretch]) -> Iterable[Stretch]:
+    def _read_ahead(self, index: int, stretches: Iterable[_Named]) -> Iterable[_Named]:
         """Finds damage before a step is added. An episode of several stretches is read again."""
         kept, count = [], 0
         for count, stretch in enumerate(stretches, 1):  # noqa: B007
             kept = [stretch]
         return kept if count <= 1 else self._translator.stretches(index, [])
 
-    def _add(self, writer: DatasetWriter, name: str, values: dict[str, Any]) -> None:
+    def _add(self, writer: BlockWriter, name: str, stretch: Stretch) -> None:
         try:
-            (writer.add_episode if "terminated" in values else writer.add_steps)(**values)
+            writer.add_stretch(stretch)
         except ValueError as error:
             raise DatasetError(f"Cannot import {name} of {self._path}: {error}") from error

@@ -16,7 +16,9 @@ from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
-from gym_recorders.writer.entries import Entry, FlatEntries, split_by_type
+from gym_recorders.spaces.values import Values
+from gym_recorders.writer.block import Columns
+from gym_recorders.writer.flattener import split_by_type
 
 NAME = "gym_recorders"
 FILE = f"{NAME}.json"
@@ -100,14 +102,13 @@ def owner_of(keys: Keys) -> Keys:
     return (*keys[:-1], str(keys[-1])[1:]) if is_mask else keys
 
 
-def as_entries(found: Mapping[Keys, Array]) -> FlatEntries:
+def with_masks(found: Mapping[Keys, Array]) -> Columns:
     """Returns the infos and extras among an import's columns, each with its mask."""
-    return FlatEntries(
-        entry
-        for keys, values in found.items()
-        if keys[0] in MASKED and keys[1] != _MASKS
-        for entry in split_by_type(keys, values, found.get(mask_keys(keys)))
-    )
+    columns: Columns = {}
+    for keys, values in found.items():
+        if keys[0] in MASKED and keys[1] != _MASKS:
+            columns |= split_by_type(keys, values, found.get(mask_keys(keys)))
+    return columns
 
 
 @dataclasses.dataclass(frozen=True)
@@ -116,7 +117,7 @@ class Restored:
 
     interrupted: bool
     missing_finals: set[Keys]
-    labels: FlatEntries
+    labels: Columns
     metadata: dict[str, Any] | None
 
 
@@ -129,12 +130,11 @@ class Manifest:
         self.spaces = {kind: from_json(space) for kind, space in document["spaces"].items()}
         self.arguments = {name: document[name] for name in ("env_spec", "render_fps", "metadata")}
         self.arguments["names"] = document.get("names")
-        self._labels: dict[int, list[Entry]] = {}
+        self._labels: dict[int, Columns] = {}
         for edit in map(edits.from_json, document.get("labels", ())):
             for at, index in enumerate(edit.starts.tolist()):
-                self._labels.setdefault(index, []).append(
-                    Entry(edit.field, edit.values[at : at + 1], None)
-                )
+                values = Values(edit.values[at : at + 1])
+                self._labels.setdefault(index, {})[edit.field, edit.values.dtype] = values
         self._metadata = document.get("episode_metadata")
         self.derived = {tuple(names) for names in document["derived"]}
         self.destinations: dict[Names, Keys] = {}
@@ -168,4 +168,6 @@ class Manifest:
         episode.seed = self._table["seed"][index]
         missing = set(map(tuple, self._missing.get(str(index), ())))
         metadata = self._metadata and self._metadata["documents"][self._metadata["numbers"][index]]
-        return Restored(interrupted, missing, FlatEntries(self._labels.get(index, ())), metadata)
+        return Restored(
+            interrupted and not terminated, missing, self._labels.get(index, {}), metadata
+        )

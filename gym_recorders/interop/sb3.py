@@ -10,7 +10,7 @@ from gym_recorders.optional import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.wrappers import dataset, images, statistics
 from gym_recorders.wrappers.base import EnvWrapper
-from gym_recorders.wrappers.recorder import Recorder
+from gym_recorders.wrappers.recorder import RecordingWrapper
 
 with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
@@ -68,7 +68,7 @@ class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
         self.metadata = getattr(env, "metadata", {})
         adapter = _VecEnvAdapter(env, autoreset_mode)
         self._reset_infos = adapter.reset_infos
-        for layer in adapter.layers if isinstance(self, Recorder) else ():
+        for layer in adapter.layers if isinstance(self, RecordingWrapper) else ():
             if isinstance(layer, VecNormalize | VecFrameStack):
                 adapter.warn_once(
                     f"A recorder outside {type(layer).__name__} stores its output, not the env's. "

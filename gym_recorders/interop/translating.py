@@ -1,4 +1,4 @@
-"""From a reader's episodes, under another format's names, to the arguments of a writer."""
+"""From a reader's episodes, under another format's names, to stretches for a writer."""
 
 import math
 import re
@@ -13,7 +13,7 @@ from gym_recorders.format.record import MASKED, STATES
 from gym_recorders.interop import inference
 from gym_recorders.interop.columns import ForeignColumn, Lazy, as_text, mapped
 from gym_recorders.interop.foreign import ForeignEpisode, Names, Reader
-from gym_recorders.interop.manifest import Manifest, Restored, as_entries
+from gym_recorders.interop.manifest import Manifest, Restored, with_masks
 from gym_recorders.interop.notes import EMPTY
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.selection import Selection
@@ -21,8 +21,9 @@ from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, name_of
 from gym_recorders.spaces.trees import nest_tree
-from gym_recorders.writer.cursor import is_storable_seed
-from gym_recorders.writer.entries import Entry, FlatEntries
+from gym_recorders.writer.block import Columns, is_storable_seed
+from gym_recorders.writer.block_writer import EpisodeEnd, Stretch
+from gym_recorders.writer.flattener import flatten_all, split_by_type
 
 _CHANGED = (
     "The files were changed after their export, so not all of the spaces, seeds, labels, endings "
@@ -84,8 +85,8 @@ class Translator:
         self._selection.settle(self._destinations(first), (self._manifest or reader).spaces)
         return {keys: column[:1] for keys, column in self._columns(first).items()}
 
-    def stretches(self, index: int, notes: list[str]) -> Iterator[tuple[str, dict[str, Any]]]:
-        """Yields the episode's name, and the arguments of each call to the writer."""
+    def stretches(self, index: int, notes: list[str]) -> Iterator[tuple[str, Stretch]]:
+        """Yields the episode's name with each of its stretches."""
         with reading(f"Episode {index} of {self._reader.path}"):
             episode = self._reader.episode(index)
             if not episode.steps:
@@ -106,14 +107,22 @@ class Translator:
                 for keys, column in columns.items():
                     has_final = stop == steps and keys[0] in STATES and keys not in missing
                     found[keys] = self._fitted(keys, column[start : stop + has_final], notes)
-                values = {"observations": None, "actions": None} | nest_tree(found)
-                if self._manifest and self._manifest.knows_masks:
-                    values |= dict.fromkeys(MASKED, as_entries(found))
+                end = None
                 if stop == steps:
-                    values |= _ending(episode, restored, missing)
-                    values["labels"] = restored.labels if restored else self._labels(episode)
-                yield episode.name, values
+                    labels = restored.labels if restored else self._labels(episode)
+                    end = _ending(episode, restored, missing, labels)
+                batches = {keys: x for keys, x in found.items() if keys[0] not in MASKED}
+                yield episode.name, Stretch(batches, self._masked(found), end)
             notes += episode.notes
+
+    def _masked(self, found: dict[Keys, Array]) -> Columns:
+        if self._manifest and self._manifest.knows_masks:
+            return with_masks(found)
+        columns: Columns = {}
+        for kind in MASKED:  # here the names have to tell which are masks
+            if own := {keys[1:]: x for keys, x in found.items() if keys[0] == kind}:
+                columns |= flatten_all(kind, nest_tree(own), min(map(len, own.values())))
+        return columns
 
     def _settle_time_limit(self, episode: ForeignEpisode) -> None:
         longest = self._reader.source.max_episode_steps
@@ -135,20 +144,20 @@ class Translator:
                 f"Episodes of {longest} steps or more count as truncated, whatever their flag"
             )
 
-    def _labels(self, episode: ForeignEpisode) -> FlatEntries:
+    def _labels(self, episode: ForeignEpisode) -> Columns:
         """Returns the small values that hold for the whole episode."""
         given: dict[Keys, Any] = {}
         for names, value in episode.constants.items():
             kind, *keys = self._reader.keys_of(names)
             if kind == "extras" and keys[0] not in ("last_step", "initial_state"):
                 given[tuple(keys)] = value
-        entries = []
+        labels: Columns = {}
         for below, value in (given | episode.labels).items():
             values = _repeated(value, 1)[:]
             size = len(str(values[0])) if values.dtype == object else values.nbytes
             if inference.is_storable(values) and size <= _MOST_LABEL_BYTES:
-                entries.append(Entry((LABELS, *below), values, None))
-        return FlatEntries(entries)
+                labels |= split_by_type((LABELS, *below), values, None)
+        return labels
 
     def _destinations(self, episode: ForeignEpisode) -> dict[Names, Keys]:
         """Returns where each column and constant goes, before any is left out or moved aside."""
@@ -264,8 +273,8 @@ def _missing_finals(columns: dict[Keys, ForeignColumn], steps: int) -> set[Keys]
 
 
 def _ending(
-    episode: ForeignEpisode, restored: Restored | None, missing: set[Keys]
-) -> dict[str, Any]:
+    episode: ForeignEpisode, restored: Restored | None, missing: set[Keys], labels: Columns
+) -> EpisodeEnd:
     notes, seed = episode.notes, episode.seed
     if episode.terminated is None:
         notes.append("The source does not say how episodes ended, so they count as truncated")
@@ -274,11 +283,11 @@ def _ending(
     if seed is not None and not is_storable_seed(seed):
         notes.append("Seeds that are not integers from 0 to 2**64 - 1 are left out")
         seed = None
-    return {
-        "terminated": bool(episode.terminated),
-        "truncated": episode.truncated or episode.terminated is None,
-        "interrupted": bool(restored and restored.interrupted),
-        "seed": None if seed is None else int(seed),
-        "metadata": restored and restored.metadata,
-        "missing_finals": [keys[:1] if keys[0] == "infos" else keys for keys in missing],
-    }
+    return EpisodeEnd(
+        terminated=bool(episode.terminated),
+        truncated=bool(episode.truncated) or episode.terminated is None,
+        interrupted=bool(restored and restored.interrupted),
+        seed=None if seed is None else int(seed),
+        labels=labels,
+        metadata=restored.metadata if restored else None,
+    )

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -16,7 +16,7 @@ from gym_recorders.format.paths import Tree, metadata_of
 from gym_recorders.format.record import MASKED, TABLE
 from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.reader.cache import Cache
-from gym_recorders.reader.columns import ColumnReader, FlagReader, Values
+from gym_recorders.reader.columns import ColumnReader, FlagReader
 from gym_recorders.reader.edited import FieldValues, resolve
 from gym_recorders.reader.joined import JoinedArrays
 from gym_recorders.reader.labels import LabelReader
@@ -25,8 +25,9 @@ from gym_recorders.reader.part import LARGE_BYTES, PartReader
 from gym_recorders.reader.slots import Slots
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
 from gym_recorders.spaces.serialization import fixed_bytes, from_json
-from gym_recorders.spaces.subsets import find
+from gym_recorders.spaces.subsets import KeyIndex
 from gym_recorders.spaces.trees import nest_masked
+from gym_recorders.spaces.values import Values
 from gym_recorders.stores.store import Store
 
 # A column or a subtree: "observations/a/b", or its keys one by one.
@@ -182,15 +183,25 @@ class Catalog:
         """Returns a stored column or a label."""
         return self.labels[keys] if keys[0] == LABELS else self.columns[keys]
 
-    def _columns_for(self, name: Name) -> Mapping[Keys, ColumnReader]:
+    @cached_property
+    def _column_index(self) -> KeyIndex:
+        return KeyIndex(self.columns)
+
+    @cached_property
+    def _label_index(self) -> KeyIndex:
+        return KeyIndex(self.labels)
+
+    def _index_for(self, name: Name) -> KeyIndex:
         keys = name if isinstance(name, tuple) else tuple(str(name).split("/"))
-        return {**self.columns, **self.labels} if keys[:1] == (LABELS,) else self.columns
+        return self._label_index if keys[:1] == (LABELS,) else self._column_index
 
     def find(self, name: Name) -> Keys:
         """Returns the keys of a column or a subtree, or raises with the names that there are."""
-        keys = find(name, [*self._columns_for(name), *((kind,) for kind in self.spaces)])
+        index = self._index_for(name)
+        # A space may have no leaves.
+        keys = index.find(name) or KeyIndex((kind,) for kind in self.spaces).find(name)
         if keys is None:
-            known = [column.name for column in self._columns_for(name).values()]
+            known = list(map(name_of, dict.fromkeys([*self.columns, *index.under(())])))
             raise NotFoundError(f"The dataset has no column {name!r}. It has {known}")
         return keys
 
@@ -201,14 +212,13 @@ class Catalog:
     def find_with_mask(self, name: Name) -> tuple[Keys, bool]:
         """Like `find`, but "infos/_lives" also means the mask of "infos/lives"."""
         if isinstance(name, str) and name.startswith((*MASKED, LABELS)):
-            columns, (head, slash, key) = self._columns_for(name), name.rpartition("/_")
-            if slash and not find(name, columns) and (keys := find(f"{head}/{key}", columns)):
+            index, (head, slash, key) = self._index_for(name), name.rpartition("/_")
+            if slash and not index.find(name) and (keys := index.find(f"{head}/{key}")):
                 return keys, True
         return self.find(name), False
 
     def under(self, prefix: Keys) -> list[ColumnReader]:
-        columns = self._columns_for(prefix)
-        return [column for keys, column in columns.items() if keys[: len(prefix)] == prefix]
+        return list(map(self.column, self._index_for(prefix).under(prefix)))
 
     def space_at(self, prefix: Keys) -> Space | None:
         space = self.spaces.get(str(prefix[0]))
@@ -220,7 +230,7 @@ class Catalog:
         """Returns a column or subtree nested as it was recorded, with `_key` masks inside."""
         if (space := self.space_at(prefix)) is not None:
             return nest(space, lambda keys: read(keys)[0], prefix)
-        if prefix in self._columns_for(prefix):
+        if prefix in (self.labels if prefix[0] == LABELS else self.columns):
             return read(prefix)[0]
         found = {column.keys[len(prefix) :]: read(column.keys) for column in self.under(prefix)}
         return nest_masked(found)[0]

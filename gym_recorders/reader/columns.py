@@ -3,7 +3,7 @@
 import dataclasses
 import math
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from gymnasium import spaces
@@ -19,6 +19,7 @@ from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
+from gym_recorders.spaces.values import Values
 
 _OBJECT: tuple[np.dtype[Any], Shape] = (np.dtype(object), ())
 _TEXT = spaces.Text(1)
@@ -47,14 +48,6 @@ class ColumnInfo:
     is_image: bool = False
     codec: str | None = None
     lossy: bool = False
-
-
-class Values(NamedTuple):
-    """The entries that a `ColumnReader` has read."""
-
-    values: Array
-    # For infos and extras: which entries have a value.
-    present: Array | None = None
 
 
 class ColumnReader:

@@ -8,9 +8,10 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.reader.catalog import KINDS, Catalog
-from gym_recorders.reader.columns import ColumnReader, Values, merged_info
+from gym_recorders.reader.columns import ColumnReader, merged_info
 from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, children, with_children
+from gym_recorders.spaces.values import Values
 
 
 class Computed(NamedTuple):
@@ -63,6 +64,7 @@ def with_computed(base: Catalog, columns: Mapping[Keys, Computed]) -> Catalog:
     vars(catalog).update(vars(base))  # `copy.copy` would open it again, as a pickle does
     catalog.reopen, catalog.refresh = (with_computed, (base, columns)), None
     catalog.underlying = base.underlying or base
+    vars(catalog).pop("_column_index", None)
     catalog.spaces = dict(base.spaces)
     joined = base.columns | {k: ComputedColumn(k, base, x) for k, x in columns.items()}
     catalog.columns = dict(sorted(joined.items(), key=lambda item: KINDS.index(str(item[0][0]))))

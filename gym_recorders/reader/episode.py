@@ -11,11 +11,12 @@ import numpy as np
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.reader.catalog import Catalog
-from gym_recorders.reader.columns import ColumnReader, Values
+from gym_recorders.reader.columns import ColumnReader
 from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.reader.part import LARGE_BYTES, PartReader
 from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.values import Values
 
 
 class EpisodeReader:

@@ -5,11 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.reader.columns import ColumnInfo, ColumnReader, Values, fits, merged_info
+from gym_recorders.reader.columns import ColumnInfo, ColumnReader, fits, merged_info
 from gym_recorders.reader.edited import FieldValues
 from gym_recorders.reader.joined import JoinedArrays
 from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.values import Values
 
 
 class LabelReader(ColumnReader):

@@ -44,34 +44,3 @@ class StepIndex:
         """The position of the episode at each multiple of `2**shift`."""
         found = self._ends.searchsorted(np.arange(0, self.total, 1 << self._shift), "right")
         return found.astype(np.min_scalar_type(len(self._ends)))
-
-
-def as_indices(selection: object, size: int, owner: str) -> Array:
-    """Returns integers, negative ones too, or a mask as indices from 0 to `size - 1`."""
-    array = np.asarray(selection)
-    if array.dtype == bool:
-        if array.shape != (size,):
-            raise IndexError(f"A mask of shape {array.shape} does not fit {size} {owner}")
-        return np.flatnonzero(array)
-    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
-        raise TypeError(
-            f"{owner.capitalize()} take an integer, a slice, a list of integers or a mask, "
-            f"got {selection!r}"
-        )
-    if not array.size:
-        return np.zeros(0, np.int64)
-    least, most = int(array.min()), int(array.max())
-    if least < -size or most >= size:
-        wrong = most if most >= size else least
-        raise IndexError(f"Index {wrong} is out of range for {size} {owner}")
-    array = array.astype(np.int64)
-    return array % size if least < 0 else array
-
-
-def refuse_repeats(indices: Array, owner: str) -> None:
-    """Catches a mask of zeros and ones, which NumPy's rules take for indices."""
-    if len(np.unique(indices)) < len(indices):
-        raise ValueError(
-            f"Some {owner} are named twice, so nothing was changed. If you meant a mask, it must "
-            "hold bools: use .astype(bool)"
-        )

@@ -6,12 +6,13 @@ import numbers
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Self
 
-from gym_recorders.format.edits import DELETED
-from gym_recorders.spaces.casting import plain_label
+import numpy as np
+
+from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writer.array_writer import Tally
-from gym_recorders.writer.collector import ChosenEpisode, Collector
+from gym_recorders.writer.episode_queue import EpisodeQueue
+from gym_recorders.writer.part_writer import PartWriter
 
 
 @dataclasses.dataclass(frozen=True)
@@ -37,115 +38,72 @@ class Rules:
 RULE_NAMES = tuple(field.name for field in dataclasses.fields(Rules))
 
 
-@dataclasses.dataclass
-class _Question:
-    """An episode that has ended, and that `keep` is to be asked about."""
-
-    episode: ChosenEpisode
-    info: dict[Any, Any]
-    times_asked: int = 0
-
-
 class _Measurement(NamedTuple):
-    """The bytes on disk at some moment, and how much had been kept and compressed by then."""
+    """The bytes on disk at some moment, and how much had been given and compressed by then."""
 
-    kept_bytes: float
+    given_bytes: float
     tally: Tally
     stored_bytes: int
 
 
 class Chooser:
-    """Applies the rules for a `ChosenWriter`.
+    """Says which episodes a `Recorder` records. Envs are counted among the recorded ones.
+
+    Args:
+        rules: The trigger and the limit. A queue applies `keep`, as only it has whole episodes.
+        count: The number of envs.
+        queues: Whether the steps go to a queue, which must always be told their envs.
+        warn: Warns once.
 
     Attributes:
-        step_bytes: The raw size of one step, which the writer keeps up to date.
+        is_open: Which envs have a recorded episode open. None while all episodes are recorded.
     """
 
-    def __init__(self, rules: Rules, warn: Callable[[str], None]) -> None:
-        self.asks_keep = rules.keep is not None
-        self.step_bytes = 0.0
+    def __init__(self, rules: Rules, count: int, queues: bool, warn: Callable[[str], None]) -> None:
+        self.is_open: Array | None = np.zeros(count, bool) if queues else None
+        self.has_rules = queues or rules.max_bytes is not None
         self._rules = rules
+        self._count = count
         self._warn = warn
         self._begun = 0
-        self._questions: dict[ChosenEpisode, _Question] = {}
         self._is_full = False
-        self._kept_bytes = 0.0
-        self._measured = _Measurement(0.0, Tally(), 0)
+        self._measured = _Measurement(0, Tally(), 0)
 
-    def choose(self, envs: Array, collector: Collector | None) -> list[tuple[int, int]]:
-        """Takes the envs whose episodes begin, and returns `(number, env)` of those to record."""
-        if self._rules.max_bytes and collector and not self._is_full:
-            self._check_size(self._rules.max_bytes, collector)
+    def choose(
+        self, envs: Array, between: Array, destination: PartWriter | EpisodeQueue | None
+    ) -> Array:
+        """Returns those of the beginning episodes to record. The envs `between` have none open."""
+        if self._rules.max_bytes and destination and not self._is_full:
+            self._check_size(self._rules.max_bytes, between, destination)
         if self._is_full:
-            return []
+            return NOBODY
         first, trigger = self._begun, self._rules.episode_trigger
         self._begun += len(envs)
-        begun = range(first, self._begun)
-        chosen = begun if trigger is None else filter(trigger, begun)
-        return [(number, int(envs[number - first])) for number in chosen]
+        if trigger is None:
+            return envs
+        return envs[[number - first for number in filter(trigger, range(first, self._begun))]]
 
-    def note_ended(self, episode: ChosenEpisode, info: dict[Any, Any]) -> None:
-        if self.asks_keep:
-            self._questions.setdefault(episode, _Question(episode, info))
-        else:
-            self._decide(episode, True)
+    def note(self, ended: Array | slice = NOBODY, begun: Array = NOBODY) -> None:
+        """Takes note of a call that has been published."""
+        if self.is_open is not None:
+            self.is_open[ended], self.is_open[begun] = False, True
 
-    def ask(self) -> None:
-        """Asks `keep` about the episodes that have ended. If it raises, the episode is kept."""
-        errors = []
-        for question in list(self._questions.values()):
-            episode = question.episode
-            question.times_asked += 1
-            try:
-                # A signal handler may ask again, but a `keep` that flushes must not ask for ever.
-                if episode.is_kept is None and question.times_asked <= 2:
-                    self._decide(episode, self._answer(question))
-            except Exception as error:
-                errors.append(error)
-            if episode.is_kept is None:  # keep has raised, or has been asked too often
-                self._decide(episode, True)
-            self._questions.pop(episode, None)
-        if errors:
-            errors[0].add_note("This came from keep=. The episode has been kept.")
-            raise errors[0]
-
-    def _answer(self, question: _Question) -> bool:
-        episode = question.episode
-        if DELETED in episode.fields or self._rules.keep is None:
-            return False
-        labels = {
-            keys[1:]: plain_label(values[0]) for keys, values in episode.fields.copy().items()
-        }
-        summary = {
-            "env": episode.env,
-            "length": episode.length,
-            "return": episode.total_reward,
-            "terminated": episode.terminated,
-            "truncated": episode.truncated,
-            "interrupted": episode.interrupted,
-            "labels": nest_tree(labels),
-            "info": question.info,
-        }
-        return bool(self._rules.keep(summary))
-
-    def _decide(self, episode: ChosenEpisode, is_kept: bool) -> None:
-        if episode.is_kept is None:
-            episode.is_kept = is_kept
-            self._kept_bytes += is_kept * (episode.length + 1) * self.step_bytes
-
-    def _check_size(self, limit: float, collector: Collector) -> None:
+    def _check_size(
+        self, limit: float, between: Array, destination: PartWriter | EpisodeQueue
+    ) -> None:
         """Measures the part only when it could be full, as that means waiting for a flush."""
-        then, tally = self._measured, collector.part.tally
-        new_bytes = self._kept_bytes - then.kept_bytes
-        uncompressed = max(new_bytes - (tally.raw - then.tally.raw), 0)
-        at_most = then.stored_bytes + tally.compressed - then.tally.compressed + uncompressed
-        if not new_bytes or (then.stored_bytes and at_most < limit):
+        then, tally, given = self._measured, destination.tally, destination.given_bytes
+        uncompressed = max(given - then.given_bytes - (tally.raw - then.tally.raw), 0)
+        added = tally.compressed - then.tally.compressed + tally.overhead - then.tally.overhead
+        if given == then.given_bytes or then.stored_bytes + added + uncompressed < limit:
             return
-        collector.flush()
-        stored = collector.part.stored_bytes()
-        self._measured = _Measurement(self._kept_bytes, copy.copy(tally), stored)
-        self._is_full = stored >= limit
-        if self._is_full:
+        destination.thread.commit(folding=True)
+        stored = destination.stored_bytes()
+        self._measured = _Measurement(given, copy.copy(tally), stored)
+        if stored >= limit:
+            if self.is_open is None:
+                self.is_open = np.isin(np.arange(self._count), between, invert=True)
+            self._is_full = True
             self._warn(
                 f"The recorder has stored {stored:,} bytes, and max_bytes is {int(limit):,}. "
                 "It finishes its open episodes and begins no more"

@@ -12,7 +12,7 @@ from gym_recorders.spaces.leaves import Array, Key, Keys, Space, array_type, lea
 from gym_recorders.spaces.serialization import require_space, storable, to_json
 from gym_recorders.spaces.subsets import find_in_space, subspace
 from gym_recorders.spaces.trees import read_only
-from gym_recorders.writer.planning import ValueType
+from gym_recorders.writer.planning import ValueType, types_of
 
 
 class SpaceSelection:
@@ -44,9 +44,7 @@ class SpaceSelection:
         whole = env_space if space is None else space
         wanted: list[Keys] = [()]
         if keys is not None:
-            wanted = [
-                find_in_space(key, whole) for key in ([keys] if isinstance(keys, str) else keys)
-            ]
+            wanted = find_in_space([keys] if isinstance(keys, str) else keys, whole)
             if not wanted:
                 raise ValueError("keys is empty. Name at least one key, or pass None for all")
         chosen, origins = subspace(whole, wanted)
@@ -127,7 +125,7 @@ class DatasetCapture(Capture):
             self._warn_of_garbage()
 
     def _warn_of_garbage(self) -> None:
-        stored = self._observations.origins.values()
+        stored = set(self._observations.origins.values())
         for keys, leaf in leaves(self.adapter.observation_space).items():
             if isinstance(leaf, spaces.Text | spaces.OneOf) and keys in stored:
                 self.adapter.warn_once(
@@ -137,11 +135,7 @@ class DatasetCapture(Capture):
                 )
 
     def types(self) -> dict[Keys, ValueType]:
-        return {
-            keys: ValueType.of_space(leaf)
-            for kind, part in self._both.items()
-            for keys, leaf in leaves(part.space, (kind,)).items()
-        }
+        return types_of(self.spaces)
 
     def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
         return self._observations.batches(observations, envs)

@@ -1,6 +1,7 @@
 """Catching final observations that are really the next episode's first."""
 
 import collections
+from collections.abc import Callable
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _SUSPECTS = 3
 
 
 class FinalCheck:
-    """Tells the step writer which final observations a reset has overwritten."""
+    """Tells the `Recorder` which final observations a reset has overwritten."""
 
     def __init__(self, adapter: VectorAdapter) -> None:
         self._adapter = adapter
@@ -27,7 +28,7 @@ class FinalCheck:
         self._suspects: collections.Counter[Keys] = collections.Counter()
 
     def missing(
-        self, finals: Finals, final: Final, values: Array, before: Array, after: Array
+        self, finals: Finals, final: Final, values: Array, before: Callable[[], Array], after: Array
     ) -> Array:
         """Returns which finals are not to be trusted, given the entries before and after them."""
         is_next = _equal(values, after)
@@ -42,9 +43,10 @@ class FinalCheck:
         if (finals.known & ~is_next).any():
             self._sound.add(keys)
         # An entry that never changes equals the next episode's too, and is right all the same.
-        for index in np.flatnonzero(finals.known & is_next & ~_equal(values, before)):
-            if keys not in self._overwritten:
-                self._look_into(keys, int(finals.envs[index]))
+        if keys not in self._overwritten and (finals.known & is_next).any():
+            for index in np.flatnonzero(finals.known & is_next & ~_equal(values, before())):
+                if keys not in self._overwritten:
+                    self._look_into(keys, int(finals.envs[index]))
         return np.asarray(unknown | (is_next & (keys in self._overwritten)))
 
     def _look_into(self, keys: Keys, env: int) -> None:

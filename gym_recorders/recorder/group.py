@@ -1,7 +1,5 @@
 """The recorders of one stack that share a path, taking turns at one recording."""
 
-import copy
-import dataclasses
 import functools
 import math
 from collections.abc import Callable
@@ -12,33 +10,19 @@ from gymnasium.error import ResetNeeded
 
 from gym_recorders.envs.adapter import NOBODY, Seeds
 from gym_recorders.format.edits import DELETED
-from gym_recorders.reader.steps import as_indices, refuse_repeats
-from gym_recorders.recorder.annotations import Annotations
 from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.recorder import Recorder
 from gym_recorders.recorder.setup import Setup
-from gym_recorders.recorder.step_writer import StepWriter
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.indices import as_indices, refuse_repeats
+from gym_recorders.spaces.values import Values
 from gym_recorders.stores.store import Store
-from gym_recorders.writer.entries import Entry, Flattener
+from gym_recorders.writer.block import Columns
+from gym_recorders.writer.flattener import check_labels
 from gym_recorders.writer.guard import GuardedWriter
-from gym_recorders.writer.labels import check_labels
 from gym_recorders.writer.part_folder import PartFolder
 
 _SLOW_SECONDS = 0.5
-
-
-@dataclasses.dataclass
-class _Reset:
-    """A reset that is under way, with what the recorders have taken from it so far."""
-
-    mask: Array
-    seeds: Seeds
-    # The envs whose states are needed, or None for all.
-    envs: Array | None = None
-    states: dict[Keys, Any] = dataclasses.field(default_factory=dict)
-    infos: Flattener | None = None
-    innermost_infos: Any = None
 
 
 class RecorderGroup(GuardedWriter):
@@ -52,9 +36,10 @@ class RecorderGroup(GuardedWriter):
         self.location = store.location
         self._setup = Setup([capture], given, PartFolder(store, None))
         self._outermost = 0
-        self._writer: StepWriter | None = None
-        self._annotations = Annotations(capture.adapter)
-        self._reset = _Reset(NOBODY, None)
+        self._recorder = Recorder(self._setup)
+        # The envs and the seeds of the reset that is under way.
+        self._resetting = NOBODY
+        self._seeds: Seeds = None
         # The hook that ran last and its recorder's depth, or None between calls.
         self._last_hook: tuple[str, int] | None = None
         # Whether the env may have moved on from what is published.
@@ -64,12 +49,13 @@ class RecorderGroup(GuardedWriter):
 
     def join(self, capture: Capture, given: dict[str, Any]) -> None:
         """Adds a recorder around the others."""
-        self._check_open()
-        if self._writer:
+        self.check_open()
+        if self._recorder.has_reset or self._recorder.destination:
             raise ValueError(
                 f"The recording to {self.location} has begun. Add all recorders before reset()"
             )
         self._setup = self._setup.joined_by(capture, given)
+        self._recorder = Recorder(self._setup)
         self._outermost += 1
 
     def outermost_hooks(self) -> list[Callable[..., Any]]:
@@ -86,16 +72,15 @@ class RecorderGroup(GuardedWriter):
             self._follow((hook, depth + 1), (hook, depth))
             return
         self._last_hook = None  # so that a call that this one interrupts notices, even if it fails
-        if writer := self._writer:
-            writer.get_ready()
-            if self._env_is_ahead:
-                writer.interrupt()
-                writer.boundaries.lose_track()
-                self._env_is_ahead = False
+        recorder = self._recorder
+        if recorder.destination:
+            recorder.destination.get_ready()
+        if self._env_is_ahead:
+            recorder.cut()
+            recorder.boundaries.lose_track()
+            self._env_is_ahead = False
         if hook == "before_step":
-            if writer is None:
-                raise ResetNeeded("Cannot call step() before reset()")
-            writer.boundaries.check_ready()
+            recorder.begin_step()
         self._last_hook = (hook, depth)
 
     def _leave(self, before: str, hook: str, depth: int) -> None:
@@ -116,59 +101,32 @@ class RecorderGroup(GuardedWriter):
         self._enter("before_reset", depth)
         if depth == 0:
             adapter = self._setup.adapter
-            self._reset = _Reset(adapter.reset_mask(options), adapter.seeds(seed), self._setup.envs)
-            if self._writer:
-                self._annotations.warn_if_waiting(self._reset.mask)
-                self._writer.interrupt(self._reset.mask)
-            elif self._setup.chooses:
-                self._writer = self._setup.chosen_writer()
+            self._resetting, self._seeds = adapter.reset_mask(options), adapter.seeds(seed)
+            if self._recorder.has_reset:
+                self._recorder.annotations.warn_if_waiting(self._resetting)
+            else:
+                self._setup.check_complete()
             self._env_is_ahead = True
+            self._recorder.cut(self._resetting)
 
     def _after_reset(self, depth: int, observations: Any, infos: Any) -> None:
         self._leave("before_reset", "after_reset", depth)
-        reset, writer = self._reset, self._writer
+        recorder, capture = self._recorder, self._setup.captures[depth]
         if depth == 0:
-            reset.innermost_infos = infos
-            if writer:
-                reset.envs = writer.begin_episodes(reset.mask, reset.seeds, infos)
-        if reset.envs is None or reset.envs.size:
-            self._take_first_states(depth, observations, infos)
-        self._setup.captures[depth].adapter.after_call(infos)
-        if depth < self._outermost:
-            return
-        self._reset = _Reset(NOBODY, None)
-        if writer is None:  # its part is laid out from the first states
-            writer = self._setup.row_writer()
-            writer.begin_episodes(reset.mask, reset.seeds, reset.innermost_infos)
-        writer.finish_reset(reset.states, reset.infos)
-        self._writer, self._env_is_ahead, self._last_hook = writer, False, None
-
-    def _take_first_states(self, depth: int, observations: Any, infos: Any) -> None:
-        reset, capture, of_infos = self._reset, self._setup.captures[depth], self._setup.infos
-        # The values of all recorders are written together, so the inner ones' have to wait.
-        is_inner = depth < self._outermost
-        capture.adapter.resetting = reset.mask
-        try:
-            states = capture.states(observations, infos, reset.envs)
-        finally:
-            capture.adapter.resetting = None
-        reset.states |= _snapshot(states) if is_inner else states
-        if of_infos and of_infos.capture is capture:
-            flat = of_infos.flatten(infos)
-            reset.infos = _snapshot(flat) if is_inner else flat
+            recorder.take_reset(self._resetting, infos)
+        recorder.take_states(capture, observations, infos)
+        capture.adapter.after_call(infos)
+        if depth == self._outermost:
+            recorder.finish_reset(self._seeds)
+            self._env_is_ahead, self._last_hook = False, None
 
     def _before_step(self, depth: int, actions: Any) -> None:
         self._enter("before_step", depth)
-        writer, capture = self._writer, self._setup.captures[depth]
-        assert writer
-        writer.write_actions(capture, actions)
+        capture = self._setup.captures[depth]
+        self._recorder.take_actions(capture, actions)
         capture.adapter.quirks.before_step()
         if depth == 0:
-            # Even with no values now, as a failed step may have left some in the row.
-            if self._annotations.were_given and capture.adapter.batch_size:
-                knows_idle = writer.boundaries.gap and capture.adapter.present is None
-                only_resetting = writer.boundaries.ended if knows_idle else NOBODY
-                writer.write_extras(self._annotations.take(only_resetting))
+            self._recorder.take_extras()
             self._env_is_ahead = True
 
     def _after_step(
@@ -181,17 +139,15 @@ class RecorderGroup(GuardedWriter):
         infos: Any,
     ) -> None:
         self._leave("before_step", "after_step", depth)
-        writer = self._writer
-        assert writer
+        recorder, capture = self._recorder, self._setup.captures[depth]
         if depth == 0:
-            writer.write_outcome(rewards, terminated, truncated, infos)
-        capture = self._setup.captures[depth]
-        writer.write_states(capture, observations, infos)
+            recorder.take_outcome(rewards, terminated, truncated, infos)
+        recorder.take_states(capture, observations, infos)
         capture.adapter.after_call(infos)
         if depth == self._outermost:
-            writer.finish_step()
+            recorder.finish_step()
             self._env_is_ahead, self._last_hook = False, None
-            if writer.seconds_waited > self._patience:
+            if recorder.destination and recorder.destination.thread.seconds_waited > self._patience:
                 self._patience = math.inf
                 self._setup.adapter.warn_once(
                     f"The recorder is slowing the env: the buffer for {self.location} is full, so "
@@ -200,60 +156,44 @@ class RecorderGroup(GuardedWriter):
                 )
 
     def annotate(self, values: dict[str, Any]) -> None:
-        self._check_open()
-        self._annotations.add(values)
+        self.check_open()
+        self._recorder.annotations.add(values)
 
     def label(self, values: dict[str, Any], where: Any) -> None:
         adapter = self._setup.adapter
         self._edit(check_labels(values, None if adapter.is_single else adapter.batch_size), where)
 
     def discard(self, where: Any) -> None:
-        self._edit([Entry(DELETED, np.ones(self._setup.adapter.batch_size, bool), None)], where)
+        everyone = Values(np.ones(self._setup.adapter.batch_size, bool))
+        self._edit({(DELETED, None): everyone}, where)
 
-    def _edit(self, entries: list[Entry], where: Any) -> None:
+    def _edit(self, fields: Columns, where: Any) -> None:
         if where is not None:
             mask = np.zeros(self._setup.adapter.batch_size, bool)
             indices = as_indices(np.atleast_1d(to_numpy(where)), len(mask), "envs")
             refuse_repeats(indices, "envs")
             mask[indices] = True
-            entries = [entry.only(mask) for entry in entries]
-        self._check_open()
+            fields = {key: values.only(mask) for key, values in fields.items()}
+        self.check_open()
         with self._lock:
-            self._check_open()
-            if self._writer is None:
+            self.check_open()
+            if not self._recorder.has_reset:
                 raise ResetNeeded(
                     "There is no episode to label or discard before the first reset()"
                 )
-            self._writer.edit(entries)
+            self._recorder.edit(fields)
 
     def flush(self) -> None:
-        self._check_open()
-        if writer := self._writer:
+        self.check_open()
+        if destination := self._recorder.destination:
             try:
                 with self._lock:
-                    writer.settle()
+                    destination.settle()
             finally:
-                writer.flush()
+                destination.thread.commit(folding=True)
 
     def _has_started(self) -> bool:
-        return self._writer is not None and self._writer.is_on_disk
+        return self._recorder.destination is not None
 
     def _finish(self) -> None:
-        writer = self._writer
-        if writer is None or not writer.is_on_disk:
-            self._setup.give_up(was_reset=writer is not None)
-            return
-        writer.close()
-        self._annotations.warn_if_waiting()
-        if self._setup.infos and writer.has_steps:
-            self._setup.infos.warn_of_unseen_keys(writer.masked)
-
-
-def _snapshot(values: Any) -> Any:
-    """Copies staged values, as a wrapper further out may change them in place."""
-    if isinstance(values, dict):
-        return {
-            keys: to_numpy(batch).copy() if hasattr(batch, "detach") else copy.deepcopy(batch)
-            for keys, batch in values.items()
-        }
-    return copy.deepcopy(values)
+        self._recorder.close()

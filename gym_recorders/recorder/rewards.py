@@ -8,11 +8,11 @@ from gym_recorders.envs.adapter import FINAL_KEYS, VectorAdapter
 from gym_recorders.envs.boundaries import Boundaries
 from gym_recorders.spaces.casting import Caster
 from gym_recorders.spaces.leaves import Array, name_of
-from gym_recorders.writer.entries import Flattener
+from gym_recorders.writer.flattener import Flattener
 
 
 class InfoRewards:
-    """Gives a `StepWriter` an info in place of each step's rewards."""
+    """Gives a `Recorder` an info in place of each step's rewards."""
 
     def __init__(self, adapter: VectorAdapter, name: Any) -> None:
         if not (isinstance(name, str) and name.startswith("infos/")):
@@ -41,9 +41,10 @@ class InfoRewards:
     def _find(self, infos: Any) -> tuple[Array, Array]:
         count = self._adapter.batch_size
         rewards, found = np.zeros(count), np.zeros(count, bool)
-        for entry in Flattener("infos", infos, count, {self._key}, FINAL_KEYS).entries:
-            values, mask = entry.values, entry.mask()
-            if name_of(entry.keys[1:]) == self._key and values.size == count:
+        columns = Flattener("infos", infos, count, {self._key}, FINAL_KEYS).columns
+        for (keys, _), column in columns.items():
+            values, mask = column.values, column.mask()
+            if name_of(keys[1:]) == self._key and values.size == count:
                 cast = Caster(f"infos/{self._key}")
                 rewards[mask] = cast(values[mask], rewards.dtype, (int(mask.sum()),))
                 found |= mask

@@ -13,18 +13,16 @@ from gym_recorders.envs.specs.describing import describe_env, describe_spaces, r
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.choosing import RULE_NAMES, Rules
-from gym_recorders.recorder.chosen_writer import ChosenWriter
-from gym_recorders.recorder.info_capture import InfoCapture
 from gym_recorders.recorder.rewards import InfoRewards
-from gym_recorders.recorder.row_writer import RowWriter
 from gym_recorders.recorder.stack_warnings import warn_if_normalized, warn_if_stored_twice
 from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.writer.codec_choice import CodecChoice
-from gym_recorders.writer.collector import Collector
+from gym_recorders.writer.episode_queue import EpisodeQueue
+from gym_recorders.writer.episode_sorter import EpisodeSorter
 from gym_recorders.writer.options import Options, check_fps, check_names
-from gym_recorders.writer.part import PartWriter
 from gym_recorders.writer.part_folder import PartFolder
+from gym_recorders.writer.part_writer import PartWriter
 from gym_recorders.writer.planning import ValueType
 
 # The options that only the wrappers have.
@@ -32,7 +30,7 @@ _OWN_OPTIONS = ("env_indices", "render_fps", "names", "rewards", *RULE_NAMES)
 
 
 class Setup:
-    """The captures, options and folder of one recording. Its group makes its writer through it.
+    """The captures, options and folder of one recording.
 
     Args:
         captures: One for each recorder, the innermost first.
@@ -40,7 +38,8 @@ class Setup:
         folder: The folder so far, which another is taken for if the part has been named since.
 
     Attributes:
-        envs: The recorded envs, or None for all.
+        rewards: What takes the rewards from the infos, unless they are the env's own.
+        queues: Whether episodes are stored one after another, and not as rows of all envs.
     """
 
     def __init__(self, captures: list[Capture], given: dict[str, Any], folder: PartFolder) -> None:
@@ -51,14 +50,14 @@ class Setup:
         self._options = options = Options.check(
             {name: value for name, value in given.items() if name not in _OWN_OPTIONS}, _OWN_OPTIONS
         )
-        indices = given.get("env_indices", list(range(inner.num_envs)))
-        self.envs = None if len(indices) == inner.num_envs else np.array(indices)
-        self.infos = next((InfoCapture(capture) for capture in captures if capture.infos), None)
-        self._rewards = InfoRewards(inner, given["rewards"]) if "rewards" in given else None
+        self.env_indices: list[int] = given.get("env_indices", list(range(inner.num_envs)))
+        self._chooses = bool(self.rules.episode_trigger or self.rules.keep)
+        self.queues = self._chooses or isinstance(inner, PoolAdapter)
+        self.rewards = InfoRewards(inner, given["rewards"]) if "rewards" in given else None
         if any(capture.adapter.ignores_terminations for capture in captures):
             inner.ignore_terminations()
         transformed = [kind for capture in captures for kind in capture.transforms]
-        if self._rewards:
+        if self.rewards:
             transformed.append("rewards")
         if inner.ignores_terminations:
             transformed.append("terminations")
@@ -79,7 +78,7 @@ class Setup:
             render_fps=check_fps(given.get("render_fps")) or render_fps(inner),
             autoreset_mode=inner.mode.value,
             metadata=options.metadata,
-            env_indices=indices,
+            env_indices=self.env_indices,
             names=self._names() if spaces else {},
         )
         self._warn(captures[-1])
@@ -90,7 +89,7 @@ class Setup:
 
     def _warn(self, newest: Capture) -> None:
         warn_if_stored_twice(self.captures)
-        if len(self.captures) == 1 and not self._rewards:
+        if len(self.captures) == 1 and not self.rewards:
             warn_if_normalized(self.adapter, "rewards")
         if "observations" in newest.spaces:
             warn_if_normalized(newest.adapter, "observations")
@@ -119,54 +118,27 @@ class Setup:
                 raise ValueError(f"The recorders of {location} conflict in {name}{values}")
         return Setup([*self.captures, capture], self._given | given | merged, self.folder)
 
-    @property
-    def chooses(self) -> bool:
-        """Whether episodes are collected one by one, and not written as rows of all envs."""
-        return self.rules != Rules() or isinstance(self.adapter, PoolAdapter)
-
-    def row_writer(self) -> RowWriter:
-        """Call it once the captures have seen the first states."""
-        record = dataclasses.replace(self._record, names=self._names())
-        part = PartWriter(self.folder, record, self._types(), self._options)
-        return RowWriter(part, self.adapter, self.envs, self.infos, self._rewards)
-
-    def chosen_writer(self) -> ChosenWriter:
-        self._names()
-        # The first chosen episode may be hours away, so a misspelt camera is refused now.
+    def check_complete(self) -> None:
+        """Refuses names that no recorder has. The first recorded episode may be hours away."""
+        self._record = dataclasses.replace(self._record, names=self._names())
         self._options.frame_codecs.check_cameras([x for c in self.captures for x in c.names])
-        return ChosenWriter(
-            self.adapter,
-            self.envs,
-            self.infos,
-            self._rewards,
-            self.rules,
-            self._types,
-            self._collector,
-        )
 
-    def _types(self) -> dict[Keys, ValueType]:
+    def types(self) -> dict[Keys, ValueType]:
         return {keys: value for capture in self.captures for keys, value in capture.types().items()}
 
-    def _collector(self) -> Collector:
-        indices, options, store = self._record.env_indices, self._options, self.folder.store
+    def open(self, declared: dict[Keys, ValueType]) -> PartWriter | EpisodeQueue:
+        """Puts the part on disk, and returns what takes its steps."""
+        envs, options, store = self.env_indices, self._options, self.folder.store
+        if not self.queues:
+            return PartWriter(self.folder, self._record, declared, options)
         # One episode does not follow from the one before, as it would after an autoreset.
-        record = dataclasses.replace(
-            self._record, env_indices=indices[:1], autoreset_mode=None, names=self._names()
-        )
-        # The collector and the part share the memory, and the time until an episode is durable.
-        share, wait = options.buffer_bytes // 2, min(options.flush_interval / 10, 0.5)
-        halved = dataclasses.replace(
-            options, buffer_bytes=share, flush_interval=options.flush_interval - wait
-        )
-        part = PartWriter(
-            self.folder, record, self._types(), halved, keeps_vector_envs=len(indices) > 1
-        )
-        part.start()
+        record = dataclasses.replace(self._record, env_indices=envs[:1], autoreset_mode=None)
+        options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
+        part = PartWriter(self.folder, record, declared, options, keeps_vector_envs=len(envs) > 1)
         # The system's temporary folder may be in memory.
-        is_local = isinstance(store, LocalStore)
-        return Collector(
-            part, share, wait, f"{store.location}/{self.folder.folder}" if is_local else None
-        )
+        folder = f"{store.location}/{self.folder.folder}" if isinstance(store, LocalStore) else None
+        sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, folder)
+        return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)
 
     def give_up(self, *, was_reset: bool) -> None:
         """Ends a recording that has nothing. If it has run, its spaces stay in the dataset."""

@@ -13,7 +13,7 @@ from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, is_image, leaves, name_of
 from gym_recorders.spaces.subsets import find_in_space
 from gym_recorders.spaces.trees import read_only
-from gym_recorders.writer.entries import Flattener
+from gym_recorders.writer.flattener import Flattener
 
 _CHOICES = (
     '"render", "observations", "observations/<key>", "infos/<key>" '
@@ -106,15 +106,11 @@ class _Info(Source):
         self._key = key
 
     def _find(self, infos: Any, envs: Array | None) -> Array | None:
-        for entry in Flattener(
-            "infos", infos, self.adapter.batch_size, {self._key}, FINAL_KEYS
-        ).entries:
-            # A partial reset reports only its own envs, and only those are stored.
-            if self.adapter.resetting is not None and not self.adapter.resetting.all():
-                entry = entry._replace(present=entry.mask() | ~self.adapter.resetting)
-            entry = entry if envs is None else entry.select(self.adapter.positions(envs))
-            if name_of(entry.keys[1:]) == self._key and entry.mask().all():
-                return entry.values
+        flat = Flattener("infos", infos, self.adapter.batch_size, {self._key}, FINAL_KEYS)
+        for (keys, _), column in flat.columns.items():
+            column = column if envs is None else column.at(self.adapter.positions(envs))
+            if name_of(keys[1:]) == self._key and column.mask().all():
+                return column.values
         return None
 
     def frames(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
@@ -173,7 +169,7 @@ def make_sources(adapter: VectorAdapter, sources: Mapping[str, Any] | None) -> d
         elif render and source == "render":
             made[name,] = render
         elif kind == "observations":
-            root = find_in_space(key, adapter.observation_space) if slash else ()
+            root = find_in_space([key], adapter.observation_space)[0] if slash else ()
             made[name,] = _Observations(adapter, root)
         elif kind == "infos" and slash:
             made[name,] = _Info(adapter, key)

@@ -7,32 +7,49 @@ from gymnasium import spaces
 from gym_recorders.spaces.leaves import Key, Keys, Space, children, leaves, name_of, with_children
 
 
-def find(name: Key | Keys, candidates: Iterable[Keys]) -> Keys | None:
-    """Returns the leaf or subtree that `name` means, or None.
+class KeyIndex:
+    """Finds leaves and subtrees by name, in a time that does not depend on their number."""
 
-    A key that itself holds a slash wins over nested keys. A tuple is taken literally.
-    """
-    prefixes = {keys[:depth] for keys in candidates for depth in range(1, len(keys) + 1)}
-    if isinstance(name, tuple):
-        return name if name in prefixes else None
-    matches = [keys for keys in prefixes if name_of(keys) == str(name)]
-    return min(matches, key=lambda keys: _rank(keys, type(name)), default=None)
+    def __init__(self, leaf_keys: Iterable[Keys]) -> None:
+        self._under: dict[Keys, list[Keys]] = {}
+        for keys in leaf_keys:
+            for depth in range(len(keys) + 1):
+                self._under.setdefault(keys[:depth], []).append(keys)
+        self._named: dict[str, list[Keys]] = {}
+        for prefix in filter(None, self._under):
+            self._named.setdefault(name_of(prefix), []).append(prefix)
+
+    def find(self, name: Key | Keys) -> Keys | None:
+        """Returns the leaf or subtree that `name` means, or None.
+
+        A key that itself holds a slash wins over nested keys. A tuple is taken literally.
+        """
+        if isinstance(name, tuple):
+            return name if name and name in self._under else None
+        matches = self._named.get(str(name), ())
+        return min(matches, key=lambda keys: _rank(keys, type(name)), default=None)
+
+    def under(self, prefix: Keys) -> list[Keys]:
+        """Returns the leaves at or below some keys, in their order."""
+        return list(self._under.get(prefix, ()))
 
 
 def _rank(keys: Keys, wanted: type) -> list[tuple[int, bool]]:
     return [(-len(str(key)), not isinstance(key, wanted)) for key in keys]
 
 
-def find_in_space(name: Key | Keys, space: Space) -> Keys:
-    """Like `find`, with an error that lists the keys there are."""
+def find_in_space(names: Iterable[Key | Keys], space: Space) -> list[Keys]:
+    """Returns what each name means in an observation, or an error that lists its keys."""
     known = leaves(space)
-    keys = find(name, known)
-    if keys is None:
-        has = f"its keys are {[name_of(keys) for keys in known]}"
-        if () in known:
-            has = f"it is a {type(space).__name__}, which has no keys"
-        raise ValueError(f"The observation has no key {name!r}: {has}")
-    return keys
+    index, found = KeyIndex(known), []
+    for name in names:
+        if (keys := index.find(name)) is None:
+            has = f"its keys are {[name_of(keys) for keys in known]}"
+            if () in known:
+                has = f"it is a {type(space).__name__}, which has no keys"
+            raise ValueError(f"The observation has no key {name!r}: {has}")
+        found.append(keys)
+    return found
 
 
 def subspace(space: Space, wanted: list[Keys]) -> tuple[Space, dict[Keys, Keys]]:
@@ -45,8 +62,11 @@ def subspace(space: Space, wanted: list[Keys]) -> tuple[Space, dict[Keys, Keys]]
         return space, {keys: keys for keys in leaves(space)}
     kept: dict[Key, Space] = {}
     origins: dict[Keys, Keys] = {}
+    by_child: dict[Key, list[Keys]] = {}
+    for keys in wanted:
+        by_child.setdefault(keys[0], []).append(keys[1:])
     for key, child in inner.items():
-        if below := [keys[1:] for keys in wanted if keys[0] == key]:
+        if below := by_child.get(key):
             new_key = len(kept) if isinstance(space, spaces.Tuple) else key
             kept[new_key], moves = subspace(child, below)
             origins |= {(new_key, *new): (key, *old) for new, old in moves.items()}

@@ -13,18 +13,19 @@ from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
-from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.format.record import MASKED
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.computed import ComputedColumn
 from gym_recorders.reader.episode import EpisodeReader
-from gym_recorders.spaces.leaves import Keys, Space, name_of, nest
+from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.spaces.subsets import subspace
-from gym_recorders.spaces.trees import nest_tree
+from gym_recorders.spaces.values import Values
 from gym_recorders.stores.locations import Location, is_url, open_store
 from gym_recorders.tools.transfer import transfer
+from gym_recorders.writer.block import Columns
+from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Stretch
 from gym_recorders.writer.codec_choice import CodecChoice
-from gym_recorders.writer.dataset_writer import DatasetWriter
-from gym_recorders.writer.entries import Entry, FlatEntries, split_by_type
+from gym_recorders.writer.flattener import split_by_type
 from gym_recorders.writer.options import WriterOptions
 from gym_recorders.writer.planning import ValueType
 
@@ -73,8 +74,12 @@ def save_dataset(
     ):
         raise ValueError(f"{target} lies inside the dataset that is being copied")
     names = [columns] if isinstance(columns, str) else columns
-    wanted = [()] if names is None else [catalog.find(name) for name in names]
-    kept = [keys for keys in catalog.columns if any(keys[: len(w)] == w for w in wanted)]
+    wanted = {
+        x.keys
+        for name in ([] if names is None else names)
+        for x in catalog.under(catalog.find(name))
+    }
+    kept = [keys for keys in catalog.columns if names is None or keys in wanted]
     source = _Copy(dataset, kept, skip_damaged)
     codecs = source.codecs(CodecChoice.parse(options.get("frame_codec")))
     arguments = {**options, "frame_codec": codecs}
@@ -146,54 +151,38 @@ class _Copy:
             warnings.warn(message, RecordingWarning, stacklevel=3)
         return choice
 
-    def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
+    def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
         episode = self.dataset[index]
         pieces = episode.reader.pieces(self.kept)
         try:
             if self.skip_damaged and len(pieces) > 1:
                 for piece in pieces:  # steps that were added cannot be taken back
-                    self._arguments(episode, piece)
+                    self._stretch(episode, piece)
             for piece in pieces:
-                add = writer.add_episode if piece.reaches_end else writer.add_steps
-                add(**self._arguments(episode, piece))
+                writer.add_stretch(self._stretch(episode, piece))
         except DamagedDataError as error:
             if not self.skip_damaged:
                 raise
             return [f"episode {episode.id}: {error}"]
         return []
 
-    def _arguments(self, episode: Episode, piece: EpisodeReader) -> dict[str, Any]:
-        if not piece.reaches_end:
-            return self._values(piece, {keys for keys in self.kept if keys[0] in STATES})
-        missing = set(piece.missing_finals(self.kept))
-        return self._values(piece, missing) | {
-            "terminated": piece.field("terminated"),
-            "truncated": piece.field("truncated"),
-            "interrupted": episode.interrupted,
-            "seed": episode.seed,
-            "labels": FlatEntries(Entry(keys, x, None) for keys, x in piece.labels.items()),
-            "metadata": piece.catalog.metadata_of(episode.id),
-            "missing_finals": [new for new, old in self._origins.items() if old in missing],
-        }
+    def _stretch(self, episode: Episode, piece: EpisodeReader) -> Stretch:
+        end, missing = None, set(self.kept)
+        if piece.reaches_end:
+            flags = piece.field("terminated"), piece.field("truncated"), episode.interrupted
+            labels: Columns = {(keys, x.dtype): Values(x) for keys, x in piece.labels.items()}
+            end = EpisodeEnd(*flags, episode.seed, labels, piece.catalog.metadata_of(episode.id))
+            missing = set(piece.missing_finals(self.kept))
 
-    def _values(self, piece: EpisodeReader, without_last: set[Keys]) -> dict[str, Any]:
-        def read(keys: Keys) -> tuple[Any, Any]:
-            values, present = piece.read(keys)
-            end = -1 if keys in without_last else None
-            return values[:end], None if present is None else present[:end]
+        def read(keys: Keys) -> Values:
+            return piece.read(keys).at(slice(len(piece) if keys in missing else None))
 
-        values: dict[str, Any] = {"observations": None, "actions": None}
-        values["rewards"] = read(("rewards",))[0]
-        for kind, space in self._spaces.items():
-            values[kind] = nest(space, lambda keys: read(self._origins[keys])[0], (kind,))
-        values["images"] = nest_tree({k[1:]: read(k)[0] for k in self.kept if k[0] == "images"})
-        entries = FlatEntries(
-            entry
-            for keys in self.kept
-            if keys[0] in MASKED
-            for entry in split_by_type(keys, *read(keys))
-        )
-        return values | dict.fromkeys(MASKED, entries)
+        origins = self._origins | {("rewards",): ("rewards",)}
+        masked: Columns = {}
+        for keys in self.kept:
+            if keys[0] in MASKED:
+                masked |= split_by_type(keys, *read(keys))
+        return Stretch({new: read(old).values for new, old in origins.items()}, masked, end)
 
 
 def _common_codec(codecs: set[FrameCodec]) -> FrameCodec:

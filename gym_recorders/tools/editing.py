@@ -15,12 +15,13 @@ from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reader.catalog import NotFoundError
 from gym_recorders.reader.part import PartReader
-from gym_recorders.reader.steps import refuse_repeats
 from gym_recorders.reader.view import ViewReader
+from gym_recorders.spaces.indices import refuse_repeats
+from gym_recorders.spaces.values import Values
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
-from gym_recorders.writer.entries import Entry
-from gym_recorders.writer.labels import as_edit, check_labels
+from gym_recorders.writer.block import Columns
+from gym_recorders.writer.flattener import check_labels
 
 
 def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None:
@@ -59,7 +60,7 @@ def delete_episodes(view: Dataset | Episode | Location) -> list[str]:
         5
     """
     reader = _reader_of(view)
-    _edit(reader, [Entry(DELETED, np.ones(len(reader), bool), None)])
+    _edit(reader, {(DELETED, None): Values(np.ones(len(reader), bool))})
     return [str(reader.episode(position).key) for position in range(len(reader))]
 
 
@@ -108,13 +109,14 @@ def _reader_of(view: Dataset | Episode | Location) -> ViewReader:
     return reader
 
 
-def _edit(view: ViewReader, entries: list[Entry]) -> None:
+def _edit(view: ViewReader, fields: Columns) -> None:
     owners, envs, starts = map(view.field, ("part", "env", "start"))
     edits = {}
     for owner in np.unique(owners):
         own = np.flatnonzero(owners == owner)
         edits[view.catalog.parts[owner]] = [
-            as_edit(x.select(own), envs[own], starts[own]) for x in entries
+            Edit(keys, envs, starts, x.values).at(own[x.mask()[own]])
+            for (keys, _), x in fields.items()
         ]
     _write(edits)
 

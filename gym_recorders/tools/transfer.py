@@ -21,7 +21,7 @@ from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.store import Store
 from gym_recorders.stores.work_folder import working_in
-from gym_recorders.writer.dataset_writer import DatasetWriter
+from gym_recorders.writer.block_writer import BlockWriter
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_folder import default_part_name
 
@@ -38,7 +38,7 @@ class EpisodeSource(Protocol):
     def describe(self) -> dict[str, Any]:
         """Returns `DatasetWriter`'s arguments: both spaces, and any of the others."""
 
-    def write(self, index: int, writer: DatasetWriter) -> Iterable[str]:
+    def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
         """Adds one episode, or none. Returns notes on what it dropped, rounded or assumed."""
 
 
@@ -62,7 +62,7 @@ class _Task:
     def __call__(self, advance: Callable[[], Any] = lambda: None) -> _Done:
         staging = f"{INCOMPLETE}/{secrets.token_hex(8)}"
         notes: dict[str, None] = {}
-        with DatasetWriter(f"{self.location}/{staging}", **self.arguments) as writer:
+        with BlockWriter(f"{self.location}/{staging}", **self.arguments) as writer:
             for index in self.episodes:
                 notes |= dict.fromkeys(self.source.write(index, writer))
                 advance()

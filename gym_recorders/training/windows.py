@@ -11,8 +11,9 @@ from numpy.typing import ArrayLike
 
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.shared_file import Handle
-from gym_recorders.reader.steps import StepIndex, as_indices
+from gym_recorders.reader.steps import StepIndex
 from gym_recorders.reader.view import ViewReader
+from gym_recorders.spaces.indices import as_indices
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.arguments import check_weights

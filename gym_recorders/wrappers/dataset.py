@@ -10,10 +10,10 @@ from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.dataset_capture import DatasetCapture, SpaceSelection
 from gym_recorders.spaces.leaves import Key, Keys, Space
 from gym_recorders.stores.locations import Location
-from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
+from gym_recorders.wrappers.recorder import RecorderOptions, RecordingWrapper
 
 
-class RecordDataset(Recorder):
+class RecordDataset(RecordingWrapper):
     """Records observations, actions and rewards. The agent gets what the env returned.
 
     Each leaf is stored unflattened, in its space's dtype, and is never clipped. A value that does

@@ -13,10 +13,10 @@ from gym_recorders.recorder.image_capture import ImageCapture
 from gym_recorders.recorder.sources import make_sources
 from gym_recorders.spaces.pixels import PixelAxes
 from gym_recorders.stores.locations import Location
-from gym_recorders.wrappers.recorder import Recorder, RecorderOptions
+from gym_recorders.wrappers.recorder import RecorderOptions, RecordingWrapper
 
 
-class RecordImages(Recorder):
+class RecordImages(RecordingWrapper):
     """Records frames without loss and in their own dtype, with one Zarr chunk for each.
 
     With the path of a `RecordDataset` in the same stack, it adds `images` to that recording.

@@ -1,23 +1,16 @@
 """What `RecordDataset` and `RecordImages` have in common."""
 
-import contextlib
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NoReturn, Self
 
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
-from gym_recorders.envs.simulator import OneEnvSimulatorAdapter
-from gym_recorders.envs.single import SingleAdapter
-from gym_recorders.errors import DamagedDataError
-from gym_recorders.format import root
-from gym_recorders.format.paths import Tree
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.group import RecorderGroup
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.stores.store import Store
 from gym_recorders.wrappers.base import EnvWrapper
 from gym_recorders.wrappers.hooks import Hooks
 from gym_recorders.writer.options import WriterOptions
@@ -35,7 +28,7 @@ class RecorderOptions(WriterOptions, total=False):
     names: Mapping[str, Sequence[str]] | None
 
 
-class Recorder(EnvWrapper):
+class RecordingWrapper(EnvWrapper):
     """The base of both recorders. It joins the group of one further in that has the same path."""
 
     def __init__(
@@ -49,10 +42,6 @@ class Recorder(EnvWrapper):
     ) -> None:
         super().__init__(env, autoreset_mode, ignore_terminations)
         store = open_store(path, options.get("storage_options"))
-        if isinstance(self._adapter, OneEnvSimulatorAdapter) and _stores_batch_axis(store):
-            # Release 0.1.0 stored that axis. New parts keep it, so that their shapes match.
-            self._adapter = SingleAdapter(env, autoreset_mode)
-            self._adapter.ignores_terminations |= ignore_terminations
         adapter, capture = self._adapter, make_capture(self._adapter)
         if adapter.mode_is_assumed:
             raise ValueError(
@@ -64,7 +53,9 @@ class Recorder(EnvWrapper):
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}
         if "env_indices" in given:
             given["env_indices"] = _check_env_indices(given["env_indices"], adapter.num_envs)
-        groups = [vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, Recorder)]
+        groups = [
+            vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, RecordingWrapper)
+        ]
         shared = [group for group in groups if group.location == store.location]
         if shared:
             shared[0].join(capture, given)
@@ -169,14 +160,3 @@ def _check_env_indices(indices: Any, count: int) -> list[int]:
             f"env_indices must be distinct integers from 0 to {count - 1}, got {indices!r}"
         )
     return sorted(array.tolist())
-
-
-def _stores_batch_axis(store: Store) -> bool:
-    """Says whether each observation and image in a dataset has a first axis of one."""
-    for folder in root.part_folders(store) if root.is_dataset(store) else ():
-        with contextlib.suppress(DamagedDataError):
-            if (record := root.read_record(store, folder)) and record.started:
-                states = [c for c in record.columns if c.keys[0] in ("observations", "images")]
-                shapes = [record.arrays[Tree.STEPS.of(column.path)].item for column in states]
-                return all(shape[:1] == (1,) for shape in shapes) and any(x[1:] for x in shapes)
-    return False

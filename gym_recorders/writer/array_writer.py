@@ -33,10 +33,16 @@ class _Tile(NamedTuple):
 
 @dataclasses.dataclass
 class Tally:
-    """The bytes that the arrays of a part have had compressed so far, before and after."""
+    """The raw bytes that a part has been given, and those compressed so far, before and after.
 
+    Attributes:
+        overhead: The most that its arrays take on disk beyond their chunks.
+    """
+
+    given: int = 0
     raw: int = 0
     compressed: int = 0
+    overhead: int = 0
 
 
 class ArrayWriter:

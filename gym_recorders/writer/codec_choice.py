@@ -9,8 +9,8 @@ from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.codecs.loading import picture_codec
 from gym_recorders.format.record import MASKED
-from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
-from gym_recorders.writer.planning import ValueType
+from gym_recorders.spaces.leaves import Keys, Space, name_of
+from gym_recorders.writer.planning import ValueType, types_of
 
 _EVERY_COLUMN = "*"
 
@@ -48,11 +48,7 @@ class CodecChoice:
 
     def check_spaces(self, spaces: Mapping[str, Space]) -> None:
         """Refuses early what `apply` would refuse of the observations and actions."""
-        declared = {
-            keys: ValueType.of_space(leaf)
-            for kind, space in spaces.items()
-            for keys, leaf in leaves(space, (kind,)).items()
-        }
+        declared = types_of(spaces)
         self.check_names(declared, kinds=spaces)
         for keys, value in declared.items():
             self.codec_for(keys, value)

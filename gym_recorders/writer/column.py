@@ -1,8 +1,7 @@
 """One column being written: its steps, its finals, and its masks and bytes if it has them."""
 
-import sys
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
@@ -11,12 +10,12 @@ from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import BASE, FLAG, MASKED, STATES, StoredColumn
-from gym_recorders.spaces.casting import exact_sources
-from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
+from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.values import Values
+from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.delta import DeltaEncoder
 from gym_recorders.writer.planning import Plan, ValueType, plan
 from gym_recorders.writer.row_buffer import RowBuffer
-from gym_recorders.writer.values import Checked, ValueCheck
 
 _FLAG = ValueType(*FLAG)
 _BYTE = ValueType(np.dtype(np.uint8), ())
@@ -35,24 +34,19 @@ class ColumnSetup(NamedTuple):
     least_shard_bytes: float
     make_buffer: Callable[[str, Plan], RowBuffer]
     compression: Codec
+    tally: Tally
 
 
 class ColumnWriter:
-    """Puts a column's values into its buffers. A `PartWriter` has one for each column.
-
-    Attributes:
-        check: Fits a batch to the column. All methods but `put` take what it returned.
-    """
+    """Puts a column's checked values into its buffers. A part has one for each column."""
 
     def __init__(self, keys: Keys, value: ValueType, setup: ColumnSetup) -> None:
         self.keys = keys
         self.kind = keys[0]
         self.value = value
-        self.check = ValueCheck(keys, value)
         self._setup = setup
         self._spans: dict[bytes, tuple[int, int]] = {}
         self._remembered = 0
-        self._exact = exact_sources(value.dtype) if value.packed_as is None else frozenset()
         self.steps = self._buffer(Tree.STEPS, value, setup.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
         self._missing: RowBuffer | None = None
@@ -73,9 +67,7 @@ class ColumnWriter:
         setup = self._setup
 
         def buffer(array: str, value: ValueType, envs: int | None) -> RowBuffer:
-            # The thread that fills these also empties them, so it must never wait for room.
-            planned = plan(value, envs, 0, setup.minor_allowance)._replace(max_blocks=sys.maxsize)
-            return setup.make_buffer(array, planned)
+            return setup.make_buffer(array, plan(value, envs, 0, setup.minor_allowance))
 
         bases = {
             frames: buffer(paths.bases_of(frames.path), ValueType(*BASE), frames.layout.envs)
@@ -104,7 +96,7 @@ class ColumnWriter:
         own = [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
         return own + (self.delta.buffers if self.delta else [])
 
-    def _stored(self, values: Array) -> Array:
+    def as_stored(self, values: Array) -> Array:
         """Stores values of varying length, and returns where they are. Others stay as they are."""
         if values.dtype.kind != "O":
             return values
@@ -118,74 +110,44 @@ class ColumnWriter:
             assert self._bytes
             start = self._bytes.settled
             self._bytes.extend(start, np.frombuffer(data, np.uint8))
+            self._setup.tally.given += len(data)
             self._remembered += len(data) + 200  # about what Python adds to each
             if self._remembered > self._setup.minor_allowance:
                 self._spans, self._remembered = {}, 0
             span = self._spans[data] = (start, start + len(data))
         return span
 
-    def put(self, row: int, batch: Any) -> Array:
-        """Checks a value for each env, fills a row and returns it. Each step comes this way."""
-        slot = self.steps.row(row)
-        if not (
-            type(batch) is np.ndarray and batch.shape == slot.shape and batch.dtype in self._exact
-        ):
-            batch = self._stored(self.check(batch, len(slot)))
-        slot[...] = batch
-        return slot
+    def put(self, row: int, given: Values, envs: Array | None) -> Values:
+        """Fills a row for some envs, or for all, and returns the whole row."""
+        values, present = given
+        slot, where = self.steps.row(row), ... if envs is None else envs
+        slot[where] = self.as_stored(values) if self._bytes else values
+        if self._step_mask is None:
+            return Values(slot)
+        mask = self._step_mask.row(row)
+        mask[where] = True if present is None else present
+        self._setup.tally.given += slot.nbytes + mask.nbytes
+        return Values(slot, mask)
 
-    def write_row(self, row: int, checked: Checked | None, envs: Array | None = None) -> None:
-        """Fills a row, or only the envs of a mask. None clears an info or an extra."""
-        _assign(self.steps.row(row), self._stored(checked.values) if checked else 0, envs)
+    def extend(self, row: int, given: Values) -> Array:
+        """Appends values of shape `(rows, envs, ...)`, and returns them as they are stored."""
+        values, present = self.as_stored(given.values), given.present
+        self.steps.extend(row, values)
         if self._step_mask:
-            present = checked is not None and (checked.present is None or checked.present)
-            _assign(self._step_mask.row(row), present, envs)
+            mask = np.ones(values.shape[:2], bool) if present is None else present
+            self._step_mask.extend(row, mask)
+        return values
 
-    def write_rows(self, row: int, checked: Checked) -> None:
-        """Appends values of shape `(rows, envs, ...)`."""
-        values, present = checked
-        self.steps.extend(row, self._stored(values))
-        if self._step_mask:
-            self._step_mask.extend(row, _mask(present, values.shape[:2]))
-
-    def write_finals(self, episode: int, checked: Checked) -> None:
+    def write_finals(self, episode: int, finals: Values) -> None:
+        """Appends finals that are as they are stored. The background thread calls this."""
         assert self._finals
-        values, present = checked
-        self._finals.extend(episode, self._stored(values))
+        self._finals.extend(episode, finals.values)
         if self._final_mask:
-            self._final_mask.extend(episode, _mask(present, values.shape[:1]))
-        else:
-            self._mark_missing(episode, ~_mask(present, values.shape[:1]))
-
-    def stored_finals(self, row: int, envs: Array, checked: Checked) -> Checked:
-        """Returns finals in which each that does not exist repeats its env's entry in a row."""
-        finals, exists = self.steps.row(row)[envs], _mask(checked.present, envs.shape)
-        finals[exists] = self._stored(checked.values[exists])
-        return Checked(finals, exists)
-
-    def copy_finals(self, episode: int, row: int, envs: Array, *, missing: bool = False) -> None:
-        """Appends what some envs hold in a row as their finals."""
-        assert self._finals
-        self._finals.extend(episode, self.steps.row(row), envs)
-        if self._final_mask and self._step_mask:
-            self._final_mask.extend(episode, self._step_mask.row(row), envs)
-        elif missing or self._missing:
-            self._mark_missing(episode, np.full(len(envs), missing))
-
-    def _mark_missing(self, episode: int, missing: Array) -> None:
+            self._final_mask.extend(episode, finals.mask())
+            return
+        missing = ~finals.mask()
         if self._missing is None and missing.any():
-            allowance = self._setup.minor_allowance
-            self._missing = self._buffer(Tree.MISSING, _FLAG, allowance, first=episode)
+            first = episode + int(missing.argmax())
+            self._missing = self._buffer(Tree.MISSING, _FLAG, self._setup.minor_allowance, first)
         if self._missing:
             self._missing.extend(episode, missing)
-
-
-def _mask(present: Array | None, shape: Shape) -> Array:
-    return np.ones(shape, bool) if present is None else present
-
-
-def _assign(row: Array, values: Any, envs: Array | None) -> None:
-    if envs is None:
-        row[...] = values
-    else:
-        np.copyto(row, values, "unsafe", where=envs.reshape(-1, *(1,) * (row.ndim - 1)))

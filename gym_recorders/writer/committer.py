@@ -8,17 +8,15 @@ import dataclasses
 import math
 import time
 from collections.abc import Callable
-from typing import Protocol
 
 from gym_recorders import limits
 from gym_recorders.concurrency.threads import THREAD_NAME, LastingPool, run_all
 from gym_recorders.format import journal, paths
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.writer.array_writer import ArrayWriter, Tally
+from gym_recorders.writer.array_writer import ArrayWriter
 from gym_recorders.writer.compressing import CALL_BYTES, COMPRESSORS, compress
-from gym_recorders.writer.cursor import Cursor
-from gym_recorders.writer.edit_log import EditLog
+from gym_recorders.writer.part_buffers import PartBuffers
 from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.row_buffer import RowBuffer
 
@@ -35,89 +33,68 @@ _FILE_BYTES = 2**12
 _Extent = tuple[ArrayWriter, int]
 
 
-class BufferedPart(Protocol):
-    """What a `Committer` reads of its `PartWriter`."""
-
-    cursor: Cursor
-    buffers: dict[str, RowBuffer]
-    log: EditLog
-    tally: Tally
-
-    def collect(self, cursor: Cursor) -> None: ...
-    def describe(self) -> tuple[CommitRecord, list[RowBuffer]]: ...
-
-
 class Committer:
-    """The background thread's work for a `PartWriter`: it drains the buffers and commits."""
+    """The background thread's work for a `PartWriter`: it drains the buffers and commits.
+
+    Args:
+        buffers: What is committed.
+        published: Returns how many of its outcomes count. Their rows are then in the buffers.
+        folder: Where the part goes.
+        record: The part's first record, which has the codecs.
+        made_room: Tells a caller that waits for room to look again.
+    """
 
     def __init__(
         self,
-        part: BufferedPart,
+        buffers: PartBuffers,
+        published: Callable[[], int],
         folder: PartFolder,
         record: CommitRecord,
         made_room: Callable[[], None],
     ) -> None:
-        self._part = part
+        self._buffers = buffers
+        self._published = published
         self._folder = folder
         self._codec_of = record.codec_of
         self._made_room = made_room
         self._writers: dict[RowBuffer, ArrayWriter] = {}
         self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
-        self._committed = part.cursor
-        self._committed_log = 0
+        self._committed = (0, 0)
         self._journals = range(0)
         self._journal_bytes = 0
 
     @property
     def is_behind(self) -> bool:
-        log = self._part.log
-        has_edits = bool(log.waiting) or log.size > self._committed_log
-        return has_edits or self._part.cursor is not self._committed
+        """Whether there is something that the last commit did not cover."""
+        table = self._buffers.table
+        return bool(table.inbox) or (self._published(), table.log_bytes) != self._committed
 
     def drain(self, deadline: float) -> None:
         """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
-        cursor = self._part.cursor
-        # These come first, so that `collect` has seen all rows that are then compressed.
-        buffers = list(self._part.buffers.values())
-        stops = [max(buffer.settled, cursor.length_of(buffer)) for buffer in buffers]
-        self._part.collect(cursor)
+        stops = self._buffers.collect(self._published())
         self._made_room()
         due = []
-        for buffer, stop in zip(buffers, stops, strict=True):
+        for buffer, stop in stops.items():
             stop -= stop % buffer.block_rows
             if (writer := self._writer(buffer)).is_due(stop):
                 due.append((writer, stop))
         self._drain(due, deadline)
 
     def commit(self, *, folding: bool, closing: bool) -> None:
-        # The cursor comes first: whatever it counts is then in the buffers.
-        cursor = self._part.cursor
+        """Makes all that is published durable. Folding also leaves plain Zarr."""
         if not (folding or self.is_behind):
             return
-        self._part.collect(cursor)
-        record, buffers = self._part.describe()
-        extents = [(self._writer(buffer), cursor.length_of(buffer)) for buffer in buffers]
+        self._buffers.collect(self._published())
+        record, lengths = self._buffers.describe()
+        extents = [(self._writer(buffer), rows) for buffer, rows in lengths.items()]
         self._folder.confirm()
         before = self._journals
         if folding:
             self._fold(extents)
-        elif cursor.rows or self._part.log.size:
+        elif record.rows:
             self._write_journal(extents)
-        arrays = {
-            writer.buffer.path: dataclasses.replace(writer.buffer.layout, rows=rows)
-            for writer, rows in extents
-        }
-        record = dataclasses.replace(
-            record,
-            arrays=arrays,
-            rows=cursor.rows,
-            episodes=cursor.episodes,
-            open_episodes=cursor.open_episodes(),
-            closed=closing,
-            journals=self._journals,
-        )
-        self._folder.commit(record)
-        self._committed, self._committed_log = cursor, self._part.log.size
+        self._folder.commit(dataclasses.replace(record, closed=closing, journals=self._journals))
+        self._committed = (self._buffers.collected, self._buffers.table.log_bytes)
         self._folder.delete_journals(range(before.start, self._journals.start))
 
     def finish(self) -> None:
@@ -126,7 +103,11 @@ class Committer:
     def _writer(self, buffer: RowBuffer) -> ArrayWriter:
         if buffer not in self._writers:
             self._writers[buffer] = ArrayWriter(
-                buffer, self._folder, self._codec_of(buffer.path), self._made_room, self._part.tally
+                buffer,
+                self._folder,
+                self._codec_of(buffer.path),
+                self._made_room,
+                self._buffers.tally,
             )
         return self._writers[buffer]
 

@@ -1,38 +1,24 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-import dataclasses
 import reprlib
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, Self, Unpack
+from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 
-from gym_recorders.format.record import CommitRecord
-from gym_recorders.format.schema import schema_of
-from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.json_values import plain_json
-from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
-from gym_recorders.spaces.serialization import storable, to_json
-from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writer.appender import Appender, EpisodeEnd
-from gym_recorders.writer.cursor import is_storable_seed
-from gym_recorders.writer.given_rollout import check_rollout, rollout_shape
-from gym_recorders.writer.given_steps import GivenSteps, check_steps
-from gym_recorders.writer.guard import GuardedWriter
-from gym_recorders.writer.labels import check_labels
-from gym_recorders.writer.options import (
-    Options,
-    WriterOptions,
-    check_fps,
-    check_metadata,
-    check_names,
-)
-from gym_recorders.writer.part import PartWriter
-from gym_recorders.writer.part_folder import PartFolder
-from gym_recorders.writer.planning import ValueType
+from gym_recorders.format.record import STATES
+from gym_recorders.spaces.casting import Caster, to_numpy
+from gym_recorders.spaces.leaves import Keys, Shape, Space, leaves, name_of, pick
+from gym_recorders.spaces.subsets import KeyIndex
+from gym_recorders.spaces.trees import flatten_tree
+from gym_recorders.stores.locations import Location
+from gym_recorders.writer.block import Columns, is_storable_seed
+from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Rollout, Stretch
+from gym_recorders.writer.flattener import check_labels, flatten_all
+from gym_recorders.writer.options import WriterOptions
 
 
-class DatasetWriter(GuardedWriter):
+class DatasetWriter:
     """Writes episodes to a dataset without an env, in the same format as the recorders.
 
     Args:
@@ -65,31 +51,8 @@ class DatasetWriter(GuardedWriter):
         names: Mapping[str, Sequence[str]] | None = None,
         **options: Unpack[WriterOptions],
     ) -> None:
-        self._options = Options.check(options)
-        given = {"observations": observation_space, "actions": action_space}
-        self._spaces = {
-            kind: storable(space, kind) for kind, space in given.items() if space is not None
-        }
-        self._options.frame_codecs.check_spaces(self._spaces)
-        documents = {kind: to_json(space) for kind, space in self._spaces.items()}
-        self._record = CommitRecord(
-            self._options.codec,
-            documents.get("observations"),
-            documents.get("actions"),
-            env_spec=None if env_spec is None else plain_json(dict(env_spec)),
-            render_fps=check_fps(render_fps),
-            metadata=self._options.metadata,
-            env_indices=[0],
-            names=check_names(names, self._spaces),
-        )
-        self._appender: Appender | None = None
-        self._last_was_rollout = False
-        self._part_folder = PartFolder(
-            open_store(path, options.get("storage_options")), self._options.part
-        )
-        schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
-        self._part_folder.join(self._record, schema, None)
-        super().__init__()
+        about: dict[str, Any] = {"env_spec": env_spec, "render_fps": render_fps, "names": names}
+        self._blocks = BlockWriter(path, observation_space, action_space, **about, **options)
 
     def add_episode(
         self,
@@ -136,13 +99,12 @@ class DatasetWriter(GuardedWriter):
             raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not is_storable_seed(seed):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
-        interrupted = interrupted or not (terminated or truncated)
-        entries = [] if labels is None else check_labels(labels, None)
-        own = None if metadata is None else check_metadata(metadata)
-        own = None if own == self._options.metadata else own
-        end = EpisodeEnd(terminated, truncated or interrupted, interrupted, seed, entries, own)
-        given = GivenSteps(observations, actions, rewards, images, infos, extras)
-        self._begin(self._add, given, end, missing_finals)
+        checked = {} if labels is None else check_labels(labels, None)
+        end = EpisodeEnd(terminated, truncated, interrupted, seed, checked, metadata)
+        batches = self._leaves(observations, actions, images)
+        states = {keys for keys in [*batches, ("infos",)] if keys[0] in STATES}
+        with_final = states - _columns_under(missing_finals, states)
+        self._add(batches, rewards, {"infos": infos, "extras": extras}, with_final, end)
 
     def add_steps(
         self,
@@ -167,8 +129,8 @@ class DatasetWriter(GuardedWriter):
             >>> gr.open_dataset("walk.zarr")[0].observations
             array([4, 5, 6, 7])
         """
-        given = GivenSteps(observations, actions, rewards, images, infos, extras)
-        self._begin(self._add, given, None, None)
+        batches = self._leaves(observations, actions, images)
+        self._add(batches, rewards, {"infos": infos, "extras": extras}, set(), None)
 
     def add_rollout(
         self,
@@ -212,18 +174,34 @@ class DatasetWriter(GuardedWriter):
             >>> [episode.observations.tolist() for episode in gr.open_dataset("walk.zarr")]
             [[0, 1, 2], [0, 1], [5, 6, 7, 8]]
         """
-        given = GivenSteps(observations, actions, rewards, images, infos, extras)
-        self._begin(self._add_rollout, given, (terminated, truncated), next_observations)
+        shape = tuple(map(int, np.shape(terminated)))
+        if len(shape) != 2 or not shape[1]:
+            raise ValueError(f"terminated must have the shape (steps, envs), got {shape}")
+        batches = self._leaves(observations, actions, images)
+        batches["rewards",] = np.zeros(shape) if rewards is None else rewards
+        following = {}
+        for keys, batch in batches.items():
+            _exactly(name_of(keys), batch, shape)
+            if keys[0] == "observations" and next_observations is not None:
+                leaf = pick(next_observations, keys[1:], "next_observations")
+                following[keys] = _exactly(f"next_{name_of(keys)}", leaf, shape)
+        flags = [
+            Caster(name)(_exactly(name, flag, shape), np.dtype(bool), shape)
+            for name, flag in {"terminated": terminated, "truncated": truncated}.items()
+        ]
+        masked: Columns = {}
+        for kind, values in {"infos": infos, "extras": extras}.items():
+            if values is not None:
+                masked |= flatten_all(kind, _one_axis(kind, values, shape), shape[0] * shape[1])
+        self._blocks.add_rollout(Rollout(batches, following, masked, *flags))
 
     def flush(self) -> None:
         """Returns once every episode added so far is durable."""
-        self._check_open()
-        if self._appender and self._has_started():
-            self._appender.part.commit(folding=True)
+        self._blocks.flush()
 
     def close(self) -> None:
         """Commits and stops. An episode that was not ended is kept as interrupted."""
-        super().close()
+        self._blocks.close()
 
     def __enter__(self) -> Self:
         return self
@@ -231,84 +209,84 @@ class DatasetWriter(GuardedWriter):
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _has_started(self) -> bool:
-        return self._appender is not None and self._appender.part.started
+    def __reduce_ex__(self, protocol: Any) -> NoReturn:
+        self._blocks.__reduce_ex__(protocol)  # its refusal, which a shallow copy would miss
 
-    def _finish(self) -> None:
-        if self._appender and self._has_started():
-            self._appender.part.close(self._appender.interrupt)
-        else:
-            self._part_folder.close_empty(self._record)
+    def _leaves(self, observations: Any, actions: Any, images: Any) -> dict[Keys, Any]:
+        """Returns the values of each observation, action and image."""
+        self._blocks.check_open()
+        found: dict[Keys, Any] = {}
+        for kind, value in {"observations": observations, "actions": actions}.items():
+            if (space := self._blocks.spaces.get(kind)) is not None:
+                found |= {(kind, *keys): pick(value, keys, kind) for keys in leaves(space)}
+            elif value is not None:
+                raise ValueError(f"{kind} were given, but the writer has no space for them")
+        frames = flatten_tree({} if images is None else images, ("images",))
+        return found | {keys: to_numpy(values) for keys, values in frames.items()}
 
     def _add(
-        self, given: GivenSteps, end: EpisodeEnd | None, missing_finals: Collection[str] | None
+        self,
+        batches: dict[Keys, Any],
+        rewards: Any,
+        masked: dict[str, Any],
+        with_final: set[Keys],
+        end: EpisodeEnd | None,
     ) -> None:
-        batches = given.leaves(self._spaces)
-        batches["rewards",] = given.rewards_of(batches, missing_finals)
-        appender = self._appender_for(batches)
-        self._refuse_mixing(appender, is_rollout=False)
-        part = appender.part
-        part.get_ready()
-        steps, finals = check_steps(
-            part, given, batches, missing_finals, appender.has_open_episodes
+        """Checks that each column has an entry for each step, and `with_final` one more."""
+        measure = "steps" if rewards is None else "rewards"
+        if rewards is None:
+            if not batches:
+                raise ValueError(
+                    "rewards cannot be None, as no other column says how many steps there are"
+                )
+            keys = min(batches, key=lambda keys: keys[0] != "actions")
+            rewards = np.zeros(max(len(batches[keys]) - (keys in with_final), 0))
+        elif not (rewards := to_numpy(rewards)).ndim:
+            raise ValueError("rewards must have an entry for each step, or be None for zeros")
+        length = len(rewards)
+        for keys, batch in batches.items():
+            count = length + (keys in with_final)
+            if hasattr(batch, "__len__") and len(batch) != count:
+                hint = f" (or {length}, with missing_finals=)" if count > length else ""
+                raise ValueError(
+                    f"{name_of(keys)} has {len(batch)} entries, but {length} {measure} "
+                    f"call for {count}{hint}"
+                )
+        columns: Columns = {}
+        for kind, values in masked.items():
+            if values is not None:
+                columns |= flatten_all(kind, values, length + ((kind,) in with_final))
+        self._blocks.add_stretch(Stretch(batches | {("rewards",): rewards}, columns, end))
+
+
+def _columns_under(names: Collection[str] | None, columns: set[Keys]) -> set[Keys]:
+    found: set[Keys] = set()
+    index = KeyIndex(columns if names else ())
+    for name in [names] if isinstance(names, str) else names or ():
+        if (prefix := index.find(name)) is None:
+            raise ValueError(f"missing_finals names {name!r}, which is no observation or image")
+        found.update(index.under(prefix))
+    return found
+
+
+def _exactly(name: str, batch: Any, shape: Shape) -> Any:
+    """Refuses `(N, T)` for `(T, N)` also where one of them is 1, which casting would let pass."""
+    found = tuple(getattr(batch, "shape", shape))
+    if found[:2] != shape:
+        raise ValueError(
+            f"{name} has shape {found}, but terminated has {shape[0]} steps of {shape[1]} envs"
         )
-        part.start()
-        appender.add_stretch(steps, finals, end)
+    return batch
 
-    def _add_rollout(
-        self, given: GivenSteps, flags: tuple[Any, Any], next_observations: Any
-    ) -> None:
-        shape = rollout_shape(flags[0])
-        batches = given.leaves(self._spaces)
-        batches["rewards",] = np.zeros(shape) if given.rewards is None else given.rewards
-        appender = self._appender_for(batches, envs=shape[1])
-        self._refuse_mixing(appender, is_rollout=True)
-        appender.part.get_ready()
-        rollout = check_rollout(appender.part, given, batches, flags, next_observations)
-        if shape[0]:
-            appender.part.start()
-            appender.add_rollout(rollout)
 
-    def _refuse_mixing(self, appender: Appender, *, is_rollout: bool) -> None:
-        if appender.has_open_episodes and is_rollout != self._last_was_rollout:
-            opener = "add_rollout" if self._last_was_rollout else "add_steps"
-            raise ValueError(
-                f"{opener} has left an episode open, which these steps would be joined to. End it "
-                "first, or use another DatasetWriter; it can have the same path"
-            )
-        self._last_was_rollout = is_rollout
-
-    def _appender_for(self, batches: dict[Keys, Any], envs: int | None = None) -> Appender:
-        """Sets the part up for its first steps, or checks that these are of the same kind.
-
-        `envs` is the size of the batches' second axis, if they have one for envs.
-        """
-        leading_axes = 1 if envs is None else 2
-        images = {keys: batch for keys, batch in batches.items() if keys[0] == "images"}
-        if self._appender is None or not self._has_started():
-            declared = {
-                keys: ValueType.of_space(leaf)
-                for kind, space in self._spaces.items()
-                for keys, leaf in leaves(space, (kind,)).items()
-            }
-            declared |= {
-                keys: ValueType(x.dtype, x.shape[leading_axes:], True) for keys, x in images.items()
-            }
-            record = dataclasses.replace(self._record, env_indices=list(range(envs or 1)))
-            part = PartWriter(self._part_folder, record, declared, self._options)
-            self._appender = Appender(part)
-        if (envs or 1) != self._appender.part.envs:
-            raise ValueError(
-                f"This writer has steps of {self._appender.part.envs} envs, and got those of "
-                f"{envs or 1}. Use another DatasetWriter for them; it can have the same path"
-            )
-        known = [keys for keys in self._appender.part.declared if keys[0] == "images"]
-        if images.keys() != set(known):
-            raise ValueError(
-                f"Got the images {[name_of(keys[1:]) for keys in images]}, "
-                f"but earlier steps had {[name_of(keys[1:]) for keys in known]}"
-            )
-        return self._appender
+def _one_axis(name: str, values: Any, shape: Shape) -> Any:
+    """Returns infos or extras with steps and envs as one axis. A single value stands for all."""
+    if isinstance(values, Mapping):
+        return {key: _one_axis(f"{name}/{key}", inner, shape) for key, inner in values.items()}
+    array = to_numpy(values)
+    if not array.ndim:
+        return values
+    return _exactly(name, array, shape).reshape(shape[0] * shape[1], *array.shape[2:])
 
 
 def _flag(name: str, value: Any) -> bool:

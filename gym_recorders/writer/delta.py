@@ -6,7 +6,6 @@ import numpy as np
 
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.writer.cursor import Cursor
 from gym_recorders.writer.row_buffer import RowBuffer
 
 # A trial takes the median of some sampled frames, and tries it on the others.
@@ -53,9 +52,10 @@ class DeltaEncoder:
         self._probes = np.sort(np.arange(_PROBES) * 0.6180339887 % 1 * size).astype(np.intp)
         self._most_misses = 0
 
-    def collect(self, cursor: Cursor) -> None:
+    def collect(self, stops: dict[RowBuffer, int]) -> None:
+        """Encodes each buffer's frames up to the given row."""
         for frames, bases in self._bases.items():
-            start, stop = bases.settled, max(frames.settled, cursor.length_of(frames))
+            start, stop = bases.settled, stops[frames]
             for piece in frames.pieces(start, stop) if start < stop else ():
                 numbers = self._xor_in_place(piece.reshape(-1, piece.shape[2]))
                 shape = piece.shape[:1] if bases.layout.envs is None else piece.shape[:2]

@@ -14,7 +14,7 @@ from gym_recorders.errors import RecordingWarning
 
 
 class GuardedWriter(abc.ABC):
-    """The base of `RecorderGroup` and `DatasetWriter`. It decides when their methods may run.
+    """The base of `RecorderGroup` and `BlockWriter`. It decides when their methods may run.
 
     Other threads wait for the lock. A signal handler cannot wait, as it runs on the thread that
     it interrupted: the lock lets it in, and `_is_busy` tells it that work is half done.
@@ -39,7 +39,7 @@ class GuardedWriter(abc.ABC):
     def _begin(self, work: Callable[..., None], *arguments: Any) -> None:
         """Runs work that changes the recording. If that is closed, it raises."""
         if os.getpid() != self._process or not self._carry_on(work, *arguments):
-            self._check_open()
+            self.check_open()
 
     def _carry_on(self, work: Callable[..., None], *arguments: Any) -> bool:
         """Runs the rest of a call, unless the recording was closed meanwhile. Says if it ran."""
@@ -71,7 +71,7 @@ class GuardedWriter(abc.ABC):
             self._finish()
             self._at_exit.cancel()
 
-    def _check_open(self) -> None:
+    def check_open(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError(
                 "This recorder was made in another process, before a fork, and only that process "

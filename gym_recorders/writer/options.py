@@ -12,7 +12,7 @@ from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.names import MAX_NAME_LENGTH, escape
 from gym_recorders.spaces.json_values import plain_json
 from gym_recorders.spaces.leaves import Space, leaves, name_of
-from gym_recorders.spaces.subsets import find
+from gym_recorders.spaces.subsets import KeyIndex
 from gym_recorders.writer.codec_choice import CodecChoice
 
 
@@ -94,7 +94,7 @@ def check_names(names: Any, spaces: Mapping[str, Space]) -> dict[str, list[str]]
         for kind, space in spaces.items()
         for keys, leaf in leaves(space, (kind,)).items()
     }
-    checked = {}
+    index, checked = KeyIndex(known), {}
     for column, given in (names or {}).items():
         name = column if isinstance(column, str) else name_of(column)
         if not isinstance(given, list | tuple | np.ndarray) or not all(
@@ -104,7 +104,7 @@ def check_names(names: Any, spaces: Mapping[str, Space]) -> dict[str, list[str]]
         checked[name] = list(map(str, given))
         if name.startswith(("images/", "infos/", "extras/")):  # whose shapes are not known yet
             continue
-        leaf = known.get(find(column, known) or ())
+        leaf = known.get(index.find(column) or ())
         if leaf is None:
             raise ValueError(f"names has {name!r}, but the columns are {list(map(name_of, known))}")
         size = (leaf.shape or (1,))[-1]

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -11,7 +11,7 @@ from gym_recorders import limits
 from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.record import SPAN
-from gym_recorders.spaces.leaves import Shape, Space, array_type, is_image
+from gym_recorders.spaces.leaves import Keys, Shape, Space, array_type, is_image, leaves
 
 CHUNK_BYTES = 2**16
 # A block of frames is the unit that the background thread is woken for. It gets over half of
@@ -57,6 +57,15 @@ class ValueType:
     @property
     def nbytes(self) -> int:
         return max(math.prod(self.shape) * self.dtype.itemsize, 1)
+
+
+def types_of(spaces: Mapping[str, Space]) -> dict[Keys, ValueType]:
+    """Returns the columns of the "observations" and "actions" that have these spaces."""
+    return {
+        keys: ValueType.of_space(leaf)
+        for kind, space in spaces.items()
+        for keys, leaf in leaves(space, (kind,)).items()
+    }
 
 
 class Plan(NamedTuple):

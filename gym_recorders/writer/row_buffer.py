@@ -41,18 +41,16 @@ class RowBuffer:
             block = self._add_block(number)
         return block[offset]  # type: ignore[no-any-return]
 
-    def extend(self, start: int, values: Array, picks: Array | None = None) -> None:
-        """Writes `values[picks]` from row `start` on. After an interrupt, a repeat finishes it."""
-        stop = start + len(values if picks is None else picks)
+    def extend(self, start: int, values: Array) -> None:
+        """Writes values from row `start` on. After an interrupt, a repeat finishes it."""
+        stop = start + len(values)
         while (row := max(self.settled, start)) < stop:
             number, offset = divmod(row, self.block_rows)
             block = self._blocks.get(number)
             if block is None:
                 block = self._add_block(number)
             count = min(stop - row, self.block_rows - offset)
-            span = slice(row - start, row - start + count)
-            piece = values[span] if picks is None else values.take(picks[span], 0)
-            block[offset : offset + count] = piece
+            block[offset : offset + count] = values[row - start : row - start + count]
             self.settled = row + count
 
     def _add_block(self, number: int) -> Array:

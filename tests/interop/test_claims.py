@@ -18,6 +18,7 @@ import pytest
 import gym_recorders as gr
 from gym_recorders.interop import export_dataset, import_dataset
 from gym_recorders.interop.robomimic import writer as robomimic
+from gym_recorders.writer.guard import GuardedWriter
 from tests.comparing import assert_same
 from tests.interop.recordings import imported
 from tests.platforms import needs_posix
@@ -125,7 +126,7 @@ def test_the_next_try_cleans_up_after_a_killed_one(example_dataset, tmp_path):
 
     for convert, *where in [
         (export, robomimic, "_write_demo"),
-        (import_, gr.DatasetWriter, "close"),
+        (import_, GuardedWriter, "close"),
     ]:
         child = multiprocessing.get_context("fork").Process(target=die, args=(convert, *where))
         child.start(), child.join()
@@ -145,7 +146,7 @@ def test_a_conversion_that_is_running_is_left_alone(example_dataset, tmp_path, m
             gr.save_dataset(example_dataset, tmp_path / "copy")
         close(writer)
 
-    monkeypatch.setattr(gr.DatasetWriter, "close", try_again_meanwhile)
+    monkeypatch.setattr(GuardedWriter, "close", try_again_meanwhile)
     assert len(gr.save_dataset(example_dataset, tmp_path / "copy")) == 8
 
 

@@ -11,7 +11,7 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders import limits
-from gym_recorders.writer.cursor import Cursor
+from gym_recorders.writer.row_buffer import RowBuffer
 from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
 from tests.platforms import native_paths, needs_posix
@@ -99,8 +99,10 @@ def test_counts_that_the_files_do_not_back(path, record):
 
 
 def test_episode_longer_than_the_files(path, monkeypatch):
-    ending = Cursor.ending
-    monkeypatch.setattr(Cursor, "ending", lambda *a: ending(*a)._replace(row=2**38))
+    def lengthened(buffer, start, values, extend=RowBuffer.extend):
+        extend(buffer, start, values * 2**38 if buffer.path == "episodes/length" else values)
+
+    monkeypatch.setattr(RowBuffer, "extend", lengthened)
     with gr.RecordDataset(Counter(), path, part="p") as env:
         env.reset(), env.step(0)
     assert_refused_cheaply(path, "does not lie within 1 rows")

@@ -11,7 +11,7 @@ import pytest
 from gymnasium.vector import SyncVectorEnv
 
 import gym_recorders as gr
-from gym_recorders.writer.stretches import Spill
+from gym_recorders.writer.episode_log import EpisodeLog
 from tests.comparing import FIELDS, assert_same
 from tests.counters import (
     DISABLED,
@@ -25,6 +25,7 @@ from tests.counters import (
 )
 from tests.platforms import FORK, needs_posix
 from tests.recorder.test_infos import rich_info
+from tests.timed_commits import commit_now
 from tests.waiting import wait_until
 
 
@@ -192,8 +193,8 @@ def test_max_bytes(path):
 
 
 def test_long_episodes_wait_on_disk(path, monkeypatch):
-    spilled, write = [], Spill.write
-    monkeypatch.setattr(Spill, "write", lambda *a: spilled.append(1) or write(*a))
+    spilled, write = [], EpisodeLog.spill
+    monkeypatch.setattr(EpisodeLog, "spill", lambda *a: spilled.append(1) or write(*a))
     tracemalloc.start()
     envs = counters(2, kind=Noisy, length=500)  # 25 MB each
     with gr.RecordImages(envs, path, buffer_bytes=2**21, keep=lambda e: e["env"], part="p") as envs:
@@ -232,12 +233,45 @@ def test_episodes_become_durable_while_nobody_steps(path):
     with gr.RecordDataset(Counter(), path, episode_trigger=lambda k: 1, flush_interval=0.05) as env:
         env.reset(), env.step(0), env.step(0)
         env.label(late=True)
+        env.reset()  # up to here, it could have been discarded
         wait_until(lambda: "late" in gr.open_dataset(path).labels)
+
+
+def test_an_episode_discarded_after_a_pause_is_never_stored(path):
+    with gr.RecordDataset(Counter(), path, episode_trigger=lambda k: 1) as env:
+        for _ in range(2):
+            env.reset(), env.step(0), env.step(0)
+        commit_now(env)
+        env.discard()
+    dataset = gr.open_dataset(path)
+    assert (len(dataset), dataset.deleted_keys) == (1, [])
+
+
+@pytest.mark.parametrize("rules", [{}, {"keep": bool}])
+@pytest.mark.parametrize("kind", ["label", "annotate"])
+@pytest.mark.filterwarnings("ignore:.*begins no more")
+def test_max_bytes_counts_what_comes_seldom(path, rules, kind):
+    rng = np.random.default_rng(0)
+    with gr.RecordDataset(Counter(), path, max_bytes=10**6, **rules) as env:
+        for _ in range(200):
+            env.reset()
+            getattr(env, kind)(goal=rng.integers(0, 255, (84, 84, 3), np.uint8))
+            env.step(0), env.step(0)
+    assert 10**6 < sum(x.stat().st_size for x in path.rglob("*") if x.is_file()) < 1.1 * 10**6
+
+
+def test_max_bytes_alone_keeps_open_episodes_and_hides_discards(path):
+    with gr.RecordDataset(counters(), path, max_bytes=10**9) as envs:
+        play(envs, 1)
+        envs.discard(where=[0])
+        envs.flush()
+        dataset = gr.open_dataset(path, unfinished=True)
+    assert (len(dataset), len(dataset.deleted_keys)) == (envs.num_envs - 1, 1)
 
 
 def test_a_failed_write_is_raised(path, monkeypatch):
     envs = gr.RecordDataset(counters(), path, keep=bool, buffer_bytes=1)
-    monkeypatch.setattr(Spill, "write", lambda *a: open("/no/such/folder"))  # noqa: SIM115
+    monkeypatch.setattr(EpisodeLog, "spill", lambda *a: open("/no/such/folder"))  # noqa: SIM115
     with pytest.raises(FileNotFoundError):
         play(envs, 99)
     envs.close()

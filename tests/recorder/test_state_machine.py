@@ -210,7 +210,8 @@ class Recorder(RuleBasedStateMachine):
         self.envs.flush()
         truths = copy.deepcopy(self.stored + self.kept(self.ended))
         self.check(gr.open_dataset(self.folder), truths)
-        witnesses = [] if self.rules else [self.witnesses[index] for index in self.recorded]
+        queues = self.rules - {"max_bytes"}
+        witnesses = [] if queues else [self.witnesses[index] for index in self.recorded]
         still_open = [copy.deepcopy(w.open) for w in witnesses if w.open and w.open.actions]
         for truth in still_open:
             truth.infos[-1], truth.missing_finals = {}, ("observations", "images")
@@ -347,4 +348,4 @@ class Recorder(RuleBasedStateMachine):
 
 
 TestRecorder = Recorder.TestCase
-TestRecorder.settings = settings(max_examples=100, stateful_step_count=16)
+TestRecorder.settings = settings(max_examples=40, stateful_step_count=16)

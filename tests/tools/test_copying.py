@@ -8,6 +8,7 @@ from gymnasium import spaces
 import gym_recorders as gr
 from gym_recorders.format import root
 from gym_recorders.reader import pieces
+from gym_recorders.writer.guard import GuardedWriter
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import SAME_STEP, record_counters
 from tests.platforms import needs_posix
@@ -91,7 +92,7 @@ def test_damage_fails_the_copy_or_is_skipped(dataset, path, tmp_path, monkeypatc
 @needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 @pytest.mark.parametrize(
-    "dies_in", [(gr.DatasetWriter, "close"), (os, "rename"), (root, "mark_as_dataset")]
+    "dies_in", [(GuardedWriter, "close"), (os, "rename"), (root, "mark_as_dataset")]
 )
 def test_killed_copy_does_not_pass_for_a_whole_one(dataset, tmp_path, dies_in):
     def copy():

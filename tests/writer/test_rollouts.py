@@ -86,7 +86,12 @@ def test_without_next_observations_finals_are_missing(path):
         ({"truncated": np.full((4, 1), 0.5)}, "truncated holds 0.5"),
         ({"next_observations": np.zeros((3, 1, 2))}, "next_observations has shape"),
         ({"extras": {"x": np.zeros(4)}}, "extras/x has shape"),
-        ({"terminated": np.zeros((4, 2))}, "has steps of 1 envs"),
+        ({"terminated": np.zeros((4, 2))}, "terminated has 4 steps of 2 envs"),
+        (
+            dict.fromkeys(["rewards", "terminated", "truncated"], np.zeros((4, 2)))
+            | {"observations": np.zeros((4, 2, 2))},
+            "has steps of 1 envs",
+        ),
     ],
 )
 def test_a_rollout_that_does_not_fit_adds_nothing(path, slip, cause):

@@ -1,58 +1,37 @@
-"""Infos and extras, in any of the forms that they come in, as flat arrays with masks."""
-
-from __future__ import annotations
+"""Infos, extras and labels, in any of the forms that they come in, as flat columns."""
 
 import enum
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.envs.infos import masks_in
+from gym_recorders.format.edits import LABELS
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.serialization import DTYPES
+from gym_recorders.spaces.values import Values
+from gym_recorders.writer.block import Columns, copied
 
 _STORABLE = frozenset(map(np.dtype, DTYPES))
-
-
-class Entry(NamedTuple):
-    """One key's values for a batch of envs or steps: numbers, or an object array of text."""
-
-    keys: Keys
-    values: Array
-    # None if all are present.
-    present: Array | None
-
-    def select(self, picks: Array | slice) -> Entry:
-        present = None if self.present is None else self.present[picks]
-        return Entry(self.keys, self.values[picks], present)
-
-    def only(self, keep: Array) -> Entry:
-        return self._replace(present=keep if self.present is None else self.present & keep)
-
-    def mask(self) -> Array:
-        return np.ones(len(self.values), bool) if self.present is None else self.present
-
-
-class FlatEntries(tuple[Entry, ...]):
-    """Entries that a copy hands to a writer as they are, so that no value passes for a mask."""
 
 
 class Flattener:
     """Flattens a dict of batches with `_key` masks, or a list with a dict for each item.
 
     Args:
-        kind: The first of each entry's keys, such as "infos".
-        values: What to flatten. Entries that are flat already come as `FlatEntries`.
+        kind: The first of each column's keys, such as "infos".
+        values: What to flatten.
         count: The number of items.
         wanted: The names of the keys to take, or None for all.
         skip: Top-level keys to pass over.
 
     Attributes:
-        entries: What was found.
+        columns: What was found: numbers, or object arrays of text.
         problems: Why each of the other keys cannot be stored.
+        has_wrong_count: Whether one of them does not have a value for each item.
     """
 
     def __init__(
@@ -63,18 +42,23 @@ class Flattener:
         wanted: Collection[str] | None = None,
         skip: Keys = (),
     ) -> None:
-        self.entries: list[Entry] = []
+        self.columns: Columns = {}
         self.problems: dict[Keys, str] = {}
+        self.has_wrong_count = False
         self._count = count
         self._wanted = wanted
         self._skip = skip
-        if isinstance(values, FlatEntries):
-            self.entries += [entry for entry in values if entry.keys[0] == kind]
-            return
         self._batch((kind,), values, None, wanted is None)
-        if any(len(entry.keys) == 1 for entry in self.entries):
-            self.entries = [entry for entry in self.entries if len(entry.keys) > 1]
-            self.problems[kind,] = "values need names: give a dict, or a list of dicts"
+
+    def _add(self, keys: Keys, found: Values) -> None:
+        key = (keys, found.values.dtype)
+        if len(keys) == 1:
+            self.problems[keys] = "values need names: give a dict, or a list of dicts"
+        elif key in self.columns:
+            is_same = self.columns[key].values.shape == found.values.shape
+            self.problems[keys] = "two keys have this name" if is_same else "its shapes differ"
+        else:
+            self.columns[key] = found
 
     def _visit(
         self, keys: Keys, key: Any, values: Any, present: Array | None, chosen: bool
@@ -106,13 +90,14 @@ class Flattener:
                 values = np.broadcast_to(values, self._count)
         if len(values) != self._count:
             if chosen:
+                self.has_wrong_count = True
                 self.problems[keys] = f"it has {len(values)} values, expected {self._count}"
         elif present is not None and present.shape != (self._count,):
             if chosen:
                 self.problems[keys] = f"its mask has shape {present.shape}, not ({self._count},)"
         elif isinstance(values, np.ndarray) and values.dtype in _STORABLE:
             if chosen:
-                self.entries.append(Entry(keys, values, present))
+                self._add(keys, Values(values, present))
         else:
             if present is not None:
                 values = [
@@ -121,8 +106,8 @@ class Flattener:
             self._items(keys, values, chosen)
 
     def _items(self, keys: Keys, items: Sequence[Any] | Array, chosen: bool) -> None:
-        """Takes a value for each item, or None. Each dtype among them gets its own entry."""
-        found: dict[Any, Entry] = {}
+        """Takes a value for each item, or None. Each dtype among them gets its own column."""
+        found: dict[Any, Values] = {}
         inner: dict[Any, list[Any]] = {}
         for index, item in enumerate(items):
             if isinstance(item, Mapping):
@@ -141,22 +126,52 @@ class Flattener:
                 value_type = (value.dtype, value.shape)
                 if value_type not in found:
                     values = np.zeros((self._count, *value.shape), value.dtype)
-                    found[value_type] = Entry(keys, values, np.zeros(self._count, bool))
+                    found[value_type] = Values(values, np.zeros(self._count, bool))
                 found[value_type].values[index] = value[()]
                 found[value_type].mask()[index] = True
-        self.entries += found.values()
+        for of_type in found.values():
+            self._add(keys, of_type)
         for key, values_of_key in inner.items():
             self._visit(keys, key, values_of_key, None, chosen)
 
 
-def split_by_type(keys: Keys, values: Array, present: Array | None) -> list[Entry]:
-    """Returns the entries of one key's values, which may be objects of several types."""
-    flat = Flattener(
-        "",
-        {"key": values, "_key": np.ones(len(values), bool) if present is None else present},
-        len(values),
-    )
-    return [entry._replace(keys=keys) for entry in flat.entries]
+def flatten_all(kind: str, values: Any, count: int) -> Columns:
+    """Returns the columns of "infos" or "extras", or raises if any key cannot be stored."""
+    flat = Flattener(kind, values, count)
+    if flat.problems:
+        raise ValueError(f"Cannot store {listed(flat.problems)}")
+    return flat.columns
+
+
+def listed(problems: dict[Keys, str], skip: int = 0) -> str:
+    """Returns names with their problems, each without its first `skip` keys."""
+    return ", ".join(f"{name_of(keys[skip:])[:200]} ({why})" for keys, why in problems.items())
+
+
+def split_by_type(keys: Keys, values: Array, present: Array | None) -> Columns:
+    """Returns the columns of one key's values, which may be objects of several types."""
+    flat = Flattener("", {"key": values, "_key": Values(values, present).mask()}, len(values))
+    if flat.problems:
+        raise ValueError(f"Cannot store {name_of(keys)} ({min(flat.problems.values())})")
+    return {(keys, dtype): found for (_, dtype), found in flat.columns.items()}
+
+
+def check_labels(values: Any, count: int | None) -> Columns:
+    """Returns copies of labels for `count` episodes, or for one whose values have no such axis."""
+    if not isinstance(values, Mapping):
+        raise TypeError(f"labels must be a dict of names and values, got {type(values).__name__}")
+    flat = Flattener(LABELS, [values], 1) if count is None else Flattener(LABELS, values, count)
+    advice = ". Give one value, or one for every env or episode" if flat.has_wrong_count else ""
+    empty = [name for name, value in values.items() if value is None]
+    problems = flat.problems | {(LABELS, name): "None is no text and no number" for name in empty}
+    for (keys, _), (array, _) in flat.columns.items():
+        is_text = array.dtype == object
+        size = max(map(len, map(str, array)), default=0) if is_text else array[:1].nbytes
+        if size > limits.MAX_LABEL_BYTES or array.ndim > limits.MAX_AXES:
+            problems[keys] = f"a label has at most {limits.MAX_LABEL_BYTES} bytes or characters"
+    if problems:
+        raise ValueError(f"Cannot label with {listed(problems, 1)}{advice}")
+    return copied(flat.columns)
 
 
 def _plain_key(key: Any) -> str | int:

@@ -1,0 +1,140 @@
+"""Steps on their way to a part: flat columns that a `Schema` has checked."""
+
+import dataclasses
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from gym_recorders.envs.adapter import NOBODY
+from gym_recorders.format.edits import Edit
+from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.values import Values
+
+# An info, extra or label has a column for each dtype that it comes in. Others have None here.
+ColumnKey: TypeAlias = tuple[Keys, np.dtype[Any] | None]
+# Values of varying length are object arrays of bytes.
+Columns: TypeAlias = dict[ColumnKey, Values]
+
+REWARDS: ColumnKey = (("rewards",), None)
+# Fields of the episode table, which a writer sets as it sets labels.
+SEED: Keys = ("seed",)
+VECTOR_ENV: Keys = ("vector_env",)
+
+
+class Endings(NamedTuple):
+    """Episodes that end, in their order. Each array has an entry for each of them.
+
+    Attributes:
+        stops: The row after each one's last.
+        finals: The states that they end in. An observation or image that is not present here
+            is stored as missing.
+    """
+
+    stops: int | Array
+    envs: Array
+    terminated: Array
+    truncated: Array
+    interrupted: bool | Array
+    finals: Columns
+
+
+class Block(NamedTuple):
+    """Rows of all envs of a part. Rows are counted from the block's first.
+
+    Attributes:
+        steps: Values of shape `(rows, envs, ...)`.
+        following: For each env, the state after the last row, where that is known.
+        edits: Their `starts` may be any row of the episodes that they mean.
+    """
+
+    rows: int
+    steps: Columns
+    endings: Endings | None
+    following: Columns
+    edits: list[Edit]
+
+
+@dataclasses.dataclass(slots=True)
+class Step:
+    """One call of an env: a row that says which envs it has. A reset has only states.
+
+    Envs are counted among the recorded ones, in ascending order. None stands for all.
+
+    Attributes:
+        acting: The envs of `actions`, which also holds the extras.
+        stepping: The envs of `rewards`. In a pool, their actions came with an earlier call.
+        rewards: None if the call has no outcome.
+        seen: The envs of `states`, which are what the call returned.
+        idle: The envs that the call only reset.
+        begun: The envs whose state is the first of an episode that is recorded.
+        delayed: The envs of a reset whose recorded episode begins only with the next step.
+        ended: The envs whose recorded episode ends, with their flags.
+        finals: Their last states, if a reset in the same step has replaced those.
+        infos_of: Returns the whole info of each of some envs, for `keep`.
+    """
+
+    acting: Array | None = None
+    actions: Columns = dataclasses.field(default_factory=dict)
+    stepping: Array | None = None
+    rewards: Array | None = None
+    seen: Array | None = None
+    states: Columns = dataclasses.field(default_factory=dict)
+    idle: Array = dataclasses.field(default_factory=lambda: NOBODY)
+    begun: Array = dataclasses.field(default_factory=lambda: NOBODY)
+    delayed: Array = dataclasses.field(default_factory=lambda: NOBODY)
+    ended: Array = dataclasses.field(default_factory=lambda: NOBODY)
+    flags: tuple[Array, Array] = (NOBODY, NOBODY)
+    finals: Columns | None = None
+    infos_of: Callable[[Array], list[dict[Any, Any]]] | None = None
+
+
+def take(columns: Columns, index: Any) -> Columns:
+    """Indexes every column."""
+    return {key: values.at(index) for key, values in columns.items()}
+
+
+def copied(columns: Columns) -> Columns:
+    return {key: values.copy() for key, values in columns.items()}
+
+
+def size_of(columns: Columns) -> int:
+    return sum([values.nbytes for values in columns.values()])
+
+
+def scatter(count: int, pieces: Sequence[tuple[Array | slice, Columns]]) -> Columns:
+    """Returns `count` entries, given pieces that cover them and where each piece goes.
+
+    A column is absent where a piece lacks it. An info or extra that no entry has is left out.
+    """
+    found: dict[ColumnKey, list[tuple[Array | slice, Values]]] = {}
+    for where, columns in pieces:
+        for key, values in columns.items():
+            found.setdefault(key, []).append((where, values))
+    joined = {}
+    for key, of_key in found.items():
+        like = of_key[0][1].values
+        out = np.zeros((count, *like.shape[1:]), like.dtype)
+        if like.dtype.kind == "O":
+            out.fill(b"")
+        is_whole = len(of_key) == len(pieces) and all(x.present is None for _, x in of_key)
+        present = None if is_whole else np.zeros(count, bool)
+        for where, values in of_key:
+            out[where] = values.values
+            if present is not None:
+                present[where] = True if values.present is None else values.present
+        if key[1] is None or present is None or present.any():
+            joined[key] = Values(out, present)
+    return joined
+
+
+def join(counts: Sequence[int], pieces: Sequence[Columns]) -> Columns:
+    """Puts pieces with these counts of entries one after another."""
+    stops = np.cumsum(counts).tolist()
+    spans = map(slice, [0, *stops], stops)
+    return scatter(sum(counts), list(zip(spans, pieces, strict=True)))
+
+
+def is_storable_seed(seed: Any) -> bool:
+    return isinstance(seed, numbers.Integral) and 0 <= int(seed) < 2**64

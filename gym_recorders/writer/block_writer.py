@@ -1,0 +1,257 @@
+"""Writing a part from flat columns, for `DatasetWriter`, imports and copies."""
+
+import dataclasses
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from gym_recorders.format.edits import OWN_METADATA, Edit
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.schema import schema_of
+from gym_recorders.spaces.json_values import plain_json
+from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
+from gym_recorders.spaces.serialization import DTYPES, storable, to_json
+from gym_recorders.spaces.values import Values
+from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.writer.block import SEED, Block, Columns, Endings, take
+from gym_recorders.writer.guard import GuardedWriter
+from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
+from gym_recorders.writer.part_folder import PartFolder
+from gym_recorders.writer.part_writer import PartWriter
+from gym_recorders.writer.planning import ValueType, types_of
+from gym_recorders.writer.schema import Schema
+
+_ONLY_ENV = np.zeros(1, np.intp)
+
+
+class EpisodeEnd(NamedTuple):
+    """How an episode ended, and what holds for all of it. With neither flag it is interrupted."""
+
+    terminated: bool
+    truncated: bool
+    interrupted: bool
+    seed: int | None
+    # Each with one entry.
+    labels: Columns
+    metadata: Mapping[str, Any] | None
+
+
+class Stretch(NamedTuple):
+    """Steps of one episode, not yet checked. A column with one entry more has a final.
+
+    Attributes:
+        batches: The observations, images, actions and rewards.
+        masked: The infos and extras.
+        end: None if more steps follow.
+    """
+
+    batches: dict[Keys, Any]
+    masked: Columns
+    end: EpisodeEnd | None
+
+
+class Rollout(NamedTuple):
+    """Steps of all envs, not yet checked. After an ending, an env's next row begins an episode.
+
+    Attributes:
+        batches: The observations, images, actions and rewards, of shape `(steps, envs, ...)`.
+        following: For some of them, what each step led to.
+        masked: The infos and extras, with steps and envs as one axis.
+    """
+
+    batches: dict[Keys, Any]
+    following: dict[Keys, Any]
+    masked: Columns
+    terminated: Array
+    truncated: Array
+
+
+class BlockWriter(GuardedWriter):
+    """Checks stretches or rollouts, and appends each as a block, or else nothing of it.
+
+    It takes the arguments of `DatasetWriter`. The first steps settle the images and the envs.
+    """
+
+    def __init__(
+        self,
+        path: Location,
+        observation_space: Space | None,
+        action_space: Space | None,
+        *,
+        env_spec: Mapping[str, Any] | None = None,
+        render_fps: float | None = None,
+        names: Mapping[str, Sequence[str]] | None = None,
+        **options: Any,
+    ) -> None:
+        self._options = Options.check(options)
+        given = {"observations": observation_space, "actions": action_space}
+        self.spaces = {kind: storable(x, kind) for kind, x in given.items() if x is not None}
+        self._options.frame_codecs.check_spaces(self.spaces)
+        documents = {kind: to_json(space) for kind, space in self.spaces.items()}
+        self._record = CommitRecord(
+            self._options.codec,
+            documents.get("observations"),
+            documents.get("actions"),
+            env_spec=None if env_spec is None else plain_json(dict(env_spec)),
+            render_fps=check_fps(render_fps),
+            metadata=self._options.metadata,
+            env_indices=[0],
+            names=check_names(names, self.spaces),
+        )
+        self._part: PartWriter | None = None
+        self._schema = Schema(dict)
+        self._last_was_rollout = False
+        # The number of each metadata document in the log, by its JSON.
+        self._documents: dict[str, int] = {}
+        store = open_store(path, options.get("storage_options"))
+        self._folder = PartFolder(store, self._options.part)
+        schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
+        self._folder.join(self._record, schema, None)
+        super().__init__()
+
+    def add_stretch(self, stretch: Stretch) -> None:
+        self._begin(self._add_stretch, *stretch)
+
+    def add_rollout(self, rollout: Rollout) -> None:
+        self._begin(self._add_rollout, *rollout)
+
+    def flush(self) -> None:
+        self.check_open()
+        if self._part:
+            self._part.thread.commit(folding=True)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _has_started(self) -> bool:
+        return self._part is not None
+
+    def _finish(self) -> None:
+        if self._part:
+            self._part.close()
+        else:
+            self._folder.close_empty(self._record)
+
+    def _add_stretch(
+        self, batches: dict[Keys, Any], masked: Columns, end: EpisodeEnd | None
+    ) -> None:
+        continues = self._get_ready(batches, 1, is_rollout=False)
+        length = len(batches["rewards",])
+        if end and not length and not continues:
+            raise ValueError("An episode needs at least one step")
+        checked: Columns = {}
+        for keys, batch in batches.items():
+            if count := len(batch) if hasattr(batch, "__len__") else length:
+                checked[keys, None] = Values(self._schema.fit(keys, batch, count))
+        edits = self._edits(end, length - 1) if end else []
+        checked |= self._schema.check_masked(masked, strict=True)
+        endings = None
+        if end:
+            is_cut = end.interrupted or not (end.terminated or end.truncated)
+            flags = np.array([end.terminated]), np.array([end.truncated or is_cut])
+            finals = {
+                key: x.at(slice(length, None))
+                for key, x in checked.items()
+                if len(x.values) > length
+            }
+            endings = Endings(length, _ONLY_ENV, *flags, is_cut, finals)
+        part = self._open_part(1)
+        if length or end:
+            steps = take(checked, (slice(length), None)) if length else {}
+            part.append(Block(length, steps, endings, {}, edits))
+        for edit in edits:
+            if edit.document is not None:
+                self._documents[json.dumps(edit.document)] = edit.values.item()
+
+    def _edits(self, end: EpisodeEnd, row: int) -> list[Edit]:
+        rows = np.array([row])
+        edits = [
+            Edit(keys, _ONLY_ENV, rows, x.values.copy()) for (keys, _), x in end.labels.items()
+        ]
+        if end.seed is not None:
+            edits.append(Edit(SEED, _ONLY_ENV, rows, np.array([end.seed], np.uint64)))
+        metadata = None if end.metadata is None else check_metadata(end.metadata)
+        if metadata not in (None, self._options.metadata):
+            known = self._documents.get(json.dumps(metadata))
+            number = np.array([len(self._documents) if known is None else known], np.int64)
+            document = metadata if known is None else None
+            edits.append(Edit(OWN_METADATA, _ONLY_ENV, rows, number, document=document))
+        return edits
+
+    def _add_rollout(
+        self,
+        batches: dict[Keys, Any],
+        following: dict[Keys, Any],
+        masked: Columns,
+        terminated: Array,
+        truncated: Array,
+    ) -> None:
+        shape = terminated.shape
+        self._get_ready(batches, shape[1], is_rollout=True)
+        steps, after = self._schema.check(batches, *shape), self._schema.check(following, *shape)
+        for key, (values, present) in self._schema.check_masked(masked, strict=True).items():
+            values = values.reshape(*shape, *values.shape[1:])
+            steps[key] = Values(values, None if present is None else present.reshape(shape))
+        if shape[0]:
+            ends = rows, envs = np.nonzero(terminated | truncated)
+            endings = Endings(
+                rows + 1, envs, terminated[ends], truncated[ends], False, take(after, ends)
+            )
+            block = Block(shape[0], steps, endings if rows.size else None, take(after, -1), [])
+            self._open_part(shape[1]).append(block)
+
+    def _get_ready(self, batches: dict[Keys, Any], envs: int, *, is_rollout: bool) -> bool:
+        """Refuses steps of another kind than the earlier ones. Returns whether any are open."""
+        images = {
+            keys: _frame_type(keys, x, 1 + is_rollout)
+            for keys, x in batches.items()
+            if keys[0] == "images"
+        }
+        part, last_was_rollout = self._part, self._last_was_rollout
+        if part is None:
+            self._schema = Schema((types_of(self.spaces) | images).copy)
+            self._last_was_rollout = is_rollout
+            return False
+        if envs != part.envs:
+            raise ValueError(
+                f"This writer has steps of {part.envs} envs, and got those of {envs}. Use another "
+                "DatasetWriter for them; it can have the same path"
+            )
+        known = [keys for keys in self._schema.declared if keys[0] == "images"]
+        if images.keys() != set(known):
+            raise ValueError(
+                f"Got the images {[name_of(keys[1:]) for keys in images]}, "
+                f"but earlier steps had {[name_of(keys[1:]) for keys in known]}"
+            )
+        part.get_ready()
+        has_open_episodes = bool(part.open_envs().size)
+        if has_open_episodes and is_rollout != last_was_rollout:
+            raise ValueError(
+                f"{'add_rollout' if last_was_rollout else 'add_steps'} has left an episode open, "
+                "which these steps would be joined to. End it first, or use another DatasetWriter; "
+                "it can have the same path"
+            )
+        self._last_was_rollout = is_rollout
+        return has_open_episodes
+
+    def _open_part(self, envs: int) -> PartWriter:
+        """Up to here, a writer that meets bad input leaves no trace."""
+        if self._part is None:
+            record = dataclasses.replace(self._record, env_indices=list(range(envs)))
+            self._part = PartWriter(self._folder, record, self._schema.declared, self._options)
+        return self._part
+
+
+def _frame_type(keys: Keys, frames: Array, leading_axes: int) -> ValueType:
+    is_named = len(keys) > 1 and all(type(key) in (str, int) for key in keys)
+    if not is_named or frames.ndim < 3 or frames.dtype.name not in DTYPES:
+        raise ValueError(
+            f"images must map names to arrays of shape (steps, height, width, ...); "
+            f"{name_of(keys)} is {frames.dtype} of shape {frames.shape}"
+        )
+    return ValueType(np.dtype(frames.dtype.name), frames.shape[leading_axes:], is_frame=True)

@@ -1,0 +1,155 @@
+"""All that a part holds in memory. A `PartWriter` fills it, and a `Committer` empties it."""
+
+import dataclasses
+import math
+import sys
+from collections.abc import Callable
+
+from gym_recorders import limits
+from gym_recorders.format import paths
+from gym_recorders.format.names import PathAllocator
+from gym_recorders.format.paths import Tree
+from gym_recorders.format.record import MASKED, CommitRecord
+from gym_recorders.spaces.leaves import Keys, name_of
+from gym_recorders.writer.array_writer import Tally
+from gym_recorders.writer.block import ColumnKey, Columns, join
+from gym_recorders.writer.column import ColumnSetup, ColumnWriter
+from gym_recorders.writer.episode_table import EpisodeTable, Outcome
+from gym_recorders.writer.planning import Budget, Plan, ValueType, plan
+from gym_recorders.writer.row_buffer import RowBuffer
+from gym_recorders.writer.schema import masked_type
+
+_FEW_ROWS = 16
+# An array's metadata, and the index of its open shard.
+_ARRAY_BYTES = 2**16
+
+
+class PartBuffers:
+    """A part's columns and its episode table.
+
+    Args:
+        record: The part's spaces, envs and metadata.
+        declared: The columns that every step has.
+        buffer_bytes: The size of all buffers together.
+        wait: Returns when the background thread may have made room.
+        keeps_vector_envs: Whether the table says which env of a vector env each episode is from.
+
+    Attributes:
+        outcomes: Those that the table has not taken in yet, by their number from 0 on.
+        collected: The number of the others.
+        wake_rows: The fewest rows that fill a block.
+    """
+
+    def __init__(
+        self,
+        record: CommitRecord,
+        declared: dict[Keys, ValueType],
+        buffer_bytes: int,
+        wait: Callable[[], None],
+        keeps_vector_envs: bool,
+    ) -> None:
+        if len(declared) > limits.MAX_COLUMNS:
+            raise ValueError(
+                f"There are {len(declared)} columns; the limit is {limits.MAX_COLUMNS}"
+            )
+        self.envs = len(record.env_indices)
+        self.columns: dict[ColumnKey, ColumnWriter] = {}
+        self.outcomes: dict[int, Outcome] = {}
+        self.collected = 0
+        self.tally = Tally()
+        self.wake_rows = limits.MAX_ROWS
+        self._record = record
+        self._wait = wait
+        self._buffers: dict[str, RowBuffer] = {}
+        self._budget = Budget(buffer_bytes, declared.values())
+        self._paths = PathAllocator()
+        self.table = EpisodeTable(self.envs, self._budget, self._table_buffer, keeps_vector_envs)
+        self.declared = [self._add_column((keys, None), x, 0, 0, 0) for keys, x in declared.items()]
+
+    def add_columns(self, columns: Columns, row: int, episode: int, leading_axes: int = 1) -> None:
+        """Gives each info or extra that is new a column, which begins at this row and episode."""
+        for key, (values, _) in columns.items():
+            if key not in self.columns:
+                self._add_column(key, masked_type(values, leading_axes), row, episode, len(columns))
+
+    def _add_column(
+        self, key: ColumnKey, value: ValueType, row: int, episode: int, live: int
+    ) -> ColumnWriter:
+        keys, budget = key[0], self._budget
+        if len(keys) > limits.MAX_NESTING + 1:
+            raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
+        if keys[0] in MASKED:
+            allowance = budget.undeclared()
+            sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(live)
+        else:
+            sizes = budget.declared(value), budget.minor, math.inf
+        path = self._paths.allocate(keys)
+        if value.frame_codec.name == "delta":
+            path = paths.residuals_path(path)
+        setup = ColumnSetup(
+            path, self.envs, row, episode, *sizes, self._make_buffer, self._record.codec, self.tally
+        )
+        column = self.columns[key] = ColumnWriter(keys, value, setup)
+        # Waking costs time for each column, so infos with tiny blocks wait for room instead.
+        self.wake_rows = min(self.wake_rows, max(column.steps.block_rows, _FEW_ROWS * bool(live)))
+        return column
+
+    def _table_buffer(self, path: str, value: ValueType, allowance: float) -> RowBuffer:
+        return self._make_buffer(path, plan(value, None, 0, allowance))
+
+    def _make_buffer(self, path: str, planned: Plan) -> RowBuffer:
+        of_steps = any(tree.holds(path) for tree in (Tree.STEPS, Tree.STEP_MASKS, Tree.BYTES))
+        if path == paths.LOG_ARRAY or not of_steps:
+            # The background thread fills these itself, so it must never wait for room.
+            planned = planned._replace(max_blocks=sys.maxsize)
+        buffer = self._buffers[path] = RowBuffer(path, planned, self._wait)
+        self.tally.overhead += _ARRAY_BYTES
+        return buffer
+
+    def discard(self) -> None:
+        for buffer in self._buffers.values():
+            buffer.discard()
+
+    # The background thread calls the rest.
+
+    def collect(self, published: int) -> dict[RowBuffer, int]:
+        """Takes in the outcomes before a number. Returns each buffer's rows that cannot change."""
+        outcomes = [self.outcomes.pop(number) for number in range(self.collected, published)]
+        episode = self.table.episodes
+        if outcomes or self.table.inbox:
+            self.table.take_in(outcomes)
+        if endings := [outcome.endings for outcome in outcomes if outcome.endings]:
+            finals = join([len(x.envs) for x in endings], [x.finals for x in endings])
+            for key, values in finals.items():
+                self.columns[key].write_finals(episode, values)
+        self.collected = published
+        # These come before `delta`, so that it has seen all rows that are then compressed.
+        stops = {x: max(x.settled, self.length_of(x)) for x in list(self._buffers.values())}
+        for column in self.declared:
+            if column.delta:
+                column.delta.collect(stops)
+        return stops
+
+    def length_of(self, buffer: RowBuffer) -> int:
+        """Returns the rows of a buffer that a commit covers."""
+        if buffer.layout.envs is not None:
+            return self.table.rows
+        is_heap = Tree.BYTES.holds(buffer.path) or Tree.BACKGROUNDS.holds(buffer.path)
+        return buffer.settled if is_heap else self.table.episodes
+
+    def describe(self) -> tuple[CommitRecord, dict[RowBuffer, int]]:
+        """Returns a record of what has been collected, and its buffers with their lengths."""
+        columns, table = list(self.columns.values()), self.table
+        buffers = [buffer for column in columns for buffer in column.buffers()]
+        buffers += [*filter(None, [table.log]), *table.buffers.values()]
+        lengths = {buffer: self.length_of(buffer) for buffer in buffers}
+        record = dataclasses.replace(
+            self._record,
+            columns=[column.stored for column in columns],
+            arrays={x.path: dataclasses.replace(x.layout, rows=n) for x, n in lengths.items()},
+            rows=table.rows,
+            episodes=table.episodes,
+            open_episodes=table.open_episodes(),
+            discards=table.discards,
+        )
+        return record, lengths
