@@ -116,6 +116,8 @@ class VectorAdapter:
             raise ValueError(f"{name} must have an entry for each of {self.batch_size} envs")
         if isinstance(batch, list | tuple):
             return [batch[row] for row in self.positions(envs)]
+        if type(batch) is np.ndarray:
+            return batch.take(self.positions(envs), 0)
         return batch[self.positions(envs)]  # a tensor is cut on its device, so less is copied
 
     def after_call(self, infos: Any) -> None:

@@ -17,7 +17,12 @@ class Values(NamedTuple):
 
     def at(self, index: Any) -> Values:
         """Indexes the values and their mask alike."""
-        return Values(self.values[index], None if self.present is None else self.present[index])
+        values, present = self
+        if type(index) is np.ndarray and index.dtype.kind == "i":  # `take` is three times faster
+            return Values(
+                values.take(index, 0), None if present is None else present.take(index, 0)
+            )
+        return Values(values[index], None if present is None else present[index])
 
     def only(self, keep: Array) -> Values:
         return Values(self.values, keep if self.present is None else self.present & keep)

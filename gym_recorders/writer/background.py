@@ -30,12 +30,13 @@ class BackgroundThread:
     Messages go through SimpleQueues, which a Ctrl-C cannot leave locked.
 
     Attributes:
-        feed: Runs on the thread before it drains or commits, and may write to the part.
+        feed: Runs on the thread whenever it wakes, and may write to the part. It is told whether
+            a commit follows.
         seconds_waited: How long full buffers have held the caller up.
     """
 
     def __init__(self, interval: float, location: str) -> None:
-        self.feed: Callable[[], None] = lambda: None
+        self.feed: Callable[[bool], None] = lambda commits: None
         self.seconds_waited = 0.0
         self.is_closed = False
         self._interval = interval
@@ -138,8 +139,9 @@ class BackgroundThread:
                 started = time.monotonic()
                 folding = request is not None and request.folding
                 closing = self._closing and folding
-                self.feed()
-                if request is None and started < due:
+                commits = request is not None or started >= due
+                self.feed(commits)
+                if not commits:
                     work.drain(due)
                     continue
                 work.commit(folding=folding, closing=closing)

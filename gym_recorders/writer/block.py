@@ -103,37 +103,49 @@ def size_of(columns: Columns) -> int:
     return sum([values.nbytes for values in columns.values()])
 
 
-def scatter(count: int, pieces: Sequence[tuple[Array | slice, Columns]]) -> Columns:
-    """Returns `count` entries, given pieces that cover them and where each piece goes.
+def concatenated(arrays: Sequence[Array]) -> Array:
+    """Joins arrays of one dtype and shape of entry, without letting go of the GIL.
 
-    A column is absent where a piece lacks it. An info or extra that no entry has is left out.
+    NumPy lets go for each array, and winning it back holds up the stepping thread each time.
     """
-    found: dict[ColumnKey, list[tuple[Array | slice, Values]]] = {}
-    for where, columns in pieces:
-        for key, values in columns.items():
-            found.setdefault(key, []).append((where, values))
-    joined = {}
-    for key, of_key in found.items():
-        like = of_key[0][1].values
-        out = np.zeros((count, *like.shape[1:]), like.dtype)
-        if like.dtype.kind == "O":
-            out.fill(b"")
-        is_whole = len(of_key) == len(pieces) and all(x.present is None for _, x in of_key)
-        present = None if is_whole else np.zeros(count, bool)
-        for where, values in of_key:
-            out[where] = values.values
-            if present is not None:
-                present[where] = True if values.present is None else values.present
-        if key[1] is None or present is None or present.any():
-            joined[key] = Values(out, present)
-    return joined
+    first = arrays[0]
+    if len(arrays) == 1 or first.dtype.kind == "O" or not first.size:
+        return first if len(arrays) == 1 else np.concatenate(arrays)
+    data = bytearray().join(map(np.ascontiguousarray, arrays))  # type: ignore[arg-type]
+    return np.frombuffer(data, first.dtype).reshape(-1, *first.shape[1:])
 
 
 def join(counts: Sequence[int], pieces: Sequence[Columns]) -> Columns:
-    """Puts pieces with these counts of entries one after another."""
-    stops = np.cumsum(counts).tolist()
-    spans = map(slice, [0, *stops], stops)
-    return scatter(sum(counts), list(zip(spans, pieces, strict=True)))
+    """Puts pieces with these counts of entries one after another.
+
+    A column is absent where a piece lacks it. An info or extra that no entry has is left out.
+    """
+    found: dict[ColumnKey, dict[int, Values]] = {}
+    for number, columns in enumerate(pieces):
+        for key, values in columns.items():
+            found.setdefault(key, {})[number] = values
+    joined = {}
+    for key, own in found.items():
+        values, present = concatenated([x.values for x in own.values()]), None
+        if any(x.present is not None for x in own.values()):
+            present = concatenated([x.mask() for x in own.values()])
+        column = Values(values, present)
+        if len(own) < len(pieces):
+            column = _spread(column, np.isin(np.arange(len(pieces)), list(own)).repeat(counts))
+        if key[1] is None or column.present is None or column.present.any():
+            joined[key] = column
+    return joined
+
+
+def _spread(column: Values, places: Array) -> Values:
+    values, present = (
+        np.zeros((len(places), *column.values.shape[1:]), column.values.dtype),
+        places.copy(),
+    )
+    if values.dtype.kind == "O":
+        values.fill(b"")
+    values[places], present[places] = column.values, column.mask()
+    return Values(values, present)
 
 
 def is_storable_seed(seed: Any) -> bool:

@@ -13,7 +13,7 @@ import zstandard
 
 from gym_recorders.spaces.leaves import Array, Shape
 from gym_recorders.spaces.values import Values
-from gym_recorders.writer.block import ColumnKey, Columns, join, scatter, size_of, take
+from gym_recorders.writer.block import ColumnKey, Columns, concatenated, join, size_of, take
 
 # What Python and NumPy add to each array.
 _ARRAY_BYTES = 200
@@ -88,6 +88,8 @@ class TakenEpisodes:
     """The entries of some episodes, which have left their log.
 
     Attributes:
+        starts: The number of each episode's first entry, and then the number of all.
+        counts: The entries of each episode.
         entry_bytes: The most that an entry takes, on the average of any run.
     """
 
@@ -97,25 +99,42 @@ class TakenEpisodes:
         order = ranks.argsort(kind="stable")
         self._pieces = pieces[order]
         self._edges = np.append(0, self._pieces["count"].cumsum())
-        self._firsts = self._edges[ranks[order].searchsorted(np.arange(len(episodes) + 1))]
+        self.starts = self._edges[ranks[order].searchsorted(np.arange(len(episodes) + 1))]
         self._runs = {number: runs[number] for number in np.unique(pieces["run"]).tolist()}
         self._read_spilled = functools.lru_cache(1)(_Spilled.read)
-        self.counts = np.diff(self._firsts)
+        self.counts = np.diff(self.starts)
         self.entry_bytes = max((run.entry_bytes for run in self._runs.values()), default=0)
 
-    def read(self, ranks: Array, steps: Array) -> Columns:
-        """Returns the entries at some steps of the episodes with these places among the taken."""
-        positions = self._firsts[ranks] + steps
-        found = self._edges.searchsorted(positions, "right") - 1
-        indices = positions + (self._pieces["first"] - self._edges[:-1])[found]
-        runs = self._pieces["run"][found]
-        order = runs.argsort(kind="stable")
-        parts = []
-        for where in np.split(order, np.flatnonzero(np.diff(runs[order])) + 1):
-            held = self._runs[runs[where[0]]].columns
+    def read(self, starts: Array, counts: Array) -> Columns:
+        """Returns stretches of entries, which are counted through all of the taken episodes."""
+        first, last = self._edges.searchsorted([starts, starts + counts - 1], "right") - 1
+        widths = last - first + 1
+        found = _ranges(first, widths)
+        pieces, edges = self._pieces[found], self._edges[found]
+        skipped = np.maximum(starts.repeat(widths) - edges, 0)
+        sizes = np.minimum((starts + counts).repeat(widths) - edges, pieces["count"]) - skipped
+        # Each run is read once, and its entries are then put in their places.
+        order = pieces["run"].argsort(kind="stable")
+        parts, totals = [], []
+        for own in np.split(order, np.flatnonzero(np.diff(pieces["run"][order])) + 1):
+            held = self._runs[pieces["run"][own[0]]].columns
             columns = held if isinstance(held, dict) else self._read_spilled(held)
-            parts.append((where, take(columns, indices[where])))
-        return scatter(len(positions), parts)
+            indices = _ranges(pieces["first"][own] + skipped[own], sizes[own])
+            parts.append(take(columns, indices))
+            totals.append(len(indices))
+        joined = join(totals, parts)
+        if (np.diff(order) > 0).all():
+            return joined
+        places = np.empty_like(sizes)
+        places[order] = sizes[order].cumsum() - sizes[order]
+        return take(joined, _ranges(places, sizes))
+
+
+def _ranges(starts: Array, counts: Array) -> Array:
+    """Returns the numbers of some ranges, one range after another."""
+    numbers: Array = (starts - counts.cumsum() + counts).repeat(counts)
+    numbers += np.arange(len(numbers))
+    return numbers
 
 
 class EpisodeLog:
@@ -168,15 +187,13 @@ class EpisodeLog:
         taken = TakenEpisodes(episodes, pieces[in_memory], self._runs)
         self._keep(pieces[~in_memory])
         window = max(int(self._run_bytes / max(taken.entry_bytes, 1)), 1)
-        for rank, count in enumerate(taken.counts.tolist()):
-            for first in range(0, count, window):
-                steps = np.arange(first, min(first + window, count))
+        for episode, start, stop in zip(episodes, taken.starts, taken.starts[1:], strict=False):
+            for first in range(start, stop, window):
+                count = min(window, stop - first)
                 if self._file is None or self._file.handle.seek(0, 2) > _FILE_BYTES:
                     self._file = _TemporaryFile(self._folder)
-                spilled = _Spilled(self._file, taken.read(np.full_like(steps, rank), steps))
-                self._add_run(
-                    episodes[np.full_like(steps, rank)], _Run(spilled, taken.entry_bytes, 0)
-                )
+                spilled = _Spilled(self._file, taken.read(np.array([first]), np.array([count])))
+                self._add_run(np.full(count, episode), _Run(spilled, taken.entry_bytes, 0))
 
     def _sort(self) -> None:
         """Makes a run of the newest batches, in which each episode's entries lie together."""
@@ -185,7 +202,7 @@ class EpisodeLog:
         episodes, columns = self._unsorted[0]
         if len(self._unsorted) > 1:
             numbers, pieces = zip(*self._unsorted, strict=True)
-            episodes = np.concatenate(numbers)
+            episodes = concatenated(numbers)
             # NumPy sorts numbers of 16 bits several times faster.
             offsets = episodes - episodes.min()
             order = offsets.astype(np.min_scalar_type(offsets.max())).argsort(kind="stable")

@@ -86,7 +86,7 @@ class EpisodeQueue:
         self._rejected = none.copy()
         # The `Step` that each env's last states came with.
         self._last_steps = np.full(count, None)
-        part.thread.feed = lambda: sorter.feed(self._position.messages)
+        part.thread.feed = lambda commits: sorter.feed(self._position.messages, commits)
 
     @property
     def has_steps(self) -> bool:
@@ -202,6 +202,7 @@ class EpisodeQueue:
                 entries = int(ended.lengths @ kept) + len(kept)
                 self.given_bytes += entries * position.nbytes / position.entries
                 ended.kept = kept if ended.kept is None else ended.kept
+                ended.forget_infos()
         if errors:
             errors[0].add_note("This came from keep=. The episode has been kept.")
             raise errors[0]

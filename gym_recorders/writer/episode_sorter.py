@@ -51,7 +51,7 @@ class Ended:
         flags = self.terminated.astype(bool), self.truncated.astype(bool)
         facts = (self.numbers, vector_envs[self.envs], self.lengths, self.returns, *flags)
         for number, env, length, total, terminated, truncated, info in zip(
-            *(values.tolist() for values in facts), self.infos, strict=True
+            *(values.tolist() for values in facts), self.infos, strict=False
         ):
             if number in answers:
                 continue
@@ -75,6 +75,10 @@ class Ended:
             except Exception as error:
                 errors.append(error)
         return errors
+
+    def forget_infos(self) -> None:
+        """Spares Python's garbage collector, which would visit them until they are appended."""
+        self.infos = []
 
     def rejected(self) -> Array:
         return ~np.array(list(self._answers.values()))
@@ -125,10 +129,11 @@ class EpisodeSorter:
     def make_room(self, sent_bytes: int) -> None:
         """Waits until few enough of the bytes that have been sent are unread."""
         thread = self._part.thread
-        if sent_bytes - self._woken_at > min(self._most_unread // 4, self._run_bytes):
+        if sent_bytes - self._woken_at > self._most_unread // 2:
             self._woken_at = sent_bytes
             thread.wake()
         while sent_bytes - self._read_bytes > self._most_unread and not thread.is_closed:
+            self._woken_at = sent_bytes
             thread.wait_for_room()
 
     def edit(self, edit: Edit) -> None:
@@ -142,8 +147,10 @@ class EpisodeSorter:
 
     # What the part's thread calls.
 
-    def feed(self, sent_messages: int) -> None:
+    def feed(self, sent_messages: int, commits: bool) -> None:
         """Reads the messages before a number, and appends the episodes that are decided."""
+        if not commits and self._read_bytes >= self._woken_at:
+            return  # few messages take nearly as long as many
         size = 0
         for number in range(self._read_messages, sent_messages):
             batches, ended = self.inbox.pop(number)
@@ -207,23 +214,25 @@ class EpisodeSorter:
         """Appends episodes in as many blocks as memory calls for. No commit comes between them."""
         taken = {name: log.take(table["numbers"], dropped) for name, log in self._logs.items()}
         lengths, stops = table["lengths"], table["lengths"].cumsum()
-        total = int(lengths.sum())
+        total, states = int(lengths.sum()), taken["states"]
         window = max(int(self._run_bytes / max(sum(x.entry_bytes for x in taken.values()), 1)), 1)
         for first in range(0, total, window):
-            rows = np.arange(first, min(first + window, total))
-            ranks = stops.searchsorted(rows, "right")
-            steps = rows - (stops - lengths)[ranks]
+            stop = min(first + window, total)
+            ranks = np.arange(stops.searchsorted(first, "right"), stops.searchsorted(stop) + 1)
+            starts = stops[ranks] - lengths[ranks]
+            skipped = np.maximum(first - starts, 0)
+            counts = np.minimum(stop - starts, lengths[ranks]) - skipped
             columns: Columns = {}
             for entries in taken.values():
-                columns |= take(entries.read(ranks, steps), (slice(None), None))
+                columns |= entries.read(entries.starts[ranks] + skipped, counts)
             endings = None
-            if (ends := np.arange(ranks[0], stops.searchsorted(rows[-1] + 1, "right"))).size:
+            if (ends := ranks[stops[ranks] <= stop]).size:
                 flags = {x: table[x][ends] for x in ("terminated", "truncated", "interrupted")}
-                finals = taken["states"].read(ends, lengths[ends])
+                finals = states.read(states.starts[ends] + lengths[ends], np.ones_like(ends))
                 endings = Endings(stops[ends] - first, np.zeros_like(ends), **flags, finals=finals)
-            self._part.append_in_background(
-                Block(len(rows), columns, endings, {}, [] if first else edits)
-            )
+            steps = take(columns, (slice(None), None))
+            block = Block(stop - first, steps, endings, {}, [] if first else edits)
+            self._part.append_in_background(block)
 
 
 def _labels_in(fields: dict[Keys, Array]) -> dict[Any, Any]:

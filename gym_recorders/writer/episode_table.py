@@ -11,7 +11,7 @@ from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.paths import LOG_ARRAY, Tree
 from gym_recorders.format.record import TABLE
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.writer.block import SEED, VECTOR_ENV, Endings
+from gym_recorders.writer.block import SEED, VECTOR_ENV, Endings, concatenated
 from gym_recorders.writer.planning import Budget, ValueType
 from gym_recorders.writer.row_buffer import RowBuffer
 
@@ -130,7 +130,7 @@ class EpisodeTable:
         fields = {field: np.zeros(len(spans.envs), x.dtype) for field, x in self._open.items()}
         for field, values in fields.items():
             values[spans.first] = self._open[field]
-        rewards = np.concatenate([np.zeros(0), *(outcome.rewards for outcome in outcomes)])
+        rewards = concatenated([outcome.rewards for outcome in outcomes] or [np.zeros(0)])
         fields |= {"start": spans.starts, "return": spans.sums(self._open["return"], rewards)}
         self.rows = rows.stop
         self._apply_edits(spans, fields)
