@@ -1,6 +1,9 @@
 """The errors and the warning that the package raises."""
 
+from gym_recorders.public import public
 
+
+@public()
 class DatasetError(ValueError):
     """A path holds no dataset, or one that does not suit what was asked of it.
 
@@ -15,6 +18,7 @@ class DatasetError(ValueError):
     """
 
 
+@public()
 class DamagedDataError(DatasetError):
     """A file of a dataset is missing, cut short, corrupt or past a limit. The message names it.
 
@@ -30,6 +34,7 @@ class DamagedDataError(DatasetError):
     """
 
 
+@public()
 class RecordingWarning(UserWarning):
     """Something was rounded, left out or slowed down. Each cause warns once.
 

@@ -1,12 +1,19 @@
-"""Giving public classes their public names, which pickles and env specs then hold."""
+"""Giving public classes their public names, which tracebacks, pickles and env specs then hold."""
 
 import inspect
-from typing import Any
+from collections.abc import Callable
+from typing import TypeVar
+
+Class = TypeVar("Class", bound=type)
 
 
-def name_classes_publicly(namespace: dict[str, Any]) -> None:
-    """Makes the classes in a package's `__all__` belong to it, wherever their files move."""
-    for public in filter(inspect.isclass, map(namespace.get, namespace["__all__"])):
-        public.__module__ = namespace["__name__"]
-        for method in filter(inspect.isfunction, vars(public).values()):
-            method.__module__ = public.__module__  # or doctest would not find its example
+def public(module: str = "gym_recorders") -> Callable[[Class], Class]:
+    """Makes a class belong to the module that users take it from, wherever its file moves."""
+
+    def rename(named: Class) -> Class:
+        named.__module__ = module
+        for method in filter(inspect.isfunction, vars(named).values()):
+            method.__module__ = module  # or doctest would not find its example
+        return named
+
+    return rename

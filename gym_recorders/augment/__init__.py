@@ -6,8 +6,5 @@ its window share, and all names that are given together. The dtype stays as it i
 
 from gym_recorders.augment.colour import ColorJitter
 from gym_recorders.augment.geometry import RandomCrop, RandomShift, Resize
-from gym_recorders.public import name_classes_publicly
 
 __all__ = ["ColorJitter", "RandomCrop", "RandomShift", "Resize"]
-
-name_classes_publicly(globals())

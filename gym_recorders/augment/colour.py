@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from gym_recorders.augment.base import Augmentation, opencv
+from gym_recorders.public import public
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.pixels import channels_come_last
 
@@ -14,6 +15,7 @@ _TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.5
 _FROM_YIQ = np.linalg.inv(_TO_YIQ)
 
 
+@public("gym_recorders.augment")
 class ColorJitter(Augmentation):
     """Changes each item's colours by random amounts. It needs the extra `augment`.
 

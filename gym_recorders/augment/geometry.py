@@ -7,11 +7,13 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.augment.base import Augmentation, opencv
+from gym_recorders.public import public
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.training.arguments import check_integer
 from gym_recorders.training.hashing import below
 
 
+@public("gym_recorders.augment")
 class RandomCrop(Augmentation):
     """Cuts a random patch out of each item's frames.
 
@@ -55,6 +57,7 @@ class RandomCrop(Augmentation):
         return out
 
 
+@public("gym_recorders.augment")
 class RandomShift(Augmentation):
     """Moves each item's frames by whole pixels, and repeats their edge, as DrQ does.
 
@@ -96,6 +99,7 @@ class RandomShift(Augmentation):
         return out
 
 
+@public("gym_recorders.augment")
 class Resize(Augmentation):
     """Scales frames to one size. It needs the extra `augment`.
 

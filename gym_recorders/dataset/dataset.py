@@ -26,6 +26,7 @@ from gym_recorders.envs.specs.recovering import (
 )
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.identity import EpisodeKey
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Name, NotFoundError
 from gym_recorders.reader.channels import channel_statistics
 from gym_recorders.reader.columns import ColumnInfo
@@ -41,6 +42,7 @@ from gym_recorders.training.window_spec import WindowOptions
 from gym_recorders.training.windows import Windows
 
 
+@public()
 class Dataset(Sequence[Episode]):
     """An immutable sequence of episodes. `open_dataset` makes one.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.casting import plain_label
@@ -15,6 +16,7 @@ from gym_recorders.spaces.leaves import Array, name_of
 from gym_recorders.spaces.trees import nest_masked
 
 
+@public()
 class Episode:
     """T steps of one env. Each field is read when it is first used, as NumPy arrays.
 

@@ -22,6 +22,7 @@ class Boundaries:
         idle: The envs that the last step only reset. It belongs to none of their episodes.
         beginning: The envs whose next episode the last step gave the first observation of.
         gap: The number of such steps between two episodes.
+        refusal: Why there must be a reset before the next step, or None.
     """
 
     def __init__(self, adapter: VectorAdapter) -> None:
@@ -31,21 +32,21 @@ class Boundaries:
         self.resets_in_step = adapter.mode is AutoresetMode.SAME_STEP
         self._adapter = adapter
         self._unready = np.ones(adapter.num_envs, bool)
-        self._refusal: str | None = _NOT_RESET
+        self.refusal: str | None = _NOT_RESET
 
     @property
     def beginning(self) -> Array:
         return self.ended if self.resets_in_step else self.idle
 
     def check_ready(self) -> None:
-        if self._refusal:
-            raise ResetNeeded(self._refusal)
+        if self.refusal:
+            raise ResetNeeded(self.refusal)
 
     def lose_track(self) -> None:
         """Demands a reset, as a call has failed and nobody knows which envs it moved."""
         self._unready[:] = True
         self.ended = self.ended if self._adapter.quirks.autoreset_survives_reset else NOBODY
-        self._refusal = (
+        self.refusal = (
             "An earlier step() or reset() failed midway, so the open episodes were ended at their "
             "last whole step. Call reset() for all envs to go on recording"
         )
@@ -59,7 +60,7 @@ class Boundaries:
             self.ended = self.ended[~mask[self.ended]]
         self._unready &= ~mask
         if not self._unready.any():
-            self._refusal = None
+            self.refusal = None
         pending = np.zeros_like(mask)
         pending[self.ended] = self.gap
         return pending

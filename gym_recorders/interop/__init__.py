@@ -1,9 +1,5 @@
 """Other formats and frameworks. Each has a folder or module that is imported when it is used."""
 
 from gym_recorders.interop.conversion import FORMATS, Conversion, export_dataset, import_dataset
-from gym_recorders.public import name_classes_publicly
 
 __all__ = ["FORMATS", "Conversion", "export_dataset", "import_dataset"]
-
-
-name_classes_publicly(globals())

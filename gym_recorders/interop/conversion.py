@@ -18,6 +18,7 @@ from gym_recorders.interop.exporting import Export, LeRobotOptions
 from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.importing import Import
 from gym_recorders.interop.notes import SKIPPED, merge_notes
+from gym_recorders.public import public
 from gym_recorders.stores.locations import Location, is_url
 from gym_recorders.stores.work_folder import working_in
 from gym_recorders.tools.transfer import transfer
@@ -27,6 +28,7 @@ from gym_recorders.writer.options import WriterOptions
 FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
 
 
+@public("gym_recorders.interop")
 @dataclasses.dataclass(frozen=True)
 class Conversion:
     """What an import or an export did. Printing it gives a summary.

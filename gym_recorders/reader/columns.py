@@ -12,6 +12,7 @@ from gym_recorders import limits
 from gym_recorders.format.codecs.frames import FrameCodec
 from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
+from gym_recorders.public import public
 from gym_recorders.reader.gather import Request, gather
 from gym_recorders.reader.joined import ArraySources, JoinedArray, JoinedArrays
 from gym_recorders.reader.locator import EntryLocator
@@ -25,6 +26,7 @@ _OBJECT: tuple[np.dtype[Any], Shape] = (np.dtype(object), ())
 _TEXT = spaces.Text(1)
 
 
+@public()
 @dataclasses.dataclass(frozen=True)
 class ColumnInfo:
     """What a column holds for one step.

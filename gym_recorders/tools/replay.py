@@ -17,6 +17,7 @@ from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs.recovering import make_environment, transformed_kinds
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import CommitRecord
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
@@ -24,6 +25,7 @@ from gym_recorders.stores.locations import Location
 from gym_recorders.tools.comparison import Comparison, NotReplayableError
 
 
+@public()
 @dataclasses.dataclass(frozen=True)
 class Replay:
     """What `replay_dataset` found.

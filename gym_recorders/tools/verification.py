@@ -20,6 +20,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
+from gym_recorders.public import public
 from gym_recorders.reader.cache import Cache
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
@@ -40,6 +41,7 @@ _MAX_MISSING_FILES = 10_000
 _Job = tuple[Callable[[], Any], Callable[[Any], None]]
 
 
+@public()
 @dataclasses.dataclass(frozen=True)
 class Verification:
     """What `verify_dataset` found. Ids are those of `open_dataset(path, skip_damaged=True)`.

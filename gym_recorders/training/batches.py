@@ -11,6 +11,7 @@ import numpy as np
 
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import CORES
+from gym_recorders.public import public
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.arguments import check_integer
 from gym_recorders.training.schedules import Picks, Schedule
@@ -33,6 +34,7 @@ class Needs(NamedTuple):
     item_bytes: int | None
 
 
+@public()
 class Batches(Sequence[Any]):
     """The batches of `Windows.batches`. They are the same whatever reads them, and however often.
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gym_recorders.public import public
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.training.arguments import check_weights
 from gym_recorders.training.batches import Batch, Batches, Needs, Transform
@@ -40,6 +41,7 @@ def mix(sources: Sequence[Windows], weights: ArrayLike | None = None) -> "Mixtur
     return Mixture(list(sources), check_weights(shares, len(sources), "sources"))
 
 
+@public()
 class Mixture:
     """Several windows with a weight each. `mix` makes one, and has an example."""
 

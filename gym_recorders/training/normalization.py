@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name, NotFoundError
 from gym_recorders.reader.statistics import statistics_of
 from gym_recorders.spaces.casting import to_numpy
@@ -18,6 +19,7 @@ _NEEDS = {"mean_std": ("mean", "std"), "bounds": ("min", "max"), "quantiles": ("
 _SAVED_FIELDS = {"method", "statistics", "mask"}
 
 
+@public()
 @dataclasses.dataclass(frozen=True, eq=False)
 class Normalization:
     """How to scale one column, for `Dataset.windows(normalize=...)`. It never clips.

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gym_recorders.public import public
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.training.arguments import check_gamma, check_integer
 from gym_recorders.training.hashing import below
@@ -15,6 +16,7 @@ from gym_recorders.training.hashing import below
 _DEFAULT_GAMMA = 0.99
 
 
+@public()
 @dataclasses.dataclass(frozen=True, eq=False)
 class Future:
     """An offset for `Dataset.windows` that leads to a later step of the episode, as a goal.

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.shared_file import Handle
 from gym_recorders.reader.steps import StepIndex
@@ -25,6 +26,7 @@ from gym_recorders.training.window_reader import WindowReader
 from gym_recorders.training.window_spec import WindowOptions, parse_spec
 
 
+@public()
 class Windows:
     """One item for each step of a dataset, in episode order. `Dataset.windows` makes these.
 

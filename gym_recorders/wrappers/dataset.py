@@ -6,6 +6,7 @@ from typing import Any, Unpack
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.public import public
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.dataset_capture import DatasetCapture, SpaceSelection
 from gym_recorders.spaces.leaves import Key, Keys, Space
@@ -13,6 +14,7 @@ from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.recorder import RecorderOptions, RecordingWrapper
 
 
+@public()
 class RecordDataset(RecordingWrapper):
     """Records observations, actions and rewards. The agent gets what the env returned.
 

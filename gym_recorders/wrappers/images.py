@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import VectorAdapter
+from gym_recorders.public import public
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.image_capture import ImageCapture
 from gym_recorders.recorder.sources import make_sources
@@ -16,6 +17,7 @@ from gym_recorders.stores.locations import Location
 from gym_recorders.wrappers.recorder import RecorderOptions, RecordingWrapper
 
 
+@public()
 class RecordImages(RecordingWrapper):
     """Records frames without loss and in their own dtype, with one Zarr chunk for each.
 

@@ -9,8 +9,10 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 from numpy.typing import DTypeLike
 
+from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.boundaries import boundaries_of
 from gym_recorders.envs.pools import PoolAdapter
+from gym_recorders.public import public
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.wrappers.base import EnvWrapper
@@ -19,6 +21,7 @@ from gym_recorders.wrappers.hooks import Hooks
 _LENGTH_DTYPES = {np.dtype(np.float32): np.int32, np.dtype(np.float64): np.int64}
 # NumPy takes twice as long over a Python number as over an array without axes, such as these.
 _ZERO, _NO_STEPS, _ONE_STEP = np.zeros(()), np.zeros((), np.int64), np.ones((), np.int64)
+_FALSE = np.zeros((), bool)
 _NEEDS_MASKS = gym.__version__.startswith(("1.1.", "1.2.0", "1.2.1"))
 
 
@@ -32,6 +35,36 @@ class _SelfMasking(dict[str, Array]):
         return mask
 
 
+class _VectorStep(EnvWrapper):
+    """Does the hooks' work in one method for the usual vector env, where calls cost the most."""
+
+    def step(self, actions: Any) -> Any:
+        """Steps the env, and returns what it returned."""
+        boundaries = self._boundaries
+        if not self._is_usual or boundaries.refusal:
+            return super().step(actions)
+        result = _, rewards, terminated, truncated, infos = self.env.step(actions)
+        if infos is self._reported or not (
+            type(rewards) is type(terminated) is type(truncated) is np.ndarray
+            and rewards.shape == terminated.shape == truncated.shape == self._shape
+        ):
+            self._after_step(*result)
+            return result
+        done, idle = np.logical_or(terminated, truncated), boundaries.ended
+        self._lengths += _ONE_STEP
+        self._returns += rewards
+        self._now[()] = time.perf_counter()
+        if len(idle):
+            done[idle] = _FALSE
+            self._restart(idle, self._now)
+        boundaries.done = done
+        boundaries.ended = ended = done.nonzero()[0]
+        if len(ended):
+            self._report(ended, infos)
+        return result
+
+
+@public()
 class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
     """Adds each finished episode's return, length and duration to the info.
 
@@ -99,7 +132,8 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         self._stats_key = stats_key
         self._mask_key = f"_{stats_key}"
         self._boundaries = boundaries_of(self._adapter)
-        self._count = count = self._adapter.num_envs
+        self._is_usual = type(self._adapter) is VectorAdapter and bool(self._boundaries.gap)
+        self._shape = (count := self._adapter.num_envs,)
         self._returns: Array = np.zeros(count)
         self._now = np.zeros(())
         self._lengths = np.zeros(count, np.int64)
@@ -111,6 +145,10 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         self.return_queue: deque[Any] = deque(maxlen=buffer_length)
         self.length_queue: deque[Any] = deque(maxlen=buffer_length)
         self.time_queue: deque[Any] = deque(maxlen=buffer_length)
+
+    @staticmethod
+    def _methods_for(env: Any) -> type | None:
+        return EnvWrapper._methods_for(env) or _VectorStep  # noqa: SLF001
 
     @property
     def episode_returns(self) -> Any:
@@ -209,9 +247,9 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         each_return = returns.data if returns.ndim == 1 else returns
         if isinstance(infos, dict) and not self._adapter.is_single:
             self._check_clash(infos)
-            count, dtype = self._count, self._dtype
-            r, t = np.zeros(count, dtype), np.zeros(count, dtype)
-            l = np.zeros(count, self._length_dtype)  # noqa: E741
+            shape, dtype = self._shape, self._dtype
+            r, t = np.zeros(shape, dtype), np.zeros(shape, dtype)
+            l = np.zeros(shape, self._length_dtype)  # noqa: E741
             # Casting first is twice as fast as leaving it to the assignment.
             r[ended], t[ended] = returns.astype(dtype), times.astype(dtype)
             l[ended] = lengths.astype(l.dtype)

@@ -122,8 +122,8 @@ def join(counts: Sequence[int], pieces: Sequence[Columns]) -> Columns:
     """
     found: dict[ColumnKey, dict[int, Values]] = {}
     for number, columns in enumerate(pieces):
-        for key, values in columns.items():
-            found.setdefault(key, {})[number] = values
+        for key, column in columns.items():
+            found.setdefault(key, {})[number] = column
     joined = {}
     for key, own in found.items():
         values, present = concatenated([x.values for x in own.values()]), None

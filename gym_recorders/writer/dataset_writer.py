@@ -7,6 +7,7 @@ from typing import Any, NoReturn, Self, Unpack
 import numpy as np
 
 from gym_recorders.format.record import STATES
+from gym_recorders.public import public
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Keys, Shape, Space, leaves, name_of, pick
 from gym_recorders.spaces.subsets import KeyIndex
@@ -18,6 +19,7 @@ from gym_recorders.writer.flattener import check_labels, flatten_all
 from gym_recorders.writer.options import WriterOptions
 
 
+@public()
 class DatasetWriter:
     """Writes episodes to a dataset without an env, in the same format as the recorders.
 

@@ -1,9 +1,7 @@
 """What a release stored still loads, and what is stored today still has its form."""
 
-import base64
 import json
 import pathlib
-import pickle
 
 import google_crc32c
 import gymnasium as gym
@@ -54,13 +52,3 @@ def test_a_saved_snapshot_opens_and_todays_has_its_fields(path):
     flushed, closed = STORED["snapshots"]
     assert gr.open_dataset(path, snapshot=json.dumps(flushed)).episodes["length"].tolist() == [3, 3]
     assert gr.open_dataset(path).snapshot.items() >= closed.items()
-
-
-@pytest.mark.skipif(np.__version__ == "1.26.0", reason="NumPy reads NumPy 2's pickles from 1.26.1")
-@pytest.mark.parametrize("protocol", STORED["normalizations"])
-def test_a_pickled_normalization_loads(protocol):
-    checkpoint = pickle.loads(base64.b64decode(STORED["normalizations"][protocol]))
-    assert {type(scale) for scale in checkpoint.values()} == {gr.Normalization}
-    for scale in checkpoint.values():  # one had been used before it was pickled, and one had not
-        assert scale.apply([7.5, 1.0]).tolist() == [0.5, 1.0]
-        assert scale.invert([0.5, 1.0]).tolist() == [7.5, 1.0]

@@ -1,0 +1,63 @@
+from . import augment as augment
+from . import interop as interop
+from .dataset.computing import returns_to_go
+from .dataset.dataset import Dataset
+from .dataset.episode import Episode
+from .dataset.opening import open_dataset
+from .errors import DamagedDataError, DatasetError, RecordingWarning
+from .reader.columns import ColumnInfo
+from .tools.copying import save_dataset
+from .tools.editing import delete_episodes, label_episodes, restore_episodes
+from .tools.replay import Replay, replay_dataset
+from .tools.rollouts import record_rollouts
+from .tools.verification import Verification, verify_dataset
+from .training.batches import Batches
+from .training.mixing import Mixture, mix
+from .training.normalization import Normalization
+from .training.offsets import Future
+from .training.windows import Windows
+from .viewers.plot import save_plot
+from .viewers.report.page import save_report
+from .viewers.rerun.viewer import view_episodes
+from .viewers.summary import summarize_dataset
+from .viewers.video import save_video
+from .wrappers.dataset import RecordDataset
+from .wrappers.images import RecordImages
+from .wrappers.statistics import RecordEpisodeStatistics
+from .writer.dataset_writer import DatasetWriter
+
+__version__: str
+__all__ = [
+    "Batches",
+    "ColumnInfo",
+    "DamagedDataError",
+    "Dataset",
+    "DatasetError",
+    "DatasetWriter",
+    "Episode",
+    "Future",
+    "Mixture",
+    "Normalization",
+    "RecordDataset",
+    "RecordEpisodeStatistics",
+    "RecordImages",
+    "RecordingWarning",
+    "Replay",
+    "Verification",
+    "Windows",
+    "delete_episodes",
+    "label_episodes",
+    "mix",
+    "open_dataset",
+    "record_rollouts",
+    "replay_dataset",
+    "restore_episodes",
+    "returns_to_go",
+    "save_dataset",
+    "save_plot",
+    "save_report",
+    "save_video",
+    "summarize_dataset",
+    "verify_dataset",
+    "view_episodes",
+]
