@@ -81,7 +81,8 @@ def replay(
     dataset = chosen_episodes(open_dataset(path, **opening), episodes)
     for module in modules:
         import_users_module(module)
-    for name in filter(None, map(env_id, dataset.reader.of_parts("env_spec"))):
+    records = dataset.catalog.records_of(dataset.ids)
+    for name in filter(None, (env_id(record.env_spec) for record in records)):
         find_env(name)
         if name not in gym.registry:
             raise ValueError(f"The env {name!r} is not registered. Name its module with --import")

@@ -208,5 +208,5 @@ def _counts(episodes: int, steps: int) -> str:
 
 
 def _say_left_out(dataset: Dataset) -> None:
-    if count := dataset.reader.catalog.left_out:
+    if count := dataset.catalog.left_out:
         say(f"Left out {counted(count, 'unfinished episode')}; see --unfinished")

@@ -9,15 +9,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.dataset.episode import Episode
-from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.dataset.episode import Episode, read
+from gym_recorders.format.kinds import MASKED, kind_of
 from gym_recorders.reader.catalog import Catalog, Name
-from gym_recorders.reader.computed import Computed, with_computed
-from gym_recorders.reader.episode import EpisodeReader
-from gym_recorders.reader.view import ViewReader
+from gym_recorders.reader.computed import with_computed
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.subsets import KeyIndex
+from gym_recorders.spaces.values import Values
 from gym_recorders.training.arguments import check_gamma
 
 ColumnFunction: TypeAlias = Callable[[Episode], Any]
@@ -51,18 +50,21 @@ class _ReturnsToGo:
         return np.fromiter(sums, np.float64)[::-1]
 
 
-def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) -> ViewReader:
+def compute_columns(
+    catalog: Catalog, ids: Array, functions: Mapping[Name, ColumnFunction]
+) -> Catalog:
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise TypeError(
             'with_columns takes functions of an episode, as {"extras/rtg": f}; '
             f"got {reprlib.repr(functions)}"
         )
-    if not len(view):
+    if not len(ids):
         raise ValueError("The dataset is empty: it has no episodes to compute columns from")
-    catalog, ids = view.catalog, np.unique(view.ids)
+    ids, known = np.unique(ids), KeyIndex(catalog.columns)
     by_keys: dict[Keys, ColumnFunction] = {}
     for name, function in functions.items():
-        by_keys[_keys_for(catalog, name, [*catalog.columns, *by_keys])] = function
+        by_keys[keys := _keys_for(catalog, name, known)] = function
+        known.add(keys)
     if any(function is returns_to_go for function in list[Any](by_keys.values())):
         raise TypeError("Call returns_to_go to get the function, as in gr.returns_to_go(gamma=1.0)")
     if ("rewards",) in by_keys and any(isinstance(x, _ReturnsToGo) for x in by_keys.values()):
@@ -71,10 +73,10 @@ def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) 
             "of its own: after this one for the new rewards, or before it for the old"
         )
     found: dict[Keys, list[Array]] = {keys: [] for keys in by_keys}
-    masks: dict[Keys, list[Array]] = {keys: [] for keys in by_keys if keys[0] in MASKED}
+    masks: dict[Keys, list[Array]] = {keys: [] for keys in by_keys if kind_of(keys).has_mask}
     for index, (keys, function) in itertools.product(ids.tolist(), by_keys.items()):
         # Each gets an episode of its own, as a function may change its arrays in place.
-        episode = Episode(EpisodeReader(catalog, index))
+        episode = Episode(catalog, index)
         result = function(episode)
         values = _checked(keys, result, episode, found[keys])
         found[keys].append(values)
@@ -84,39 +86,40 @@ def compute_columns(view: ViewReader, functions: Mapping[Name, ColumnFunction]) 
     columns = {}
     for keys in by_keys:
         present = np.concatenate(masks[keys]) if keys in masks else None
-        columns[keys] = Computed(ids, np.concatenate(found.pop(keys)), present)
-    return ViewReader(with_computed(catalog, columns), view.ids)
+        columns[keys] = Values(np.concatenate(found.pop(keys)), present)
+    return with_computed(catalog, ids, columns)
 
 
 def _present(keys: Keys, result: Any, episode: Episode) -> Array:
     """An info or an extra keeps the gaps of the one that it replaces, unless it has its own."""
     if isinstance(result, np.ma.MaskedArray):
         return np.asarray(~np.ma.getmaskarray(result).reshape(len(result), -1).any(axis=1))
-    present = episode.reader.read(keys).present if keys in episode.reader.catalog.columns else None
+    present = read(episode, keys).present if keys in episode.catalog.columns else None
     return np.ones(len(result), bool) if present is None else present
 
 
-def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
-    keys = KeyIndex(taken).find(name) or (
-        name if isinstance(name, tuple) else tuple(str(name).split("/"))
-    )
+def _keys_for(catalog: Catalog, name: Name, known: KeyIndex) -> Keys:
+    keys = known.find(name) or (name if isinstance(name, tuple) else tuple(str(name).split("/")))
     may_be = (
-        ("observations", "actions", "rewards") if len(keys) == 1 else (*STATES, "actions", "extras")
+        ("observations", "actions", "rewards")
+        if len(keys) == 1
+        else ("observations", "actions", "images", *MASKED)
     )
     if not keys or keys[0] not in may_be:
         raise ValueError(
             f"with_columns cannot make {name!r}. It makes rewards, observations, actions, and "
             'columns under images/, infos/ or extras/, such as "extras/rtg"'
         )
-    for other in taken:
-        if other != keys and other[: len(keys)] == keys[: len(other)]:
+    above = [keys[:depth] for depth in range(len(keys)) if keys[:depth] in known]
+    for other in above + known.under(keys):
+        if other != keys:
             raise ValueError(
                 f"{name!r} cannot be a column beside {name_of(other)}. Give a function for each "
                 "leaf, by its whole name"
             )
-    if keys in taken:
+    if keys in known:
         return keys
-    if (*keys[:-1], str(keys[-1]).removeprefix("_")) in taken:
+    if (*keys[:-1], str(keys[-1]).removeprefix("_")) in known:
         raise ValueError(
             f"{name!r} is a mask. To set it, let its column's function give a np.ma array"
         )
@@ -129,14 +132,14 @@ def _keys_for(catalog: Catalog, name: Name, taken: list[Keys]) -> Keys:
 
 def _checked(keys: Keys, result: Any, episode: Episode, earlier: list[Array]) -> Array:
     values = np.array(to_numpy(result))
-    count, problem = len(episode) + (keys[0] in STATES), None
-    is_text = keys[0] in MASKED and values.ndim == 1 and values.dtype.kind in "OU"
+    count, problem = len(episode) + (kind_of(keys).has_final), None
+    is_text = kind_of(keys).has_mask and values.ndim == 1 and values.dtype.kind in "OU"
     if is_text and all(isinstance(value, str) for value in values):
         values = values.astype(object)
     elif values.dtype.kind not in "biuf":
         problem = "it must give an array of numbers"
     if values.shape[:1] != (count,):
-        each = "one more than steps" if keys[0] in STATES else "one for each step"
+        each = "one more than steps" if kind_of(keys).has_final else "one for each step"
         problem = f"it must give {count} entries, {each}"
     elif keys == ("rewards",) and values.ndim != 1:
         problem = "it must give one number for each step"

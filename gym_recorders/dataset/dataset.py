@@ -27,13 +27,12 @@ from gym_recorders.envs.specs.recovering import (
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.public import public
-from gym_recorders.reader.catalog import Name, NotFoundError
+from gym_recorders.reader.catalog import Catalog, Name, NotFoundError
 from gym_recorders.reader.channels import channel_statistics
 from gym_recorders.reader.columns import ColumnInfo
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.computed import ComputedColumn
 from gym_recorders.reader.statistics import statistics_of
-from gym_recorders.reader.view import ViewReader
-from gym_recorders.spaces.indices import as_indices
+from gym_recorders.spaces.indices import as_indices, packed, unpacked
 from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import nest_masked
@@ -58,12 +57,16 @@ class Dataset(Sequence[Episode]):
         [10, 10, 10, 10]
     """
 
-    def __init__(self, reader: ViewReader) -> None:
-        self.reader = reader  # for the package's own tools; it is not public
-        self._catalog = reader.catalog
+    def __init__(self, catalog: Catalog, ids: range | Array | None = None) -> None:
+        # These two are for the package's own tools, and are not public.
+        self.catalog = catalog
+        self.ids = unpacked(range(len(catalog.table["env"])) if ids is None else ids)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Dataset, (self.catalog, packed(self.ids))
 
     def __len__(self) -> int:
-        return len(self.reader)
+        return len(self.ids)
 
     def __iter__(self) -> Iterator[Episode]:
         return map(self.__getitem__, range(len(self)))
@@ -74,15 +77,22 @@ class Dataset(Sequence[Episode]):
 
     def index(self, value: Any, start: int = 0, stop: int | None = None) -> int:
         """Returns an episode's position in this dataset or view."""
-        found = self.reader.positions_of(value.reader.key) if isinstance(value, Episode) else []
-        for position in found:
+        for position in self._positions_of(value.key) if isinstance(value, Episode) else ():
             if position in range(len(self))[start:stop]:
                 return position
         raise ValueError(f"{value!r} is not in the dataset")
 
     def count(self, value: Any) -> int:
         """Returns how often a view has an episode."""
-        return len(self.reader.positions_of(value.reader.key)) if isinstance(value, Episode) else 0
+        return len(self._positions_of(value.key)) if isinstance(value, Episode) else 0
+
+    def _positions_of(self, key: str) -> list[int]:
+        ids = self.catalog.ids_of(EpisodeKey.parse(key))
+        return list(np.flatnonzero(np.isin(self.ids, ids)).tolist())
+
+    @cached_property
+    def _has_id(self) -> Array:
+        return np.bincount(self.ids).astype(bool)
 
     @overload
     def __getitem__(self, index: int | np.integer[Any]) -> Episode: ...
@@ -94,12 +104,11 @@ class Dataset(Sequence[Episode]):
         if isinstance(index, numbers.Integral):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
-            return Episode(self.reader.episode(int(index)))
+            return Episode(self.catalog, self.ids.item(int(index)))
         if isinstance(index, str) and EpisodeKey.looks_like(index):
             raise TypeError(f"To find an episode by its key, use dataset.episode({index!r})")
-        if isinstance(index, slice):
-            return Dataset(self.reader.select(index))
-        return Dataset(self.reader.select(as_indices(index, len(self), "episodes")))
+        positions = index if isinstance(index, slice) else as_indices(index, len(self), "episodes")
+        return Dataset(self.catalog, self.ids[positions])
 
     def episode(self, id_or_key: int | np.integer[Any] | str) -> Episode:
         """Finds an episode by its `id` or its `key`. In a view, `view[i]` counts within the view.
@@ -116,13 +125,10 @@ class Dataset(Sequence[Episode]):
             (4, 4)
         """
         if isinstance(id_or_key, str):
-            for position in self.reader.positions_of(EpisodeKey.parse(id_or_key)):
+            for position in self._positions_of(id_or_key):
                 return self[position]
-        elif (
-            0 <= operator.index(id_or_key) < len(self.reader.members)
-            and self.reader.members[id_or_key]
-        ):
-            return Episode(EpisodeReader(self._catalog, int(id_or_key)))
+        elif 0 <= operator.index(id_or_key) < len(self._has_id) and self._has_id[id_or_key]:
+            return Episode(self.catalog, int(id_or_key))
         raise NotFoundError(f"This dataset or view has no episode {id_or_key}. It may be deleted")
 
     def filter(self, keep: Callable[[Episode], Any]) -> Dataset:
@@ -150,7 +156,7 @@ class Dataset(Sequence[Episode]):
             >>> len(train) + len(validation)
             8
         """
-        return [Dataset(side) for side in split_episodes(self.reader, fractions, seed)]
+        return [self[side] for side in split_episodes(self.catalog, self.ids, fractions, seed)]
 
     def with_columns(self, functions: Mapping[Name, Callable[[Episode], Any]]) -> Dataset:
         """Returns a view with more columns, or with other values in some. No file changes.
@@ -169,7 +175,7 @@ class Dataset(Sequence[Episode]):
             >>> scaled.episodes["return"][:2]
             array([4. , 4.5])
         """
-        return Dataset(compute_columns(self.reader, functions))
+        return Dataset(compute_columns(self.catalog, self.ids, functions), self.ids)
 
     def refresh(self) -> Dataset:
         """Returns the dataset as it is now, and reads only what is new. This one stays as it is.
@@ -184,12 +190,12 @@ class Dataset(Sequence[Episode]):
             >>> dataset.total_steps, dataset.refresh().total_steps
             (72, 77)
         """
-        if not (self.reader.is_whole and self._catalog.refresh):
+        if not (self.catalog.is_all(self.ids) and self.catalog.refresh):
             raise ValueError(
                 "A view cannot be refreshed. Refresh the dataset that it came from, and take the "
                 "view again; a split keeps each episode on its side"
             )
-        return Dataset(ViewReader(self._catalog.refresh(self._catalog)))
+        return Dataset(self.catalog.refresh(self.catalog))
 
     @property
     def total_episodes(self) -> int:
@@ -199,17 +205,17 @@ class Dataset(Sequence[Episode]):
     @cached_property
     def total_steps(self) -> int:
         """The number of steps in all episodes."""
-        return int(self.reader.field("length").sum())
+        return int(self.catalog.table["length"][self.ids].sum())
 
     @property
     def observation_space(self) -> Space | None:
         """The space of the stored observations, or None if there are none."""
-        return self._catalog.spaces.get("observations")
+        return self.catalog.spaces.get("observations")
 
     @property
     def action_space(self) -> Space | None:
         """The space of the stored actions, or None if there are none."""
-        return self._catalog.spaces.get("actions")
+        return self.catalog.spaces.get("actions")
 
     @property
     def columns(self) -> dict[Any, ColumnInfo]:
@@ -217,7 +223,7 @@ class Dataset(Sequence[Episode]):
 
         Where two columns would have one name, the other has the tuple of its keys.
         """
-        catalog = self._catalog
+        catalog = self.catalog
         repeats = collections.Counter(column.name for column in catalog.columns.values())
         return {
             catalog.name_for(keys) if repeats[column.name] > 1 else column.name: column.info
@@ -227,7 +233,7 @@ class Dataset(Sequence[Episode]):
     @property
     def metadata(self) -> dict[str, dict[str, Any]]:
         """What each writer was given as `metadata`, by the name of its part."""
-        named = zip(self._catalog.part_names, self._catalog.parts, strict=True)
+        named = zip(self.catalog.part_names, self.catalog.parts, strict=True)
         return {name: copy_of_json(part.record.metadata) for name, part in named}
 
     @property
@@ -236,46 +242,53 @@ class Dataset(Sequence[Episode]):
 
         Where an episode has no such label, the value is zero, False or empty.
         """
-        ids = self.reader.ids
-        found = {keys[1:]: label.of_episodes(ids) for keys, label in self._catalog.labels.items()}
+        ids = self.ids
+        found = {keys[1:]: label.of_episodes(ids) for keys, label in self.catalog.labels.items()}
         labels: dict[Any, Any] = nest_masked(found)[0]
         return labels
 
     @property
     def names(self) -> dict[str, list[str]]:
         """For some columns, the names along their last axis, unless the parts disagree on them."""
-        return self.reader.names()
+        found: dict[str, set[tuple[str, ...]]] = {}
+        for record in self.catalog.records_of(self.ids):
+            for name, names in record.names.items():
+                found.setdefault(name, set()).add(tuple(names))
+        for column in self.catalog.columns.values():
+            if isinstance(column, ComputedColumn) and not column.keeps_shape:
+                found.pop(column.name, None)
+        return {name: list(names.pop()) for name, names in found.items() if len(names) == 1}
 
     @property
     def deleted_keys(self) -> list[str]:
         """The keys of the deleted and discarded episodes, which `restore_episodes` takes."""
-        return [str(key) for part in self._catalog.parts for key in part.deleted]
+        return [str(key) for part in self.catalog.parts for key in part.deleted]
 
     @property
     def env_spec(self) -> dict[str, Any] | None:
         """The env's id, arguments and wrappers, or None if they are unknown or differ by part."""
-        spec: dict[str, Any] | None = self.reader.common("env_spec")
+        spec: dict[str, Any] | None = self.catalog.common(self.ids, "env_spec")
         return copy_of_json(spec)
 
     @property
     def render_fps(self) -> float | None:
         """The env's frame rate, or None if it is unknown or differs by part."""
-        fps: float | None = self.reader.common("render_fps")
+        fps: float | None = self.catalog.common(self.ids, "render_fps")
         return fps
 
     @property
     def snapshot(self) -> dict[str, Any]:
         """JSON for `open_dataset(snapshot=...)`. For a view, it is that of the whole dataset."""
-        return copy_of_json(self._catalog.snapshot)
+        return copy_of_json(self.catalog.snapshot)
 
-    @property
+    @cached_property
     def episodes(self) -> dict[str, Array]:
         """The table, as read-only arrays of shape `(episodes,)`.
 
         Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
         `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
         """
-        return self.reader.table
+        return self.catalog.table_of(self.ids)
 
     def windows(
         self,
@@ -307,7 +320,9 @@ class Dataset(Sequence[Episode]):
             >>> item["observations"].shape, item["observations_is_pad"]
             ((2, 4), array([ True, False]))
         """
-        return Windows(self.reader, spec, WindowOptions(flatten, normalize, padding, dtype))
+        return Windows(
+            self.catalog, self.ids, spec, WindowOptions(flatten, normalize, padding, dtype)
+        )
 
     def transitions(
         self,
@@ -339,8 +354,8 @@ class Dataset(Sequence[Episode]):
         """
         lookahead = Lookahead.check(n_step, gamma)
         options = WindowOptions(flatten, normalize, dtype=dtype, lookahead=lookahead)
-        longest = int(self.reader.field("length").max(initial=0))
-        return Windows(self.reader, transition_spec(lookahead, longest), options)
+        longest = int(self.catalog.table["length"][self.ids].max(initial=0))
+        return Windows(self.catalog, self.ids, transition_spec(lookahead, longest), options)
 
     def statistics(
         self, column: Name, *, executor: Executor | None = None, per_channel: bool = False
@@ -365,12 +380,12 @@ class Dataset(Sequence[Episode]):
             >>> statistics["count"], statistics["std"].shape
             (80, (4,))
         """
-        catalog = self._catalog
+        catalog = self.catalog
 
         def of_leaf(keys: Any) -> tuple[Any, None]:
             if per_channel:
-                return channel_statistics(catalog, self.reader.ids, keys, executor), None
-            return statistics_of(catalog, self.reader.ids, keys, executor=executor), None
+                return channel_statistics(catalog, self.ids, keys, executor), None
+            return statistics_of(catalog, self.ids, keys, executor=executor), None
 
         return catalog.nest(catalog.find(column), of_leaf)
 
@@ -388,20 +403,20 @@ class Dataset(Sequence[Episode]):
             >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
             'CartPole-v1'
         """
-        if self.env_spec is None and any(self.reader.of_parts("env_spec")):
+        if self.env_spec is None and any(x.env_spec for x in self.catalog.records_of(self.ids)):
             raise DatasetError("The parts are from different envs. Take a view of one of them")
         env, transformed = (
             make_environment(self.env_spec, overrides),
             transformed_kinds(self.env_spec),
         )
         # A copy, or a part of 0.1.0, knows only the spaces that it stores.
-        stored = {kind: x for kind, x in self._catalog.spaces.items() if kind not in transformed}
-        recorded = self.reader.common("env_spaces")
+        stored = {kind: x for kind, x in self.catalog.spaces.items() if kind not in transformed}
+        recorded = self.catalog.common(self.ids, "env_spaces")
         warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))
         return env
 
     def __repr__(self) -> str:
-        return display.as_text(self.reader)
+        return display.as_text(self.catalog, self.episodes)
 
     def _repr_html_(self) -> str:
-        return display.as_html(self.reader)
+        return display.as_html(self.catalog, self.episodes)

@@ -5,45 +5,53 @@ import html
 import numpy as np
 
 from gym_recorders.dataset.text import aligned, counted, ending, html_table, printable
-from gym_recorders.reader.view import ViewReader
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.spaces.leaves import Array
 
 _SHOWN_EPISODES = 10
 _SHOWN_COLUMNS = 40
 
 
-def _headline(view: ViewReader) -> str:
-    line = printable(", ".join(view.catalog.locations))
-    line += f": {counted(len(view), 'episode')}, {counted(view.field('length').sum(), 'step')}"
-    if len(view):
+def ranked(table: dict[str, Array]) -> Array:
+    """Returns a mask of the episodes to rank: those that ran to their end, or all if none did."""
+    whole = ~table["interrupted"]
+    return whole if whole.any() else ~whole
+
+
+def _headline(catalog: Catalog, table: dict[str, Array]) -> str:
+    count = len(table["id"])
+    line = printable(", ".join(catalog.locations))
+    line += f": {counted(count, 'episode')}, {counted(table['length'].sum(), 'step')}"
+    if count:
         with np.errstate(all="ignore"):
-            line += f", mean return {view.field('return')[view.complete].mean():g}"
-        if cut_short := int(view.field("interrupted").sum()):
+            line += f", mean return {table['return'][ranked(table)].mean():g}"
+        if cut_short := int(table["interrupted"].sum()):
             line += (
                 " (all interrupted)"
-                if cut_short == len(view)
+                if cut_short == count
                 else f" (without {cut_short:,} interrupted)"
             )
-    if left_out := view.catalog.left_out:
+    if left_out := catalog.left_out:
         line += f"; {left_out:,} unfinished left out (see unfinished=True)"
-    elif included := int(view.table["unfinished"].sum()):
+    elif included := int(table["unfinished"].sum()):
         line += f"; {included:,} unfinished"
     return line
 
 
-def _columns(view: ViewReader) -> list[list[str]]:
-    rows = [[c.name, str(c.info.dtype), str(c.info.shape)] for c in view.catalog.columns.values()]
+def _columns(catalog: Catalog) -> list[list[str]]:
+    rows = [[c.name, str(c.info.dtype), str(c.info.shape)] for c in catalog.columns.values()]
     if len(rows) > _SHOWN_COLUMNS:
         rows[_SHOWN_COLUMNS:] = [[f"and {len(rows) - _SHOWN_COLUMNS:,} more", "", ""]]
     return rows
 
 
-def as_text(view: ViewReader) -> str:
-    headline = f"<Dataset {_headline(view)}"
-    return "\n  ".join([headline, *aligned(_columns(view))]) + ">"
+def as_text(catalog: Catalog, table: dict[str, Array]) -> str:
+    headline = f"<Dataset {_headline(catalog, table)}"
+    return "\n  ".join([headline, *aligned(_columns(catalog))]) + ">"
 
 
-def as_html(view: ViewReader) -> str:
-    shown = view.select(slice(_SHOWN_EPISODES)).table
+def as_html(catalog: Catalog, table: dict[str, Array]) -> str:
+    shown = {field: values[:_SHOWN_EPISODES] for field, values in table.items()}
     episodes = [["id", "part", "env", "length", "return", "ending"]] + [
         [
             *(str(shown[field][index]) for field in ("id", "part", "env", "length")),
@@ -52,8 +60,8 @@ def as_html(view: ViewReader) -> str:
         ]
         for index in range(len(shown["id"]))
     ]
-    if len(view) > _SHOWN_EPISODES:
+    if len(table["id"]) > _SHOWN_EPISODES:
         episodes.append(["…"] * len(episodes[0]))
-    headline = html.escape(_headline(view))
-    tables = html_table([["column", "dtype", "shape"], *_columns(view)]) + html_table(episodes)
+    headline = html.escape(_headline(catalog, table))
+    tables = html_table([["column", "dtype", "shape"], *_columns(catalog)]) + html_table(episodes)
     return f"<div><p><strong>Dataset</strong> {headline}</p>{tables}</div>"

@@ -1,19 +1,29 @@
-"""One episode, read on first use."""
+"""One episode, read on first use, and the functions through which tools read it."""
 
 import contextlib
+import functools
+import math
+from collections.abc import Iterable
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gym_recorders.dataset.text import counted, ending
+from gym_recorders.format.kinds import kind_of
+from gym_recorders.format.paths import REWARDS_ARRAY, Tree
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.public import public
-from gym_recorders.reader.catalog import Name
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.catalog import Catalog, Name
+from gym_recorders.reader.columns import Column, ColumnReader
+from gym_recorders.reader.locator import EntryLocator
+from gym_recorders.reader.part import LARGE_BYTES
+from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.json_values import copy_of_json
-from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.trees import nest_masked
+from gym_recorders.spaces.values import Values
 
 
 @public()
@@ -40,61 +50,65 @@ class Episode:
         array([1., 1.])
     """
 
-    def __init__(self, reader: EpisodeReader) -> None:
-        self.reader = reader  # for the package's own tools; it is not public
-        self.id = reader.index
-        self.part: str = reader.catalog.part_names[reader.field("part")]
-        self.env: int = reader.field("vector_env")
-        is_seeded = reader.field("seeded") and reader.steps.start == 0
-        self.seed: int | None = reader.field("seed") if is_seeded else None
-        self.interrupted: bool = reader.field("interrupted")
-        self._catalog = reader.catalog
+    def __init__(self, catalog: Catalog, id: int, steps: range | None = None) -> None:
+        # These two are for the package's own tools, and are not public.
+        self.catalog = catalog
+        self.steps = range(catalog.table["length"].item(id)) if steps is None else steps
+        self.id = id
+        self.part: str = catalog.part_names[field(self, "part")]
+        self.env: int = field(self, "vector_env")
+        is_seeded = field(self, "seeded") and self.steps.start == 0
+        self.seed: int | None = field(self, "seed") if is_seeded else None
+        self.interrupted: bool = field(self, "interrupted")
 
     def __len__(self) -> int:
-        return len(self.reader)
+        return len(self.steps)
 
     def __contains__(self, name: object) -> bool:
         """Says whether `episode[name]` gives a column, a subtree or a mask."""
         with contextlib.suppress(KeyError):
-            return isinstance(name, str | tuple) and bool(self._catalog.find_with_mask(name))
+            return isinstance(name, str | tuple) and bool(self.catalog.find_with_mask(name))
         return False
 
     def __getitem__(self, key: Name | slice) -> Any:
         """Returns one column or subtree by name, or a lazy stretch of steps by slice."""
         if isinstance(key, slice):
-            return Episode(self.reader.stretch(key))
+            steps = self.steps[key]
+            if steps.step != 1:
+                raise ValueError(f"A stretch of an episode cannot skip steps, got step={key.step}")
+            return Episode(self.catalog, self.id, range(steps.start, max(steps.stop, steps.start)))
         if not isinstance(key, str | tuple):
             raise TypeError(f"An episode takes a column's name or a slice of steps, got {key!r}")
-        keys, wants_mask = self._catalog.find_with_mask(key)
+        keys, wants_mask = self.catalog.find_with_mask(key)
         if wants_mask:
-            masks: list[Any] = [self.reader.read(c.keys).present for c in self._catalog.under(keys)]
+            masks: list[Any] = [read(self, c.keys).present for c in self.catalog.under(keys)]
             return np.logical_or.reduce(masks)
-        return self._catalog.nest(keys, self.reader.read)
+        return self.catalog.nest(keys, functools.partial(read, self))
 
     @cached_property
     def observations(self) -> Any:
         """`(T + 1, ...)` for each leaf, nested like the space. None if none were recorded."""
-        return self["observations"] if "observations" in self._catalog.spaces else None
+        return self["observations"] if "observations" in self.catalog.spaces else None
 
     @cached_property
     def actions(self) -> Any:
         """`(T, ...)` for each leaf, nested like the space. None if none were recorded."""
-        return self["actions"] if "actions" in self._catalog.spaces else None
+        return self["actions"] if "actions" in self.catalog.spaces else None
 
     @cached_property
     def rewards(self) -> Array:
         """`(T,)`, float64."""
-        return self.reader.read(("rewards",)).values
+        return read(self, ("rewards",)).values
 
     @cached_property
     def terminations(self) -> Array:
         """`(T,)`. Only the episode's last can be True."""
-        return self.reader.read(("terminations",)).values
+        return read(self, ("terminations",)).values
 
     @cached_property
     def truncations(self) -> Array:
         """`(T,)`. Only the episode's last can be True, as it is for an interrupted one."""
-        return self.reader.read(("truncations",)).values
+        return read(self, ("truncations",)).values
 
     @cached_property
     def images(self) -> dict[Any, Any]:
@@ -113,28 +127,28 @@ class Episode:
 
     @property
     def key(self) -> str:
-        return str(self.reader.key)
+        return str(self.catalog.key_of(self.id))
 
     @cached_property
     def labels(self) -> dict[Any, Any]:
         """The values that hold for the whole episode, by name: Python's numbers, text or arrays."""
-        found = {keys[1:]: (plain_label(x[0]), None) for keys, x in self.reader.labels.items()}
+        found = {keys[1:]: (plain_label(x[0]), None) for keys, x in labels_of(self).items()}
         labels: dict[Any, Any] = nest_masked(found)[0]
         return labels
 
     @cached_property
     def metadata(self) -> dict[str, Any]:
         """The `metadata` that it was recorded with, also if this is a copy."""
-        return copy_of_json(self._catalog.metadata_of(self.id))
+        return copy_of_json(self.catalog.metadata_of(self.id))
 
     @cached_property
     def missing_finals(self) -> tuple[str, ...]:
         """The observation and image columns whose last entry only repeats the one before it."""
-        return tuple(map(name_of, self.reader.missing_finals(self._catalog.columns)))
+        return tuple(map(name_of, missing_finals(self, self.catalog.columns)))
 
     def __repr__(self) -> str:
-        table = self._catalog.table
-        length, covered = self.reader.field("length"), self.reader.steps
+        table = self.catalog.table
+        length, covered = field(self, "length"), self.steps
         steps = counted(length, "step")
         if len(self) < length:
             steps = f"steps {covered.start}:{covered.stop} of {length}"
@@ -145,5 +159,75 @@ class Episode:
         )
 
     def _tree(self, kind: str) -> dict[Any, Any]:
-        tree: dict[Any, Any] = self._catalog.nest((kind,), self.reader.read)
+        tree: dict[Any, Any] = self.catalog.nest((kind,), functools.partial(read, self))
         return tree
+
+
+def field(episode: Episode, name: str) -> Any:
+    """Returns an episode's value in a field of the catalog's table."""
+    return episode.catalog.table[name].item(episode.id)
+
+
+def record_of(episode: Episode) -> CommitRecord:
+    return episode.catalog.parts[int(field(episode, "part"))].record
+
+
+def fps_of(episode: Episode) -> float | None:
+    """Returns the steps a second, if a usable rate was stored."""
+    fps = record_of(episode).render_fps
+    return fps if fps and 0 < fps < math.inf else None
+
+
+def labels_of(episode: Episode) -> dict[Keys, Array]:
+    """Returns the labels that an episode has, each as an array of one entry."""
+    found = {keys: label.of_episode(episode.id) for keys, label in episode.catalog.labels.items()}
+    return {keys: values for keys, values in found.items() if values is not None}
+
+
+def reaches_end(stretch: Episode) -> bool:
+    return bool(stretch.steps.stop == field(stretch, "length"))
+
+
+def pieces_of(episode: Episode, columns: Iterable[Keys]) -> list[Episode]:
+    """Returns stretches of which these columns fit into memory."""
+    sizes = (episode.catalog.column(keys).entry_bytes for keys in columns)
+    return [episode[span] for span in pieces(len(episode), sizes)]
+
+
+def read(episode: Episode, keys: Keys) -> Values:
+    """Returns a column's entry for each step, and for a state the one after them too."""
+    column = episode.catalog.column(keys)
+    count = len(episode) + column.is_state
+    if count * max(column.entry_bytes, 8) > LARGE_BYTES:
+        _check_claim(episode, column)
+    return read_at(episode, keys, np.arange(count))
+
+
+def read_at(episode: Episode, keys: Keys, steps: Array) -> Values:
+    """Returns a column's entries at some steps, counted from the start of the stretch."""
+    return episode.catalog.column(keys).read(_locate(episode, steps))
+
+
+def existing_steps(episode: Episode, keys: Keys, wanted: Array) -> Array:
+    """Returns those of some steps at which a column has an entry of its own."""
+    has_final = kind_of(keys).has_final and not missing_finals(episode, [keys])
+    return wanted[wanted < len(episode) + has_final]
+
+
+def missing_finals(episode: Episode, among: Iterable[Keys]) -> list[Keys]:
+    """Returns the observations and images whose last entry only repeats the one before."""
+    last, columns = _locate(episode, np.array([len(episode)])), episode.catalog.columns
+    return [x for x in among if kind_of(x).is_seen and columns[x].missing_finals(last)[0]]
+
+
+def _locate(episode: Episode, steps: Array) -> EntryLocator:
+    return episode.catalog.locate(np.full(len(steps), episode.id), steps + episode.steps.start)
+
+
+def _check_claim(episode: Episode, column: Column) -> None:
+    owner, env, start = (field(episode, name) for name in ("part", "env", "start"))
+    stored = column.stored if isinstance(column, ColumnReader) else []
+    arrays = [Tree.STEPS.of(paths[owner]) for _, paths in stored if owner in paths]
+    for array in (REWARDS_ARRAY, *arrays):
+        chunks = episode.catalog.parts[owner].array(array).chunks
+        chunks.check_claim(start + episode.steps.start, start + episode.steps.stop, env)

@@ -1,5 +1,6 @@
 """Reading the records and tables of all parts into a catalog."""
 
+import dataclasses
 import functools
 import warnings
 from collections.abc import Callable, Sequence
@@ -14,13 +15,14 @@ from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reader.cache import Cache
 from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
 
 
-class _Job(NamedTuple):
+class PartPlace(NamedTuple):
     """One part to load, with its dataset's snapshot if there is one, and its edits by part."""
 
     store: Store
@@ -29,7 +31,7 @@ class _Job(NamedTuple):
     edits: dict[str | None, list[Edit]]
 
 
-class _Loaded(NamedTuple):
+class LoadedPart(NamedTuple):
     """A part and its table."""
 
     part: PartReader
@@ -55,10 +57,10 @@ def load_catalog(
     stores, unfinished = open_stores(opening.paths, opening.options), opening.unfinished
     skip_damaged = opening.skip_damaged
     known = {
-        (part.store.location, part.folder): _Loaded(part, table)
+        (part.store.location, part.folder): LoadedPart(part, table)
         for part, table in (zip(before.parts, before.tables, strict=True) if before else ())
     }
-    jobs, edit_names = [], []
+    places, edit_names = [], []
     for index, store in enumerate(stores):
         state = pinned[index] if pinned else None
         try:
@@ -70,12 +72,15 @@ def load_catalog(
                 raise
         names, edits = read_edits(store, state, _warn_of_edit if skip_damaged else None)
         edit_names.append(names)
-        jobs += [_Job(store, folder, state, edits) for folder in _folders(store, state)]
+        places += [PartPlace(store, folder, state, edits) for folder in _folders(store, state)]
     cache = Cache(opening.cache_bytes)
 
-    def load(job: _Job) -> _Loaded | DamagedDataError | None:
+    def load(place: PartPlace) -> LoadedPart | DamagedDataError | None:
         try:
-            return _load_part(job, cache, unfinished, known.get((job.store.location, job.folder)))
+            found = load_part(
+                place, cache, unfinished, known.get((place.store.location, place.folder))
+            )
+            return found and found._replace(table=found.part.without_deleted(found.table))
         except DamagedDataError as error:
             if not skip_damaged:
                 error.add_note("open_dataset(..., skip_damaged=True) opens the other parts.")
@@ -84,7 +89,7 @@ def load_catalog(
 
     loaded = []
     threads = max(store.read_threads for store in stores)
-    for result in run_all(load, jobs, threads):
+    for result in run_all(load, places, threads):
         if isinstance(result, DamagedDataError):
             _warn(f"Skipping a part: {result}")
         elif result:
@@ -106,20 +111,22 @@ def load_catalog(
     opening = opening._replace(paths=[store.location for store in stores])
     snapshot = snapshots.to_json(states, unfinished)
     reopen = (_reopen, (opening, states))
-    catalog = Catalog(parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir)
-    catalog.refresh = functools.partial(load_catalog, opening, None)
+    catalog = build_catalog(
+        parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir
+    )
     if before:
         catalog.joined.inherit_decoded(before.joined)
-    return catalog
+    return dataclasses.replace(catalog, refresh=functools.partial(load_catalog, opening, None))
 
 
 def _reopen(opening: Opening, states: list[Pinned]) -> Catalog:
     """Opens a pickled catalog. It must not leave out what its episodes' ids count."""
     strict = opening._replace(skip_damaged=False, root_may_be_damaged=opening.skip_damaged)
-    catalog = load_catalog(strict, states)
-    catalog.refresh = functools.partial(load_catalog, opening, None)
-    catalog.reopen = (_reopen, (opening, states))
-    return catalog
+    return dataclasses.replace(
+        load_catalog(strict, states),
+        refresh=functools.partial(load_catalog, opening, None),
+        reopen=(_reopen, (opening, states)),
+    )
 
 
 def _folders(store: Store, pinned: Pinned | None) -> list[str]:
@@ -161,8 +168,11 @@ def _warn_of_edit(error: DamagedDataError) -> None:
     _warn(f"Skipping an edit, so its labels are lost and what it deleted is back: {error}")
 
 
-def _load_part(job: _Job, cache: Cache, unfinished: bool, known: _Loaded | None) -> _Loaded | None:
-    store, folder, pinned, edits = job
+def load_part(
+    place: PartPlace, cache: Cache, unfinished: bool = False, known: LoadedPart | None = None
+) -> LoadedPart | None:
+    """Returns a part with its table, deleted episodes included, or None if it has no record yet."""
+    store, folder, pinned, edits = place
     name = base_name(folder)
     record = root.read_record(store, folder, known.part.record if known else None)
     if record is None:
@@ -181,7 +191,7 @@ def _load_part(job: _Job, cache: Cache, unfinished: bool, known: _Loaded | None)
         grew = record.id and known.part.episodes <= record.episodes
         if grew or known.part.record is record:
             ended = {field: x[: known.part.episodes] for field, x in known.table.items()}
-    return _Loaded(part, part.without_deleted(part.read_table(unfinished, ended)))
+    return LoadedPart(part, part.read_table(unfinished, ended))
 
 
 def _warn(message: str) -> None:

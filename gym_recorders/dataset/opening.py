@@ -9,7 +9,6 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.loading import Opening, load_catalog
 from gym_recorders.dataset.unions import union
 from gym_recorders.reader.cache import DEFAULT_CACHE_BYTES
-from gym_recorders.reader.view import ViewReader
 from gym_recorders.stores.locations import Location, is_url
 
 
@@ -51,7 +50,7 @@ def open_dataset(
         >>> len(gr.open_dataset("cartpole.zarr", snapshot=dataset.snapshot))
         8
     """
-    if isinstance(path, Dataset) and path.reader.is_whole:
+    if isinstance(path, Dataset) and path.catalog.is_all(path.ids):
         path, storage_options = paths_of(path, storage_options)
     paths: list[Any] = [path] if isinstance(path, Dataset | str | os.PathLike) else list(path)
     if not paths:
@@ -67,19 +66,19 @@ def open_dataset(
             raise ValueError(
                 "snapshot, unfinished and skip_damaged are for paths. A view keeps its episodes"
             )
-        return Dataset(union([_reader_of(source, opening) for source in paths], folder))
+        return union([_opened(source, opening) for source in paths], folder)
     pinned = None
     if snapshot is not None:
         pinned, was_unfinished = snapshots.parse(snapshot, len(paths))
         opening = opening._replace(unfinished=opening.unfinished or was_unfinished)
-    return Dataset(ViewReader(load_catalog(opening, pinned)))
+    return Dataset(load_catalog(opening, pinned))
 
 
-def _reader_of(source: Dataset | Location, opening: Opening) -> ViewReader:
+def _opened(source: Dataset | Location, opening: Opening) -> Dataset:
     if isinstance(source, Dataset):
-        return source.reader
+        return source
     options = opening.options if is_url(source) else {}
-    return ViewReader(load_catalog(opening._replace(paths=[source], options=options), None))
+    return Dataset(load_catalog(opening._replace(paths=[source], options=options), None))
 
 
 def as_dataset(
@@ -102,6 +101,6 @@ def paths_of(
     """Returns where a dataset or path is, and the settings that reach it."""
     if not isinstance(dataset, Dataset):
         return [dataset], storage_options
-    stores = dataset.reader.catalog.stores
+    stores = dataset.catalog.stores
     own = next((store.options for store in stores if store.options), None)
     return list(dict.fromkeys(store.location for store in stores)), storage_options or own

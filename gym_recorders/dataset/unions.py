@@ -5,20 +5,19 @@ import json
 
 import numpy as np
 
-from gym_recorders.dataset.computing import compute_columns
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode, read
 from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.computed import ComputedColumn
-from gym_recorders.reader.episode import EpisodeReader
-from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
 
-def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
+def union(views: list[Dataset], cache_dir: str | None) -> Dataset:
     """Keeps their order. An episode that several have comes once, from the first."""
     if all(view.catalog is views[0].catalog for view in views):
         ids = np.concatenate([view.ids for view in views])
-        return ViewReader(views[0].catalog, ids[_first_of_each(ids)])
+        return Dataset(views[0].catalog, ids[_first_of_each(ids)])
     stored = [view.catalog.underlying or view.catalog for view in views]
     # Two openings of one state number their episodes alike.
     by_state = {json.dumps([x.locations, x.snapshot], sort_keys=True): x for x in reversed(stored)}
@@ -29,7 +28,7 @@ def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
     shifts = [int(offsets[distinct.index(other)]) for other in stored]
     ids = np.concatenate([view.ids + shift for view, shift in zip(views, shifts, strict=True)])
     kept = _first_of_each(_identities(catalog, ids))
-    joined = ViewReader(catalog, ids[kept])
+    joined = Dataset(catalog, ids[kept])
     computed = [
         keys
         for view in views
@@ -45,20 +44,20 @@ def union(views: list[ViewReader], cache_dir: str | None) -> ViewReader:
         )
     owners = np.repeat(np.arange(len(views)), list(map(len, views)))[kept].tolist()
     origins = {
-        index: EpisodeReader(views[owner].catalog, index - shifts[owner])
+        index: Episode(views[owner].catalog, index - shifts[owner])
         for index, owner in zip(joined.ids.tolist(), owners, strict=True)
     }
-    return compute_columns(joined, {k: functools.partial(_as_before, origins, k) for k in computed})
+    return joined.with_columns({k: functools.partial(_as_before, origins, k) for k in computed})
 
 
-def _as_before(origins: dict[int, EpisodeReader], keys: Keys, episode: Episode) -> Array:
+def _as_before(origins: dict[int, Episode], keys: Keys, episode: Episode) -> Array:
     origin = origins[episode.id]
     if keys not in origin.catalog.columns:
         raise ValueError(
             f"Only some of these views have {name_of(keys)}. Call with_columns on each of them, or "
             "on their union"
         )
-    values, present = origin.read(keys)
+    values, present = read(origin, keys)
     if present is None:
         return values
     masked = np.ma.MaskedArray(values, np.zeros(values.shape, bool))
@@ -86,7 +85,7 @@ def _join(catalogs: list[Catalog], cache_dir: str | None) -> Catalog:
         section: [state for catalog in catalogs for state in catalog.snapshot[section]]
         for section in first.snapshot.keys() - {"unfinished"}
     }
-    return Catalog(
+    return build_catalog(
         [part for catalog in catalogs for part in catalog.parts],
         [table for catalog in catalogs for table in catalog.tables],
         max(templates, key=lambda part: part.rows > 0, default=None),

@@ -14,6 +14,7 @@ from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
 from gym_recorders.format.codecs.loading import ChunkCodec, picture_codec
+from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.names import is_safe_path
 from gym_recorders.format.paths import Tree
@@ -22,10 +23,6 @@ from gym_recorders.spaces.serialization import canonical
 
 # The newest format. A dataset or part that needs nothing of it states format 1.
 FORMAT = 2
-# The columns with one entry more than their episode has steps.
-STATES = ("observations", "images", "infos")
-# The columns that only some steps have a value for.
-MASKED = ("infos", "extras")
 TABLE: dict[str, np.dtype[Any]] = {
     "env": np.dtype(np.int32),
     "start": np.dtype(np.int64),
@@ -66,7 +63,7 @@ class StoredColumn:
 
     @property
     def value_arrays(self) -> list[str]:
-        trees = (Tree.STEPS, Tree.FINALS) if self.keys[0] in STATES else (Tree.STEPS,)
+        trees = (Tree.STEPS, Tree.FINALS) if kind_of(self.keys).has_final else (Tree.STEPS,)
         return [tree.of(self.path) for tree in trees]
 
     @property
@@ -234,16 +231,16 @@ class CommitRecord:
             canonical(space)  # it is compared with other parts' before anyone builds it
 
     def _check_column(self, column: StoredColumn) -> None:
-        kind, path = column.keys[0], column.path
+        kind, path = kind_of(column.keys), column.path
         steps = self.arrays[Tree.STEPS.of(path)]
         value_type = (steps.dtype, steps.item)
         if column.encoding != "array":
             value_type = SPAN
             self._check_bytes(Tree.BYTES.of(path))
         sides = [(Tree.STEPS, Tree.STEP_MASKS), (Tree.FINALS, Tree.FINAL_MASKS)]
-        for values, masks in sides if kind in STATES else sides[:1]:
-            self._check_array(values.of(path), value_type, complete=kind not in MASKED)
-            if kind in MASKED:
+        for values, masks in sides if kind.has_final else sides[:1]:
+            self._check_array(values.of(path), value_type, complete=not kind.has_mask)
+            if kind.has_mask:
                 self._check_array(masks.of(path), FLAG, complete=False)
         if Tree.MISSING.of(path) in self.arrays:
             self._check_array(Tree.MISSING.of(path), FLAG, complete=False)
@@ -299,7 +296,7 @@ def _checksum(body: Any) -> int:
 def _parse_column(document: Any) -> StoredColumn:
     keys, path, encoding = document["keys"], document["path"], document["encoding"]
     sound = isinstance(keys, list) and all(type(key) in (str, int) for key in keys)
-    sound = sound and keys[0] in (*STATES, "actions", "rewards", "extras")
+    sound = sound and keys[0] in KINDS.keys() - {"terminations", "truncations"}
     sound = sound and len(keys) <= limits.MAX_NESTING + 1 and is_safe_path(path)
     _require(sound and encoding in ("array", "text", "packed"), "a column")
     _require(keys != ["rewards"] or path == "rewards", "the path of the rewards")

@@ -161,7 +161,7 @@ def export_dataset(
     dataset = as_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")
-    for location in dataset.reader.catalog.locations:
+    for location in dataset.catalog.locations:
         if target.resolve().is_relative_to(Path(location).resolve()):
             raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
     with _staged(target) as staging:

@@ -13,8 +13,8 @@ from gymnasium import spaces
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.episode import Episode
-from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.dataset.episode import Episode, pieces_of, reaches_end, read
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.foreign import Names
 from gym_recorders.reader.columns import ColumnInfo
@@ -54,7 +54,7 @@ class Leaf:
 
     @property
     def is_colour(self) -> bool:
-        is_seen = self.is_image and self.kind in ("observations", "images")
+        is_seen = self.is_image and kind_of(self.keys).is_seen
         return is_seen and self.dtype == np.uint8 and self.shape[2:] == (3,)
 
     @property
@@ -91,21 +91,21 @@ class Export:
         self.notes: list[str] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
-        columns = dataset.reader.catalog.columns
+        columns = dataset.catalog.columns
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
         self.missing: dict[int, list[Keys]] = {}
-        ids = dataset.reader.ids
-        ends = dataset.reader.catalog.locate(ids, dataset.episodes["length"])
+        ids = dataset.ids
+        ends = dataset.catalog.locate(ids, dataset.episodes["length"])
         for keys, column in columns.items():
-            if keys[0] in ("observations", "images"):
+            if kind_of(keys).is_seen:
                 for index in np.flatnonzero(column.missing_finals(ends)).tolist():
                     self.missing.setdefault(index, []).append(keys)
 
     def _leaves_of(self, keys: Keys) -> list[Leaf]:
-        catalog = self.dataset.reader.catalog
+        catalog = self.dataset.catalog
         info = catalog.columns[keys].info
         leaf = Leaf(keys, keys, info.dtype, info.shape, info.is_image)
-        if keys[0] in MASKED:
+        if kind_of(keys).has_mask:
             return self._survey(leaf)
         if leaf.is_text and not isinstance(space := catalog.space_at(keys), spaces.Text):
             raise ValueError(
@@ -116,14 +116,12 @@ class Export:
 
     def _survey(self, leaf: Leaf) -> list[Leaf]:
         """Returns an info or an extra, and its mask if it is ever absent."""
-        is_plain = (
-            self.dataset.reader.catalog.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
-        )
+        is_plain = self.dataset.catalog.columns[leaf.keys].is_uniform and leaf.dtype.kind != "c"
         always, ever, constant = True, False, leaf.kind == "extras"
         for episode in self.dataset if is_plain else ():
             first = None
-            for piece in episode.reader.pieces([leaf.keys]):
-                values, present = piece.read(leaf.keys)
+            for piece in pieces_of(episode, [leaf.keys]):
+                values, present = read(piece, leaf.keys)
                 assert present is not None
                 first = values[:1].copy() if first is None else first
                 always, ever = always and bool(present.all()), ever or bool(present.any())
@@ -174,14 +172,14 @@ class Export:
             finals: End observations, images and infos with their final entry.
             padded: End the other columns with an entry of zeros.
         """
-        for piece in episode.reader.pieces(leaf.origin for leaf in self.columns.values()):
+        for piece in pieces_of(episode, (leaf.origin for leaf in self.columns.values())):
             found = {}
             for names, leaf in self.columns.items():
-                read = piece.read(leaf.origin)
-                values: Any = read.values if leaf.keys == leaf.origin else read.present
-                if leaf.kind in STATES:
-                    values = values if finals and piece.reaches_end else values[:-1]
-                elif padded and piece.reaches_end:
+                entries = read(piece, leaf.origin)
+                values: Any = entries.values if leaf.keys == leaf.origin else entries.present
+                if kind_of(leaf.keys).has_final:
+                    values = values if finals and reaches_end(piece) else values[:-1]
+                elif padded and reaches_end(piece):
                     zero = np.full((1, *leaf.shape), "" if leaf.is_text else 0, leaf.dtype)
                     values = np.concatenate([values, values[-1:] if leaf.is_constant else zero])
                 found[names] = values
@@ -204,5 +202,5 @@ class Export:
 
     def original(self, format: str) -> dict[str, Any]:
         """Returns the metadata that an import from a format kept, if the dataset came from it."""
-        found = self.dataset.reader.catalog.metadata_of(self.dataset[0].id).get(format)
+        found = self.dataset.catalog.metadata_of(self.dataset[0].id).get(format)
         return found if isinstance(found, dict) else {}

@@ -10,13 +10,14 @@ import numpy as np
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
-from gym_recorders.format.record import MASKED
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop.documents import read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
 from gym_recorders.spaces.values import Values
+from gym_recorders.tools.description import exported_spec, merged_metadata
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.flattener import split_by_type
 
@@ -47,10 +48,10 @@ def describe(
     seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
     return {
         "version": _VERSION,
-        "spaces": {kind: to_json(space) for kind, space in dataset.reader.catalog.spaces.items()},
-        "env_spec": dataset.reader.exported_spec(),
+        "spaces": {kind: to_json(space) for kind, space in dataset.catalog.spaces.items()},
+        "env_spec": exported_spec(dataset),
         "render_fps": dataset.render_fps,
-        "metadata": dataset.reader.merged_metadata(),
+        "metadata": merged_metadata(dataset),
         "names": dataset.names,
         "labels": [edits.to_json(edit) for edit in _labels(dataset)],
         "episode_metadata": _episode_metadata(dataset),
@@ -68,8 +69,8 @@ def describe(
 
 def _labels(dataset: Dataset) -> Iterator[Edit]:
     """Yields the labels as edits whose `starts` are the episodes' positions in the export."""
-    ids = dataset.reader.ids
-    for keys, label in dataset.reader.catalog.labels.items():
+    ids = dataset.ids
+    for keys, label in dataset.catalog.labels.items():
         for episodes, values in label.pieces:
             positions = np.flatnonzero(np.isin(ids, episodes))
             own = values[episodes.searchsorted(ids[positions])]
@@ -77,9 +78,9 @@ def _labels(dataset: Dataset) -> Iterator[Edit]:
 
 
 def _episode_metadata(dataset: Dataset) -> dict[str, Any] | None:
-    documents = [dataset.reader.catalog.metadata_of(index) for index in dataset.reader.ids]
+    documents = [dataset.catalog.metadata_of(index) for index in dataset.ids]
     distinct = {id(document): document for document in documents}
-    if list(distinct.values()) == [dataset.reader.merged_metadata()]:
+    if list(distinct.values()) == [merged_metadata(dataset)]:
         return None
     numbers = {address: number for number, address in enumerate(distinct)}
     return {"documents": [*distinct.values()], "numbers": [numbers[id(x)] for x in documents]}
@@ -98,7 +99,7 @@ def owner_of(keys: Keys) -> Keys:
     """Returns the info or extra that a mask belongs to. Other keys stay as they are."""
     if keys[1:2] == (_MASKS,):
         return (keys[0], *keys[2:])
-    is_mask = keys[0] in MASKED and str(keys[-1]).startswith("_")
+    is_mask = kind_of(keys).has_mask and str(keys[-1]).startswith("_")
     return (*keys[:-1], str(keys[-1])[1:]) if is_mask else keys
 
 
@@ -106,7 +107,7 @@ def with_masks(found: Mapping[Keys, Array]) -> Columns:
     """Returns the infos and extras among an import's columns, each with its mask."""
     columns: Columns = {}
     for keys, values in found.items():
-        if keys[0] in MASKED and keys[1] != _MASKS:
+        if kind_of(keys).has_mask and keys[1] != _MASKS:
             columns |= split_by_type(keys, values, found.get(mask_keys(keys)))
     return columns
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.edits import LABELS
-from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.format.kinds import MASKED, kind_of
 from gym_recorders.interop import inference
 from gym_recorders.interop.columns import ForeignColumn, Lazy, as_text, mapped
 from gym_recorders.interop.foreign import ForeignEpisode, Names, Reader
@@ -105,13 +105,13 @@ class Translator:
                 start, stop = span.start, span.stop
                 found = {}
                 for keys, column in columns.items():
-                    has_final = stop == steps and keys[0] in STATES and keys not in missing
+                    has_final = stop == steps and kind_of(keys).has_final and keys not in missing
                     found[keys] = self._fitted(keys, column[start : stop + has_final], notes)
                 end = None
                 if stop == steps:
                     labels = restored.labels if restored else self._labels(episode)
                     end = _ending(episode, restored, missing, labels)
-                batches = {keys: x for keys, x in found.items() if keys[0] not in MASKED}
+                batches = {keys: x for keys, x in found.items() if not kind_of(keys).has_mask}
                 yield episode.name, Stretch(batches, self._masked(found), end)
             notes += episode.notes
 
@@ -182,7 +182,7 @@ class Translator:
         for names, keys in self._selection.kept_destinations(self._destinations(episode)).items():
             problem = _problem(keys, given[names], steps, episode.padded)
             if problem := problem or self._change_of_form(keys, given[names]):
-                if keys[0] not in MASKED:
+                if not kind_of(keys).has_mask:
                     where = f"{episode.name} of {self._reader.path}"
                     raise SourceError(f"Cannot import {where}: {name_of(names)} {problem}")
                 episode.notes.append(f"{name_of(names)} is left out where it {problem}")
@@ -197,7 +197,7 @@ class Translator:
         return columns
 
     def _change_of_form(self, keys: Keys, column: ForeignColumn) -> str | None:
-        if keys[0] not in MASKED:
+        if not kind_of(keys).has_mask:
             return None
         form = (column[:1].dtype == object, column[:1].shape[1:])
         is_same = self._forms.setdefault(keys, form) == form
@@ -256,17 +256,21 @@ def _as_it_was(column: ForeignColumn, info: ColumnInfo) -> ForeignColumn:
 
 
 def _problem(keys: Keys, column: ForeignColumn, steps: int, padded: bool) -> str | None:
-    if len(column) != steps and not (len(column) == steps + 1 and (padded or keys[0] in STATES)):
-        if keys[0] in MASKED:  # one note for all episodes
+    if len(column) != steps and not (
+        len(column) == steps + 1 and (padded or kind_of(keys).has_final)
+    ):
+        if kind_of(keys).has_mask:  # one note for all episodes
             return "does not have an entry for each step"
         return f"has {len(column)} entries for {steps} steps"
-    if keys[0] in MASKED and not inference.is_storable(column[:1]):
+    if kind_of(keys).has_mask and not inference.is_storable(column[:1]):
         return "is no number, array or text"
     return None
 
 
 def _missing_finals(columns: dict[Keys, ForeignColumn], steps: int) -> set[Keys]:
-    short = {keys for keys, column in columns.items() if keys[0] in STATES and len(column) == steps}
+    short = {
+        keys for keys, column in columns.items() if kind_of(keys).has_final and len(column) == steps
+    }
     if any(keys[0] == "infos" for keys in short):  # the writer takes all infos with one length
         short |= {keys for keys in columns if keys[0] == "infos"}
     return short

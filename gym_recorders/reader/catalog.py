@@ -2,29 +2,25 @@
 
 from __future__ import annotations
 
+import dataclasses
 import itertools
 from collections.abc import Callable, Iterable
 from functools import cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
-from gymnasium.spaces import Box
 
-from gym_recorders.errors import DatasetError
 from gym_recorders.format.edits import LABELS, OWN_METADATA
-from gym_recorders.format.paths import Tree, metadata_of
-from gym_recorders.format.record import MASKED, TABLE
-from gym_recorders.format.schema import describe_difference, schema_of
-from gym_recorders.reader.cache import Cache
-from gym_recorders.reader.columns import ColumnReader, FlagReader
+from gym_recorders.format.identity import EpisodeKey
+from gym_recorders.format.kinds import KINDS, MASKED
+from gym_recorders.format.record import TABLE, CommitRecord
+from gym_recorders.reader.columns import Column
 from gym_recorders.reader.edited import FieldValues, resolve
 from gym_recorders.reader.joined import JoinedArrays
-from gym_recorders.reader.labels import LabelReader
+from gym_recorders.reader.labels import LabelColumn
 from gym_recorders.reader.locator import EntryLocator
-from gym_recorders.reader.part import LARGE_BYTES, PartReader
-from gym_recorders.reader.slots import Slots
-from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, nest
-from gym_recorders.spaces.serialization import fixed_bytes, from_json
+from gym_recorders.reader.part import PartReader
+from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of, nest
 from gym_recorders.spaces.subsets import KeyIndex
 from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.spaces.values import Values
@@ -32,57 +28,33 @@ from gym_recorders.stores.store import Store
 
 # A column or a subtree: "observations/a/b", or its keys one by one.
 Name: TypeAlias = str | Keys
-KINDS = ("observations", "actions", "rewards", "terminations", "truncations", "images", *MASKED)
-_REWARDS = Box(-np.inf, np.inf, (), np.float64)
 
 
+@dataclasses.dataclass(frozen=True, eq=False, repr=False)
 class Catalog:
     """The parts of an opened dataset, their joined table and their columns. Views share it.
+
+    An episode's id is its position in the table.
 
     Attributes:
         template: The part that the spaces come from. It may have no episodes, and be left out
             of `parts`.
         reopen: A function and its arguments that give this catalog again, in another process.
-        underlying: If it has computed columns, the catalog of what is stored.
         refresh: Takes this catalog, and gives its paths as they are now. A union of views has none.
+        underlying: If it has computed columns, the catalog of what is stored.
     """
 
-    def __init__(
-        self,
-        parts: list[PartReader],
-        tables: list[dict[str, Array]],
-        template: PartReader | None,
-        stores: list[Store],
-        snapshot: dict[str, Any],
-        reopen: tuple[Callable[..., Catalog], tuple[Any, ...]],
-        cache: Cache,
-        cache_dir: str | None,
-    ) -> None:
-        self.parts = parts
-        self.template = template
-        self.stores = stores
-        self.locations = [store.location for store in stores]
-        self.snapshot = snapshot
-        self.reopen = reopen
-        self.part_names = _distinct(part.name for part in parts)
-        self.table = {
-            field: np.concatenate([np.zeros(0, dtype), *(table[field] for table in tables)])
-            for field, dtype in {
-                **TABLE,
-                "final": np.dtype(np.int64),
-                "vector_env": TABLE["env"],
-            }.items()
-        }
-        sizes = [len(table["env"]) for table in tables]
-        self.table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-        self.joined = JoinedArrays(parts, Slots(parts, self.table), cache, cache_dir)
-        self.underlying: Catalog | None = None
-        self.refresh: Callable[[Catalog], Catalog] | None = None
-        self.spaces: dict[str, Space] = {}
-        if template:
-            self._check_schemas(template)
-            self._read_spaces(template)
-        self.columns = self._find_columns()
+    parts: list[PartReader]
+    template: PartReader | None
+    stores: list[Store]
+    snapshot: dict[str, Any]
+    table: dict[str, Array]
+    joined: JoinedArrays
+    spaces: dict[str, Space]
+    columns: dict[Keys, Column]
+    reopen: tuple[Callable[..., Catalog], tuple[Any, ...]]
+    refresh: Callable[[Catalog], Catalog] | None = None
+    underlying: Catalog | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return self.reopen
@@ -101,50 +73,46 @@ class Catalog:
             for start, stop in itertools.pairwise(edges)
         ]
 
-    def _check_schemas(self, template: PartReader) -> None:
-        held = schema_of(template.record)
-        for part in self.parts:
-            if part.rows and (difference := describe_difference(held, schema_of(part.record))):
-                raise DatasetError(
-                    f"{template.store.location}/{template.folder} does not go with "
-                    f"{part.store.location}/{part.folder}: {difference}. "
-                    "Keep them in separate datasets"
-                )
+    @property
+    def locations(self) -> list[str]:
+        return [store.location for store in self.stores]
 
-    def _read_spaces(self, template: PartReader) -> None:
-        record = template.record
-        documents = {"observations": record.observation_space, "actions": record.action_space}
-        with template.store.blaming(metadata_of(template.folder)):
-            for kind, document in documents.items():
-                if document is not None:
-                    _check_backed(template, kind, fixed_bytes(document))
-                    self.spaces[kind] = from_json(document)
+    @cached_property
+    def part_names(self) -> list[str]:
+        return _distinct(part.name for part in self.parts)
 
-    def _find_columns(self) -> dict[Keys, ColumnReader]:
-        if self.template is None:
-            return {}
-        columns = {
-            keys: ColumnReader(keys, self.joined, leaf)
-            for kind, space in {**self.spaces, "rewards": _REWARDS}.items()
-            for keys, leaf in leaves(space, (kind,)).items()
-        }
-        required = set(columns)
-        for index, part in enumerate(self.parts):
-            if not part.rows and part is not self.template:
-                continue
-            for stored in part.columns:
-                keys = stored.keys
-                if keys not in columns and keys[0] in ("images", *MASKED):
-                    columns[keys] = ColumnReader(keys, self.joined, None)
-                if keys not in columns:
-                    raise part.damaged(f"{name_of(keys)} is not in its spaces")
-                columns[keys].add(index, stored)
-            if lacking := required - {stored.keys for stored in part.columns}:
-                raise part.damaged(f"it lacks the column {min(map(name_of, lacking))}")
-            required |= {keys for keys in columns if keys[0] == "images"}
-        columns["terminations",] = FlagReader("terminations", self.joined, self.table["terminated"])
-        columns["truncations",] = FlagReader("truncations", self.joined, self.table["truncated"])
-        return dict(sorted(columns.items(), key=lambda item: KINDS.index(str(item[0][0]))))
+    def is_all(self, ids: Array) -> bool:
+        """Says whether some ids are all that some paths held, with nothing joined or computed."""
+        return self.refresh is not None and np.array_equal(ids, np.arange(len(self.table["env"])))
+
+    def table_of(self, ids: Array) -> dict[str, Array]:
+        """Returns the table of some episodes as `Dataset.episodes` shows it."""
+        own = {name: values.take(ids) for name, values in self.table.items()}
+        table = {"id": ids.copy(), "part": np.array(self.part_names, object)[own["part"]]}
+        table |= {name: own[name] for name in TABLE}
+        table |= {"unfinished": own["final"] < 0, "env": own["vector_env"]}
+        for values in table.values():
+            values.flags.writeable = False
+        return table
+
+    def key_of(self, episode: int) -> EpisodeKey:
+        part, env, start = (self.table[name].item(episode) for name in ("part", "env", "start"))
+        return EpisodeKey(self.parts[part].identity, env, start)
+
+    def ids_of(self, key: EpisodeKey) -> list[int]:
+        """Returns the episodes with a key. Only a union of a dataset and its twin has two."""
+        candidates = np.flatnonzero(self.table["start"] == key.start).tolist()
+        return [episode for episode in candidates if self.key_of(episode) == key]
+
+    def records_of(self, ids: Array) -> list[CommitRecord]:
+        """Returns the commit record of each part that some episodes lie in."""
+        parts = [self.parts[index] for index in np.unique(self.table["part"][ids])]
+        return [part.record for part in parts or filter(None, [self.template])]
+
+    def common(self, ids: Array, field: str) -> Any:
+        """Returns a field of those records if they all agree on it, or None."""
+        values = [getattr(record, field) for record in self.records_of(ids)]
+        return values[0] if values and all(value == values[0] for value in values) else None
 
     def locate(self, episodes: Array, steps: Array) -> EntryLocator:
         return EntryLocator(self.table, self.joined.slots, episodes, steps)
@@ -160,13 +128,11 @@ class Catalog:
         return found
 
     @cached_property
-    def labels(self) -> dict[Keys, LabelReader]:
+    def labels(self) -> dict[Keys, LabelColumn]:
         """Each label that any episode has. They are read when they are first wanted."""
         count = len(self.table["env"])
         return {
-            k: LabelReader(k, self.joined, pieces, count)
-            for k, pieces in self._edited.items()
-            if k[0] == LABELS
+            k: LabelColumn(k, pieces, count) for k, pieces in self._edited.items() if k[0] == LABELS
         }
 
     def metadata_of(self, episode: int) -> dict[str, Any]:
@@ -179,7 +145,7 @@ class Catalog:
         metadata: dict[str, Any] = part.record.metadata
         return metadata
 
-    def column(self, keys: Keys) -> ColumnReader:
+    def column(self, keys: Keys) -> Column:
         """Returns a stored column or a label."""
         return self.labels[keys] if keys[0] == LABELS else self.columns[keys]
 
@@ -217,7 +183,7 @@ class Catalog:
                 return keys, True
         return self.find(name), False
 
-    def under(self, prefix: Keys) -> list[ColumnReader]:
+    def under(self, prefix: Keys) -> list[Column]:
         return list(map(self.column, self._index_for(prefix).under(prefix)))
 
     def space_at(self, prefix: Keys) -> Space | None:
@@ -255,10 +221,6 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(distinct)
 
 
-def _check_backed(part: PartReader, kind: str, claimed: int) -> None:
-    """Building a space takes several times the bytes of a step, so the files must have those."""
-    if claimed > LARGE_BYTES and part.record.rows:
-        columns = [c for c in part.record.columns if c.keys[0] == kind and part.has_files_for(c)]
-        held = sum(part.record.arrays[Tree.STEPS.of(c.path)].item_bytes for c in columns)
-        if held < claimed:
-            raise ValueError(f"its space claims {claimed} bytes a step, but its {kind} have {held}")
+def in_order(columns: dict[Keys, Column]) -> dict[Keys, Column]:
+    """Sorts columns by their kinds."""
+    return {keys: x for kind in KINDS for keys, x in columns.items() if keys[0] == kind}

@@ -1,5 +1,6 @@
 """A column across all parts of a dataset."""
 
+import abc
 import dataclasses
 import math
 from functools import cached_property
@@ -10,8 +11,9 @@ from gymnasium import spaces
 
 from gym_recorders import limits
 from gym_recorders.format.codecs.frames import FrameCodec
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import Tree
-from gym_recorders.format.record import FLAG, MASKED, SPAN, STATES, StoredColumn
+from gym_recorders.format.record import FLAG, SPAN, StoredColumn
 from gym_recorders.public import public
 from gym_recorders.reader.gather import Request, gather
 from gym_recorders.reader.joined import ArraySources, JoinedArray, JoinedArrays
@@ -52,22 +54,47 @@ class ColumnInfo:
     lossy: bool = False
 
 
-class ColumnReader:
-    """Reads one leaf. An info may be stored in several dtypes, or in only some parts.
+class Column(abc.ABC):
+    """What episodes and windows read: a stored leaf, a flag, a label, or what a user computed.
 
     Attributes:
         is_state: Whether an episode has an entry more than it has steps.
+        is_masked: Whether `read` says which entries have a value.
         is_uniform: False if the parts disagree on its shape, or on whether it is text.
+        has_one_form: False if the dtype of what is read depends on which entries are.
+    """
+
+    info: ColumnInfo
+    is_uniform = has_one_form = True
+
+    def __init__(self, keys: Keys) -> None:
+        self.keys = keys
+        self.name = name_of(keys)
+        self.is_state, self.is_masked = kind_of(keys)
+
+    @property
+    def entry_bytes(self) -> int:
+        return math.prod(self.info.shape) * self.info.dtype.itemsize
+
+    @abc.abstractmethod
+    def read(self, located: EntryLocator) -> Values: ...
+
+    def missing_finals(self, located: EntryLocator) -> Array:
+        """Returns which of the entries are finals that do not exist."""
+        missing = np.zeros(located.count, bool)
+        missing[located.unfinished] = True
+        return missing
+
+
+class ColumnReader(Column):
+    """Reads one stored leaf. An info may be stored in several dtypes, or in only some parts.
+
+    Attributes:
         stored: Each stored dtype and shape, with the column's path in each part that has it.
     """
 
     def __init__(self, keys: Keys, joined: JoinedArrays, space: Space | None) -> None:
-        self.keys = keys
-        self.name = name_of(keys)
-        self.is_state = keys[0] in STATES
-        self.is_masked = keys[0] in MASKED
-        self.is_uniform = True
-        self.info = ColumnInfo(*FLAG)
+        super().__init__(keys)
         self.stored: list[tuple[tuple[np.dtype[Any], Shape], dict[int, str]]] = []
         self._joined = joined
         self._parts = joined.parts
@@ -77,10 +104,6 @@ class ColumnReader:
         if space is not None:
             self._declare(array_type(space) or _OBJECT)
 
-    @property
-    def entry_bytes(self) -> int:
-        return math.prod(self.info.shape) * self.info.dtype.itemsize
-
     @cached_property
     def _is_backed(self) -> bool:
         return any(part.has_files_for(stored) for part, stored in self._sources)
@@ -88,7 +111,8 @@ class ColumnReader:
     def _declare(self, value_type: tuple[np.dtype[Any], Shape]) -> dict[int, str]:
         self.stored.append((value_type, {}))
         self.info = merged_info([form for form, _ in self.stored], self.keys[0] == "images")
-        self.is_uniform = self.info.dtype != object or len(self.stored) == 1
+        self.has_one_form = len(self.stored) == 1
+        self.is_uniform = self.info.dtype != object or self.has_one_form
         return self.stored[-1][1]
 
     def add(self, part: int, stored: StoredColumn) -> None:
@@ -161,11 +185,8 @@ class ColumnReader:
         return out
 
     def missing_finals(self, located: EntryLocator) -> Array:
-        """Returns which of the entries are finals that do not exist."""
-        has_mask = self.stored and not self.is_masked
-        missing = self._masks[0].read(located) if has_mask else np.zeros(located.count, bool)
-        missing[located.unfinished] = True
-        return missing
+        missing = super().missing_finals(located)
+        return missing if self.is_masked else missing | self._masks[0].read(located)
 
     def _unpack(self, part: PartReader, path: str, spans: Array, at: Array, out: Array) -> None:
         heap = part.array(Tree.BYTES.of(path))
@@ -202,11 +223,12 @@ class ColumnReader:
         return Values(out, anywhere)
 
 
-class FlagReader(ColumnReader):
+class FlagColumn(Column):
     """Terminations or truncations, which follow from the table."""
 
-    def __init__(self, name: str, joined: JoinedArrays, ended_so: Array) -> None:
-        super().__init__((name,), joined, None)
+    def __init__(self, name: str, ended_so: Array) -> None:
+        super().__init__((name,))
+        self.info = ColumnInfo(*FLAG)
         self._ended_so = ended_so
 
     def read(self, located: EntryLocator) -> Values:

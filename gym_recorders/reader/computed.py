@@ -2,53 +2,42 @@
 
 import dataclasses
 from collections.abc import Mapping
-from typing import NamedTuple
 
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.reader.catalog import KINDS, Catalog
-from gym_recorders.reader.columns import ColumnReader, merged_info
+from gym_recorders.format.kinds import kind_of
+from gym_recorders.reader.catalog import Catalog, in_order
+from gym_recorders.reader.columns import Column, merged_info
 from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, children, with_children
 from gym_recorders.spaces.values import Values
 
 
-class Computed(NamedTuple):
-    """The entries of some episodes, one episode after another."""
-
-    episodes: Array
-    values: Array
-    # For an info or an extra: which entries have a value.
-    present: Array | None
-
-
-class ComputedColumn(ColumnReader):
+class ComputedColumn(Column):
     """A column that is held in memory. Only the episodes that it was computed for can be read.
 
     Attributes:
         keeps_shape: Whether it replaces a column of the same shape.
     """
 
-    def __init__(self, keys: Keys, catalog: Catalog, computed: Computed) -> None:
-        super().__init__(keys, catalog.joined, None)
-        self._entries, self._present = computed.values, computed.present
-        counts = catalog.table["length"][computed.episodes] + self.is_state
+    def __init__(self, keys: Keys, catalog: Catalog, episodes: Array, entries: Values) -> None:
+        super().__init__(keys)
+        self._entries = entries
+        counts = catalog.table["length"][episodes] + self.is_state
         self._starts = np.zeros(len(catalog.table["length"]), np.int64)
-        self._starts[computed.episodes] = np.cumsum(counts) - counts
+        self._starts[episodes] = np.cumsum(counts) - counts
         replaced = catalog.columns.get(keys)
         # A new column is taken to be made from those of its kind, and a first image from the rest.
         self._made_from = [replaced] if replaced else catalog.under(keys[:1])
-        if not self._made_from and keys[0] in ("observations", "images"):
+        if not self._made_from and kind_of(keys).is_seen:
             self._made_from = [*catalog.under(("observations",)), *catalog.under(("images",))]
-        info = merged_info([(self._entries.dtype, self._entries.shape[1:])], keys[0] == "images")
+        info = merged_info([(entries.values.dtype, entries.values.shape[1:])], keys[0] == "images")
         self.info = dataclasses.replace(info, lossy=any(x.info.lossy for x in self._made_from))
         self.keeps_shape = replaced is not None and replaced.info.shape == info.shape
 
     def read(self, located: EntryLocator) -> Values:
-        at = self._starts.take(located.episodes) + located.episode_steps
-        present = None if self._present is None else self._present.take(at)
-        return Values(self._entries.take(at, 0), present)
+        return self._entries.at(self._starts.take(located.episodes) + located.episode_steps)
 
     def missing_finals(self, located: EntryLocator) -> Array:
         missing = super().missing_finals(located)
@@ -58,27 +47,27 @@ class ComputedColumn(ColumnReader):
         return missing
 
 
-def with_computed(base: Catalog, columns: Mapping[Keys, Computed]) -> Catalog:
-    """Returns a catalog that shares all else with another."""
-    catalog = object.__new__(Catalog)
-    vars(catalog).update(vars(base))  # `copy.copy` would open it again, as a pickle does
-    catalog.reopen, catalog.refresh = (with_computed, (base, columns)), None
-    catalog.underlying = base.underlying or base
-    vars(catalog).pop("_column_index", None)
-    catalog.spaces = dict(base.spaces)
-    joined = base.columns | {k: ComputedColumn(k, base, x) for k, x in columns.items()}
-    catalog.columns = dict(sorted(joined.items(), key=lambda item: KINDS.index(str(item[0][0]))))
-    for (kind, *below), (episodes, values, _) in columns.items():
+def with_computed(base: Catalog, episodes: Array, columns: Mapping[Keys, Values]) -> Catalog:
+    """Returns a catalog with more columns, given their entries one episode after another."""
+    own_spaces, table = dict(base.spaces), base.table
+    for (kind, *below), (values, _) in columns.items():
         if kind in ("observations", "actions"):
-            space = catalog.spaces.get(str(kind))
-            catalog.spaces[str(kind)] = _with_leaf(space, tuple(below), values)
+            own_spaces[str(kind)] = _with_leaf(own_spaces.get(str(kind)), tuple(below), values)
         elif kind == "rewards":
-            returns = base.table["return"].copy()
-            pieces = np.split(values, np.cumsum(base.table["length"][episodes])[:-1])
+            table = table | {"return": table["return"].copy()}
+            pieces = np.split(values, np.cumsum(table["length"][episodes])[:-1])
             with np.errstate(all="ignore"):  # summed in order, as the writer does
-                returns[episodes] = [np.cumsum(rewards)[-1] for rewards in pieces]
-            catalog.table = base.table | {"return": returns}
-    return catalog
+                table["return"][episodes] = [np.cumsum(rewards)[-1] for rewards in pieces]
+    computed = {keys: ComputedColumn(keys, base, episodes, x) for keys, x in columns.items()}
+    return dataclasses.replace(
+        base,
+        table=table,
+        spaces=own_spaces,
+        columns=in_order(base.columns | computed),
+        reopen=(with_computed, (base, episodes, columns)),
+        refresh=None,
+        underlying=base.underlying or base,
+    )
 
 
 def _with_leaf(space: Space | None, keys: Keys, values: Array) -> Space:

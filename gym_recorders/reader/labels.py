@@ -5,28 +5,24 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.reader.columns import ColumnInfo, ColumnReader, fits, merged_info
+from gym_recorders.reader.columns import Column, ColumnInfo, fits, merged_info
 from gym_recorders.reader.edited import FieldValues
-from gym_recorders.reader.joined import JoinedArrays
 from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.values import Values
 
 
-class LabelReader(ColumnReader):
+class LabelColumn(Column):
     """One label of a catalog's episodes. Each step of an episode has its episode's value.
 
     Args:
         keys: "labels" and the label's name.
-        joined: The catalog's arrays.
         pieces: Its values, by their episodes' positions in the catalog's table.
         count: The number of episodes in that table.
     """
 
-    def __init__(
-        self, keys: Keys, joined: JoinedArrays, pieces: list[FieldValues], count: int
-    ) -> None:
-        super().__init__(keys, joined, None)
+    def __init__(self, keys: Keys, pieces: list[FieldValues], count: int) -> None:
+        super().__init__(keys)
         self.is_masked = True
         self.pieces = pieces
         self._count = count

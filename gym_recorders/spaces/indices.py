@@ -34,3 +34,17 @@ def refuse_repeats(indices: Array, owner: str) -> None:
             f"Some {owner} are named twice, so nothing was changed. If you meant a mask, it must "
             "hold bools: use .astype(bool)"
         )
+
+
+def packed(indices: Array) -> range | Array:
+    """Returns indices in a form that pickles small."""
+    steps = np.diff(indices)
+    if steps.size and steps[0] and (steps == steps[0]).all():
+        return range(indices[0], indices[-1] + steps[0], steps[0])
+    return indices.astype(np.min_scalar_type(indices.max(initial=0)))
+
+
+def unpacked(indices: range | Array) -> Array:
+    if isinstance(indices, range):
+        return np.arange(indices.start, indices.stop, indices.step)
+    return indices.astype(np.int64, copy=False)

@@ -11,13 +11,20 @@ class KeyIndex:
     """Finds leaves and subtrees by name, in a time that does not depend on their number."""
 
     def __init__(self, leaf_keys: Iterable[Keys]) -> None:
-        self._under: dict[Keys, list[Keys]] = {}
-        for keys in leaf_keys:
-            for depth in range(len(keys) + 1):
-                self._under.setdefault(keys[:depth], []).append(keys)
+        self._under: dict[Keys, dict[Keys, None]] = {}
         self._named: dict[str, list[Keys]] = {}
-        for prefix in filter(None, self._under):
-            self._named.setdefault(name_of(prefix), []).append(prefix)
+        for keys in leaf_keys:
+            self.add(keys)
+
+    def add(self, keys: Keys) -> None:
+        for prefix in (keys[:depth] for depth in range(len(keys) + 1)):
+            if prefix and prefix not in self._under:
+                self._named.setdefault(name_of(prefix), []).append(prefix)
+            self._under.setdefault(prefix, {})[keys] = None
+
+    def __contains__(self, keys: Keys) -> bool:
+        """Says whether some keys are a leaf's."""
+        return keys in self._under.get(keys, ())
 
     def find(self, name: Key | Keys) -> Keys | None:
         """Returns the leaf or subtree that `name` means, or None.

@@ -8,7 +8,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.episode import Episode, missing_finals, pieces_of, read
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import (
@@ -64,10 +64,10 @@ class Comparison:
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:
         """Returns the first difference, if there is one."""
         env, last = self._env, len(episode) - 1
-        missing = episode.reader.missing_finals(self._observations)
+        missing = missing_finals(episode, self._observations)
         self.left_out |= {f"the missing finals of {name_of(keys)}": None for keys in missing}
-        for piece in episode.reader.pieces(self._read):
-            stored = {keys: piece.read(keys).values for keys in self._read}
+        for piece in pieces_of(episode, self._read):
+            stored = {keys: read(piece, keys).values for keys in self._read}
             if piece.steps.start == 0:
                 observation, _ = env.reset(seed=episode.seed)
                 if found := self._compare_observation(observation, stored, 0, []):

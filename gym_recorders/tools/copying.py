@@ -1,7 +1,6 @@
 """Saving a view as a dataset of its own."""
 
 import dataclasses
-import itertools
 import os
 import warnings
 from collections.abc import Iterable, Sequence
@@ -9,18 +8,26 @@ from concurrent.futures import Executor
 from typing import Any, Unpack
 
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.episode import (
+    Episode,
+    field,
+    labels_of,
+    missing_finals,
+    pieces_of,
+    reaches_end,
+    read,
+)
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
-from gym_recorders.format.record import MASKED
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.computed import ComputedColumn
-from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.spaces.subsets import subspace
 from gym_recorders.spaces.values import Values
 from gym_recorders.stores.locations import Location, is_url, open_store
+from gym_recorders.tools.description import exported_spec, merged_metadata
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Stretch
@@ -65,9 +72,9 @@ def save_dataset(
         3
     """
     dataset = as_dataset(dataset, options.get("storage_options"))
-    if not is_url(path) and any(store.options for store in dataset.reader.catalog.stores):
+    if not is_url(path) and any(store.options for store in dataset.catalog.stores):
         options["storage_options"] = None  # they were for the source
-    catalog = dataset.reader.catalog
+    catalog = dataset.catalog
     target = open_store(path, options.get("storage_options")).location
     if any(
         target.startswith((f"{location}/", location + os.sep)) for location in catalog.locations
@@ -94,7 +101,7 @@ class _Copy:
 
     def __init__(self, dataset: Dataset, kept: list[Keys], skip_damaged: bool) -> None:
         self.dataset, self.kept, self.skip_damaged = dataset, kept, skip_damaged
-        catalog = self.dataset.reader.catalog
+        catalog = self.dataset.catalog
         self._spaces: dict[str, Space] = {}
         # Leaving an entry of a Tuple out renumbers those after it.
         self._origins: dict[Keys, Keys] = {k: k for k in self.kept if k[0] == "images"}
@@ -111,13 +118,13 @@ class _Copy:
 
     def describe(self) -> dict[str, Any]:
         dataset, names = self.dataset, self.dataset.names
-        origins = self._origins | {keys: keys for keys in self.kept if keys[0] in MASKED}
+        origins = self._origins | {keys: keys for keys in self.kept if kind_of(keys).has_mask}
         return {
             "observation_space": self._spaces.get("observations"),
             "action_space": self._spaces.get("actions"),
-            "env_spec": dataset.reader.exported_spec(),
+            "env_spec": exported_spec(dataset),
             "render_fps": dataset.render_fps,
-            "metadata": dataset.reader.merged_metadata(),
+            "metadata": merged_metadata(dataset),
             "names": {
                 name_of(new): names[name_of(old)]
                 for new, old in origins.items()
@@ -127,11 +134,12 @@ class _Copy:
 
     def codecs(self, given: CodecChoice) -> CodecChoice:
         """Adds the source's codecs to the user's, and warns of a second loss."""
-        reader = self.dataset.reader
+        catalog = self.dataset.catalog
         found: dict[Keys, set[FrameCodec]] = {}
-        for column in itertools.chain.from_iterable(reader.of_parts("columns")):
-            found.setdefault(column.keys, set()).add(column.frame_codec)
-        for keys, computed in reader.catalog.columns.items():
+        for record in catalog.records_of(self.dataset.ids):
+            for column in record.columns:
+                found.setdefault(column.keys, set()).add(column.frame_codec)
+        for keys, computed in catalog.columns.items():
             if isinstance(computed, ComputedColumn):
                 found[keys] = {FrameCodec(was_lossy=computed.info.lossy)}
         origins = {new: old for new, old in self._origins.items() if old in found}
@@ -139,7 +147,7 @@ class _Copy:
         given.check_names([*self._origins, ("rewards",)])
         choice, twice = dataclasses.replace(given, inherited=inherited), []
         for new, old in origins.items():
-            info = reader.catalog.columns[old].info
+            info = catalog.columns[old].info
             codec = choice.codec_for(new, ValueType(info.dtype, info.shape, info.is_image))
             if codec.is_lossy and codec.was_lossy:
                 twice.append(name_of(old))
@@ -153,7 +161,7 @@ class _Copy:
 
     def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
         episode = self.dataset[index]
-        pieces = episode.reader.pieces(self.kept)
+        pieces = pieces_of(episode, self.kept)
         try:
             if self.skip_damaged and len(pieces) > 1:
                 for piece in pieces:  # steps that were added cannot be taken back
@@ -166,23 +174,23 @@ class _Copy:
             return [f"episode {episode.id}: {error}"]
         return []
 
-    def _stretch(self, episode: Episode, piece: EpisodeReader) -> Stretch:
+    def _stretch(self, episode: Episode, piece: Episode) -> Stretch:
         end, missing = None, set(self.kept)
-        if piece.reaches_end:
-            flags = piece.field("terminated"), piece.field("truncated"), episode.interrupted
-            labels: Columns = {(keys, x.dtype): Values(x) for keys, x in piece.labels.items()}
+        if reaches_end(piece):
+            flags = field(piece, "terminated"), field(piece, "truncated"), episode.interrupted
+            labels: Columns = {(keys, x.dtype): Values(x) for keys, x in labels_of(piece).items()}
             end = EpisodeEnd(*flags, episode.seed, labels, piece.catalog.metadata_of(episode.id))
-            missing = set(piece.missing_finals(self.kept))
+            missing = set(missing_finals(piece, self.kept))
 
-        def read(keys: Keys) -> Values:
-            return piece.read(keys).at(slice(len(piece) if keys in missing else None))
+        def entries(keys: Keys) -> Values:
+            return read(piece, keys).at(slice(len(piece) if keys in missing else None))
 
         origins = self._origins | {("rewards",): ("rewards",)}
         masked: Columns = {}
         for keys in self.kept:
-            if keys[0] in MASKED:
-                masked |= split_by_type(keys, *read(keys))
-        return Stretch({new: read(old).values for new, old in origins.items()}, masked, end)
+            if kind_of(keys).has_mask:
+                masked |= split_by_type(keys, *entries(keys))
+        return Stretch({new: entries(old).values for new, old in origins.items()}, masked, end)
 
 
 def _common_codec(codecs: set[FrameCodec]) -> FrameCodec:

@@ -15,7 +15,6 @@ from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reader.catalog import NotFoundError
 from gym_recorders.reader.part import PartReader
-from gym_recorders.reader.view import ViewReader
 from gym_recorders.spaces.indices import refuse_repeats
 from gym_recorders.spaces.values import Values
 from gym_recorders.stores.locations import Location
@@ -40,8 +39,8 @@ def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None
         >>> len(dataset[dataset.labels["success"]])
         4
     """
-    reader = _reader_of(view)
-    _edit(reader, check_labels(values, None if isinstance(view, Episode) else len(reader)))
+    chosen = _view_of(view)
+    _edit(chosen, check_labels(values, None if isinstance(view, Episode) else len(chosen)))
 
 
 def delete_episodes(view: Dataset | Episode | Location) -> list[str]:
@@ -59,9 +58,9 @@ def delete_episodes(view: Dataset | Episode | Location) -> list[str]:
         >>> len(gr.open_dataset("cartpole.zarr"))
         5
     """
-    reader = _reader_of(view)
-    _edit(reader, {(DELETED, None): Values(np.ones(len(reader), bool))})
-    return [str(reader.episode(position).key) for position in range(len(reader))]
+    chosen = _view_of(view)
+    _edit(chosen, {(DELETED, None): Values(np.ones(len(chosen), bool))})
+    return [episode.key for episode in chosen]
 
 
 def restore_episodes(
@@ -85,12 +84,12 @@ def restore_episodes(
         7
     """
     dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
-    parts = {key: part for part in dataset.reader.catalog.parts for key in part.deleted}
+    parts = {key: part for part in dataset.catalog.parts for key in part.deleted}
     changes: dict[PartReader, list[EpisodeKey]] = {}
     for key in map(EpisodeKey.parse, [keys] if isinstance(keys, str) else keys):
         if key in parts:
             changes.setdefault(parts[key], []).append(key)
-        elif not dataset.reader.positions_of(key):
+        elif not dataset.catalog.ids_of(key):
             raise NotFoundError(f"The dataset has no episode {key}, so nothing was restored")
     edits = {}
     for part, restored in changes.items():
@@ -99,18 +98,18 @@ def restore_episodes(
     _write(edits)
 
 
-def _reader_of(view: Dataset | Episode | Location) -> ViewReader:
+def _view_of(view: Dataset | Episode | Location) -> Dataset:
     if isinstance(view, Episode):
-        return ViewReader(view.reader.catalog, range(view.id, view.id + 1))
+        return Dataset(view.catalog, np.array([view.id]))
     if isinstance(view, str) and EpisodeKey.looks_like(view) and not os.path.exists(view):
         raise TypeError(f"{view!r} is a key. Give its episode instead: dataset.episode(key)")
-    reader = as_dataset(view).reader
-    refuse_repeats(reader.ids, "episodes")
-    return reader
+    dataset = as_dataset(view)
+    refuse_repeats(dataset.ids, "episodes")
+    return dataset
 
 
-def _edit(view: ViewReader, fields: Columns) -> None:
-    owners, envs, starts = map(view.field, ("part", "env", "start"))
+def _edit(view: Dataset, fields: Columns) -> None:
+    owners, envs, starts = (view.catalog.table[name][view.ids] for name in ("part", "env", "start"))
     edits = {}
     for owner in np.unique(owners):
         own = np.flatnonzero(owners == owner)

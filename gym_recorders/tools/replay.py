@@ -19,7 +19,6 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog
-from gym_recorders.reader.episode import EpisodeReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
 from gym_recorders.tools.comparison import Comparison, NotReplayableError
@@ -84,7 +83,7 @@ def replay_dataset(
     dataset = as_dataset(dataset)
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
-    catalog = dataset.reader.catalog.underlying or dataset.reader.catalog
+    catalog = dataset.catalog.underlying or dataset.catalog
     lengths = catalog.table["length"]
     wanted = np.zeros(len(lengths), bool)
     wanted[dataset.episodes["id"]] = True
@@ -105,7 +104,7 @@ def replay_dataset(
                     unchecked[str(error)] += int(wanted[ids].sum())
                     continue
                 for index in ids.tolist():
-                    episode = Episode(EpisodeReader(catalog, index))
+                    episode = Episode(catalog, index)
                     if difference := comparison.run(episode, bar.update):
                         break
                     episodes += int(wanted[index])

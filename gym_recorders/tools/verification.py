@@ -14,7 +14,7 @@ from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.loading import read_edits
+from gym_recorders.dataset.loading import PartPlace, load_part, read_edits
 from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
@@ -161,13 +161,13 @@ class _PartCheck:
         self._damaged: list[files.DamagedFile] = []
         self._wrong_returns: list[Array] = []
         try:
-            if record := root.read_record(store, folder):
-                self._part = part = PartReader(store, folder, record, cache)
-                self._address = files.PartAddress(store.location, store.options, folder, record)
-                self._table = part.read_table(unfinished=False)
-                part.later_edits = edits.get(part.identity, [])
+            if loaded := load_part(PartPlace(store, folder, None, edits), cache):
+                self._part, self._table = part, _ = loaded
+                self._address = files.PartAddress(
+                    store.location, store.options, folder, part.record
+                )
                 self.is_kept = ~part.deletions(self._table)
-                self.episodes = record.episodes
+                self.episodes = part.episodes
         except DamagedDataError as error:
             self._messages.append(str(error))
             self.is_lost = True

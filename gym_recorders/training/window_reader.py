@@ -8,7 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.reader.catalog import Catalog
-from gym_recorders.reader.columns import ColumnReader
+from gym_recorders.reader.columns import Column, ColumnReader
 from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.trees import map_leaves
@@ -20,7 +20,7 @@ from gym_recorders.training.schedules import Picks
 from gym_recorders.training.window_spec import Field, WindowOptions
 
 # Columns, each with the fields that have it.
-_Uses: TypeAlias = list[tuple[ColumnReader, list[Field]]]
+_Uses: TypeAlias = list[tuple[Column, list[Field]]]
 
 
 class _Items(NamedTuple):
@@ -59,8 +59,8 @@ class WindowReader:
             if is_choice and options.flatten:
                 name = catalog.columns[keys].name
                 raise ValueError(f"{name} cannot be both normalized and one-hot")
-        uses: dict[ColumnReader, list[Field]] = {}
-        self._goals: dict[Future | Last, list[ColumnReader]] = {}
+        uses: dict[Column, list[Field]] = {}
+        self._goals: dict[Future | Last, list[Column]] = {}
         for field in fields:
             for column in field.columns:
                 uses.setdefault(column, []).append(field)
@@ -69,7 +69,8 @@ class WindowReader:
         # Columns that are read at the same offsets share the arithmetic.
         self._groups: dict[tuple[bool, tuple[Offsets, ...]], _Uses] = {}
         for column, of_column in uses.items():
-            column.expect_sampling()
+            if isinstance(column, ColumnReader):
+                column.expect_sampling()
             key = (column.is_state, tuple(field.offsets for field in of_column))
             self._groups.setdefault(key, []).append((column, of_column))
 
@@ -80,7 +81,7 @@ class WindowReader:
         return Needs(
             is_remote=any(part.store.read_threads > 1 for part in self._catalog.parts),
             has_frames=any(column.info.is_image for column, _ in read),
-            item_bytes=None if any(len(column.stored) > 1 for column, _ in read) else size,
+            item_bytes=size if all(column.has_one_form for column, _ in read) else None,
         )
 
     def unpadded(self, episodes: Array) -> tuple[int, Array]:
@@ -96,7 +97,7 @@ class WindowReader:
                 last = np.minimum(last, existing - 1)
         return first, np.maximum(last - first + 1, 0)
 
-    def _last_existing(self, columns: list[ColumnReader], episodes: Array, lengths: Array) -> Array:
+    def _last_existing(self, columns: list[Column], episodes: Array, lengths: Array) -> Array:
         """Returns the last step at which all of some columns have an entry of their own."""
         if not all(column.is_state for column in columns):
             return lengths - 1

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.reader.catalog import Catalog, Name
-from gym_recorders.reader.columns import ColumnReader
+from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 from gym_recorders.training.offsets import Future, Last, Lookahead, Offsets, UpTo
 
@@ -20,7 +20,7 @@ class Field(NamedTuple):
 
     name: str
     keys: Keys
-    columns: list[ColumnReader]
+    columns: list[Column]
     offsets: Offsets
     # The axis that the offsets add: none for a bare integer.
     axis: Shape

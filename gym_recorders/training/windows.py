@@ -10,11 +10,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_recorders.public import public
-from gym_recorders.reader.catalog import Name
+from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.shared_file import Handle
 from gym_recorders.reader.steps import StepIndex
-from gym_recorders.reader.view import ViewReader
-from gym_recorders.spaces.indices import as_indices
+from gym_recorders.spaces.indices import as_indices, packed, unpacked
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.arguments import check_weights
@@ -53,33 +52,34 @@ class Windows:
 
     def __init__(
         self,
-        view: ViewReader,
+        catalog: Catalog,
+        ids: range | Array,
         spec: Mapping[Any, Any],
         options: WindowOptions,
         shared: Mapping[Hashable, Handle] | None = None,
     ) -> None:
-        if not len(view):
-            hint = " that have ended; see unfinished=True" if view.catalog.left_out else ""
+        if not len(ids):
+            hint = " that have ended; see unfinished=True" if catalog.left_out else ""
             raise ValueError(f"The dataset is empty: it has no episodes to take windows from{hint}")
-        catalog = view.catalog
         catalog.joined.handles.update(shared or {})
-        self._view = view
+        self._catalog, self._ids = catalog, unpacked(ids)
         self._fields = parse_spec(catalog, spec)
         aliases = {field.name: field.keys for field in self._fields}
-        scalings = resolve(catalog, view.ids, options.normalize or {}, aliases)
+        scalings = resolve(catalog, self._ids, options.normalize or {}, aliases)
         self._options = dataclasses.replace(options, normalize=dict(scalings.items()))
         self.normalization: dict[Name, Normalization] = ByColumn(catalog, scalings, aliases)
         self.reader = WindowReader(catalog, self._fields, scalings, options)  # it is not public
-        self._first_step, self._counts = 0, view.field("length")
+        self._first_step, self._counts = 0, catalog.table["length"].take(self._ids)
         if options.padding == "skip":
-            self._first_step, self._counts = self.reader.unpadded(view.ids)
+            self._first_step, self._counts = self.reader.unpadded(self._ids)
             if not self._counts.any():
                 raise ValueError('No episode is long enough for a window with padding="skip"')
-        self._index = StepIndex(view.ids, self._counts)
+        self._index = StepIndex(self._ids, self._counts)
 
     def __reduce__(self) -> tuple[Any, ...]:
         spec = {field.name: field.as_given for field in self._fields}
-        return Windows, (self._view, spec, self._options, self._view.catalog.joined.shared())
+        shared = self._catalog.joined.shared()
+        return Windows, (self._catalog, packed(self._ids), spec, self._options, shared)
 
     def __len__(self) -> int:
         return self._index.total
@@ -162,7 +162,7 @@ class Windows:
             )
         read = self._drawn
         if weights is not None:
-            shares = check_weights(weights, len(self._view), "episodes") * self._counts
+            shares = check_weights(weights, len(self._ids), "episodes") * self._counts
             if not shares.any():
                 raise ValueError("No episode with a weight above 0 is long enough for a window")
             read = functools.partial(self._drawn_by_weight, np.cumsum(shares))
@@ -178,7 +178,7 @@ class Windows:
         steps = (
             below(self._counts.take(positions), uniform(picks.keys, Stream.STEP)) + self._first_step
         )
-        return self.reader.read(self._view.ids.take(positions), steps, picks)
+        return self.reader.read(self._ids.take(positions), steps, picks)
 
     def _at(self, numbers: Array) -> Batch:
         return self._batch(Picks(numbers, np.full(len(numbers), epoch_key(0, 0))))

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from gym_recorders.dataset.episode import Episode, record_of
 from gym_recorders.reader.catalog import Catalog, Name
-from gym_recorders.reader.columns import ColumnReader
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import Shape
 from gym_recorders.spaces.pixels import depth_unit
 
@@ -15,7 +15,7 @@ DEFAULT_FPS = 30
 _SMALLEST_SIDE = 16
 
 
-def _is_camera(column: ColumnReader) -> bool:
+def _is_camera(column: Column) -> bool:
     """A small colour picture is not stored as an image, but it should be shown as one."""
     info = column.info
     if info.dtype == np.uint8 and len(info.shape) == 3:
@@ -24,7 +24,7 @@ def _is_camera(column: ColumnReader) -> bool:
     return info.is_image
 
 
-def cameras(catalog: Catalog, names: Name | list[Name] | None) -> list[ColumnReader]:
+def cameras(catalog: Catalog, names: Name | list[Name] | None) -> list[Column]:
     """Returns the named columns or subtrees, or by default all images, rendered ones first."""
     drawable = [
         column
@@ -49,7 +49,7 @@ def cameras(catalog: Catalog, names: Name | list[Name] | None) -> list[ColumnRea
     return found
 
 
-def curves(catalog: Catalog, kinds: Sequence[str]) -> list[ColumnReader]:
+def curves(catalog: Catalog, kinds: Sequence[str]) -> list[Column]:
     """Returns the columns of real numbers, other than images, under some kinds."""
     columns = [column for kind in kinds for column in catalog.under((kind,))]
     return [
@@ -57,9 +57,9 @@ def curves(catalog: Catalog, kinds: Sequence[str]) -> list[ColumnReader]:
     ]
 
 
-def line_names(episode: EpisodeReader, column: ColumnReader) -> list[str]:
+def line_names(episode: Episode, column: Column) -> list[str]:
     """Returns a name for each number of an entry: from `names`, or else its index."""
-    shape, names = column.info.shape or (1,), episode.names_of(column)
+    shape, names = column.info.shape or (1,), record_of(episode).names.get(column.name)
     if not names or len(names) != shape[-1]:
         if not column.info.shape:
             return [""]
@@ -67,12 +67,12 @@ def line_names(episode: EpisodeReader, column: ColumnReader) -> list[str]:
     return ["".join(f"[{x}]" for x in at[:-1]) + names[at[-1]] for at in np.ndindex(shape)]
 
 
-def unit_of_depth(episode: EpisodeReader, column: ColumnReader) -> str | None:
-    names = episode.names_of(column)
+def unit_of_depth(episode: Episode, column: Column) -> str | None:
+    names = record_of(episode).names.get(column.name)
     return depth_unit(column.name, column.info.dtype, depth_shape(column), names)
 
 
-def depth_shape(column: ColumnReader) -> Shape:
+def depth_shape(column: Column) -> Shape:
     """Returns the shape without a single channel that comes first or last."""
     shape = column.info.shape
     if len(shape) == 3 and 1 in (shape[0], shape[2]):

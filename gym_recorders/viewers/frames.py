@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gym_recorders.reader.columns import ColumnReader
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.dataset.episode import Episode, existing_steps, read_at
+from gym_recorders.reader.columns import Column
 from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.viewers.columns import depth_shape, unit_of_depth
@@ -26,9 +26,9 @@ class Frames:
         steps: Those of the wanted steps that the column has. A missing final is not among them.
     """
 
-    def __init__(self, episode: EpisodeReader, column: ColumnReader, wanted: Array) -> None:
+    def __init__(self, episode: Episode, column: Column, wanted: Array) -> None:
         self._episode, self._column = episode, column
-        self.steps = episode.existing_steps(column.keys, wanted)
+        self.steps = existing_steps(episode, column.keys, wanted)
 
     def __iter__(self) -> Iterator[Array]:
         if unit_of_depth(self._episode, self._column):
@@ -46,7 +46,7 @@ class Frames:
         """Returns quantiles of the pixels with a reading. Cameras give 0 where they have none."""
         stride = max(math.ceil(len(self.steps) / _DEPTH_SAMPLES), 1)
         steps = self.steps[::stride]
-        values = self._episode.read_at(self._column.keys, steps).values
+        values = read_at(self._episode, self._column.keys, steps).values
         readings = values[np.isfinite(values) & (values != 0)]
         return np.asarray(np.quantile(readings if readings.size else [1.0], shares))
 
@@ -65,7 +65,7 @@ class Frames:
     def _batches(self) -> Iterator[Array]:
         # Scaling takes several times a batch's own memory.
         for span in pieces(len(self.steps), [2 * self._column.entry_bytes]):
-            yield self._episode.read_at(self._column.keys, self.steps[span]).values
+            yield read_at(self._episode, self._column.keys, self.steps[span]).values
 
     def _limits(self, is_colour: bool) -> tuple[float, float]:
         """Returns the values that become black and white."""

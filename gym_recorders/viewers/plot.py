@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.display import ranked
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.dataset.text import counted, printable
 from gym_recorders.envs.specs.recovering import env_id
@@ -60,9 +61,9 @@ def draw(dataset: Dataset, inches: tuple[float, float]) -> Figure:
         from matplotlib.ticker import EngFormatter, MaxNLocator
     if not len(dataset):
         raise ValueError("The dataset has no episodes yet. Wait for its writer, or see unfinished")
-    table, whole = dataset.episodes, dataset.reader.complete
+    table, whole = dataset.episodes, ranked(dataset.episodes)
     steps = np.cumsum(table["length"])
-    owners = dataset.reader.field("part")
+    owners = dataset.catalog.table["part"][dataset.ids]
     borders = steps[np.flatnonzero(np.diff(owners))]
     figure = Figure(inches, layout="constrained")
     grid = figure.subplots(2, 2, sharey="row", width_ratios=[4, 1])

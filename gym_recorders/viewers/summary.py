@@ -8,6 +8,7 @@ import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.display import ranked
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs.recovering import env_id
 from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
@@ -38,11 +39,11 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         [4]
     """
     dataset = as_dataset(dataset)
-    catalog, table = dataset.reader.catalog, dataset.episodes
+    catalog, table = dataset.catalog, dataset.episodes
     parts = catalog.parts
     threads = max((part.store.read_threads for part in parts), default=1)
     sizes = run_all(_folder_sizes, parts, threads)
-    owners = dataset.reader.field("part")
+    owners = dataset.catalog.table["part"][dataset.ids]
     episodes = np.bincount(owners, minlength=len(parts))
     steps = np.bincount(owners, table["length"], len(parts))
     metadata = dataset.metadata
@@ -53,9 +54,9 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         "terminated": int((table["terminated"] & ~table["interrupted"]).sum()),
         "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
         "interrupted": int(table["interrupted"].sum()),
-        "unfinished": dataset.reader.catalog.left_out + int(table["unfinished"].sum()),
-        "return": _statistics(table["return"], dataset.reader.complete),
-        "length": _statistics(table["length"], dataset.reader.complete),
+        "unfinished": dataset.catalog.left_out + int(table["unfinished"].sum()),
+        "return": _statistics(table["return"], ranked(dataset.episodes)),
+        "length": _statistics(table["length"], ranked(dataset.episodes)),
         "env_id": env_id(dataset.env_spec),
         "render_fps": dataset.render_fps,
         "stored_bytes": sum(of_part.total() for of_part in sizes),
@@ -73,7 +74,7 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         "columns": _columns(dataset, sizes),
         "deleted": sum(len(part.deleted) for part in parts),
         "labels": {
-            name_of(keys[1:]): _label(*label.of_episodes(dataset.reader.ids))
+            name_of(keys[1:]): _label(*label.of_episodes(dataset.ids))
             for keys, label in catalog.labels.items()
         },
     }
@@ -99,7 +100,7 @@ def _statistics(everything: Array, counted: Array) -> dict[str, float | None]:
 
 
 def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[str, Any]:
-    catalog = dataset.reader.catalog
+    catalog = dataset.catalog
     raw: collections.Counter[Keys] = collections.Counter()
     stored: collections.Counter[Keys] = collections.Counter()
     codecs = collections.defaultdict(set)

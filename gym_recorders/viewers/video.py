@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from gym_recorders.concurrency.progress import progress_bar
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.episode import Episode, fps_of
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.optional import needs_extra
 from gym_recorders.reader.catalog import Name
@@ -56,7 +56,7 @@ def save_video(
     """
     if not isinstance(episode, Episode):
         raise TypeError(f"A video shows one Episode, such as dataset[0], got {type(episode)}")
-    catalog = episode.reader.catalog
+    catalog = episode.catalog
     sources = cameras(catalog, column)
     if column is None:
         sources = sources[:1]
@@ -65,13 +65,13 @@ def save_video(
             "The dataset has no images. Record it with rendering, or name a column with two or "
             f"more axes. It has {[column.name for column in catalog.columns.values()]}"
         )
-    frames = [Frames(episode.reader, source, np.arange(len(episode) + 1)) for source in sources]
+    frames = [Frames(episode, source, np.arange(len(episode) + 1)) for source in sources]
     count = min(len(of_camera.steps) for of_camera in frames)  # only some may have a final frame
     if not count:
         raise ValueError(f"{episode!r} has no frames")
     with new_file(path, (".mp4", ".gif"), overwrite) as temporary:
         if fps is None:
-            fps = episode.reader.fps
+            fps = fps_of(episode)
         if fps is None:
             fps = DEFAULT_FPS
             message = f"The dataset does not say its frame rate, so the video has {fps} a second"

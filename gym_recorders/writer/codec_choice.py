@@ -8,7 +8,7 @@ from typing import Any, Self
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.codecs.loading import picture_codec
-from gym_recorders.format.record import MASKED
+from gym_recorders.format.kinds import MASKED, kind_of
 from gym_recorders.spaces.leaves import Keys, Space, name_of
 from gym_recorders.writer.planning import ValueType, types_of
 
@@ -114,7 +114,7 @@ class CodecChoice:
         for codec in filter(None, map(self.given.get, [*subtrees, _EVERY_COLUMN])):
             # Grey frames may be depth or masks, which loss would ruin.
             is_safe = not codec.is_lossy or value.shape[2:] == (3,)
-            is_seen = value.is_frame and keys[0] in ("observations", "images")
+            is_seen = value.is_frame and kind_of(keys).is_seen
             suits = is_seen and is_safe and codec.can_hold(value.dtype, value.shape)
             if suits or codec == PLAIN:
                 return codec

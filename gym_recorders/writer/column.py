@@ -8,8 +8,9 @@ from gymnasium import spaces
 
 from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import Tree
-from gym_recorders.format.record import BASE, FLAG, MASKED, STATES, StoredColumn
+from gym_recorders.format.record import BASE, FLAG, StoredColumn
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.values import Values
 from gym_recorders.writer.array_writer import Tally
@@ -42,7 +43,7 @@ class ColumnWriter:
 
     def __init__(self, keys: Keys, value: ValueType, setup: ColumnSetup) -> None:
         self.keys = keys
-        self.kind = keys[0]
+        self.kind = kind_of(keys)
         self.value = value
         self._setup = setup
         self._spans: dict[bytes, tuple[int, int]] = {}
@@ -50,11 +51,11 @@ class ColumnWriter:
         self.steps = self._buffer(Tree.STEPS, value, setup.allowance)
         self._finals = self._step_mask = self._final_mask = self._bytes = None
         self._missing: RowBuffer | None = None
-        if self.kind in STATES:
+        if self.kind.has_final:
             self._finals = self._buffer(Tree.FINALS, value, setup.allowance / 8)
-        if self.kind in MASKED:
+        if self.kind.has_mask:
             self._step_mask = self._buffer(Tree.STEP_MASKS, _FLAG, setup.allowance / 8)
-            if self.kind in STATES:
+            if self.kind.has_final:
                 self._final_mask = self._buffer(Tree.FINAL_MASKS, _FLAG, setup.allowance / 8)
         encoding = "array"
         if value.packed_as is not None:

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
 
-from gym_recorders.format.record import STATES
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.public import public
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Keys, Shape, Space, leaves, name_of, pick
@@ -104,7 +104,7 @@ class DatasetWriter:
         checked = {} if labels is None else check_labels(labels, None)
         end = EpisodeEnd(terminated, truncated, interrupted, seed, checked, metadata)
         batches = self._leaves(observations, actions, images)
-        states = {keys for keys in [*batches, ("infos",)] if keys[0] in STATES}
+        states = {keys for keys in [*batches, ("infos",)] if kind_of(keys).has_final}
         with_final = states - _columns_under(missing_finals, states)
         self._add(batches, rewards, {"infos": infos, "extras": extras}, with_final, end)
 

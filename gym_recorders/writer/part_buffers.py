@@ -7,9 +7,10 @@ from collections.abc import Callable
 
 from gym_recorders import limits
 from gym_recorders.format import paths
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.names import PathAllocator
 from gym_recorders.format.paths import Tree
-from gym_recorders.format.record import MASKED, CommitRecord
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.block import ColumnKey, Columns, join
@@ -78,7 +79,7 @@ class PartBuffers:
         keys, budget = key[0], self._budget
         if len(keys) > limits.MAX_NESTING + 1:
             raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
-        if keys[0] in MASKED:
+        if kind_of(keys).has_mask:
             allowance = budget.undeclared()
             sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(live)
         else:

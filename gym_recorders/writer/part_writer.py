@@ -12,7 +12,8 @@ import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.format.edits import Edit
-from gym_recorders.format.record import STATES, CommitRecord
+from gym_recorders.format.kinds import kind_of
+from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.schema import schema_of
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.values import Values
@@ -103,7 +104,7 @@ class PartWriter:
         self._no_rows = np.full(self.envs, _NO_ROW)
         self._position = _Position(0, 0, 0, {}, NOBODY, NOBODY, self._no_rows)
         self._unfinished: Callable[[], None] | None = None
-        self._state_keys = [(keys, None) for keys in declared if keys[0] in STATES]
+        self._state_keys = [(keys, None) for keys in declared if kind_of(keys).has_final]
         self._row_bytes = self.envs * sum(value.nbytes for value in declared.values())
         # The bytes of outcomes since the thread was woken for them, and the outcomes by then.
         self._outcome_bytes = self._woken_for = 0
@@ -253,7 +254,7 @@ class PartWriter:
         row, idle, latest = before.rows, step.idle, None
         if step.stepping is not None:
             for column in self._buffers.declared:  # a block is reused, so it holds older rows
-                column.steps.row(row + (column.kind in STATES))[...] = 0
+                column.steps.row(row + (column.kind.has_final))[...] = 0
             latest = self._no_rows.copy()
             latest[step.stepping] = row
             idle = np.flatnonzero(latest == _NO_ROW)

@@ -102,7 +102,7 @@ class Fatal(_Copy):
 
 
 def test_a_worker_that_dies_doubles_nothing(dataset, tmp_path, client):
-    source = Fatal(dataset, list(dataset.reader.catalog.columns), False)
+    source = Fatal(dataset, list(dataset.catalog.columns), False)
     source.marker = str(tmp_path / "died")
     transfer(source, tmp_path / "copy", {}, executor=client.get_executor())
     assert (tmp_path / "died").exists()

@@ -20,7 +20,7 @@ from tests.strategies import AWKWARD_KEYS
 
 def assert_libraries_agree(path):
     """Compares every array of every part between zarr-python, TensorStore and our reader."""
-    for part in gr.open_dataset(path).reader.catalog.parts:
+    for part in gr.open_dataset(path).catalog.parts:
         with warnings.catch_warnings():
             warnings.simplefilter("error")  # zarr warns of whatever is no node of the hierarchy
             members = zarr.open_group(path, mode="r")[part.folder].members(max_depth=None)

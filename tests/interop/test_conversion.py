@@ -240,7 +240,7 @@ def test_mistakes_in_an_import(exports, varied, tmp_path):
         (tmp_path / "notes.txt", new, "robomimic", gr.DatasetError, "neither HDF5 nor a zip file"),
         (tmp_path / "rollouts.pkl", new, None, gr.DatasetError, "is a pickle"),
         (tmp_path, new, None, gr.DatasetError, "holds 2 datasets"),
-        (varied.reader.catalog.locations[0], new, None, gr.DatasetError, "dataset already"),
+        (varied.catalog.locations[0], new, None, gr.DatasetError, "dataset already"),
         (exports["rlds"], new, "lerobot", gr.DatasetError, "no lerobot dataset"),
         (exports["rlds"], new, "csv", ValueError, "Choose from minari"),
         (exports["rlds"], exports["rlds"] / "new", None, ValueError, "lies inside"),

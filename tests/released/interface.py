@@ -9,6 +9,9 @@ import gym_recorders as gr
 from gym_recorders.cli.main import main
 from gym_recorders.interop import imitation
 
+# No doc shows how to construct these.
+MADE_BY_THE_PACKAGE = ("Batches", "Dataset", "Episode", "Mixture", "Windows")
+
 
 def parameters(function):
     """Returns `[name, kind, default]` for each parameter. The default is a repr, or None."""
@@ -41,7 +44,8 @@ def signatures():
         elif inspect.isclass(value):
             for method, function in inspect.getmembers(value, inspect.isfunction):
                 is_ours = function.__module__.startswith("gym_recorders")
-                if is_ours and (method == "__init__" or not method.startswith("_")):
+                is_called = method == "__init__" and name not in MADE_BY_THE_PACKAGE
+                if is_ours and (is_called or not method.startswith("_")):
                     found[f"{name}.{method}"] = parameters(function)
     return found
 

@@ -87,7 +87,7 @@ def test_close_at_any_line(tmp_path, mode, call, exits, options):
 
         def handler(envs=envs, path=path):
             envs.close()
-            assert not gr.open_dataset(path).reader.catalog.left_out  # os._exit may follow
+            assert not gr.open_dataset(path).catalog.left_out  # os._exit may follow
             if exits:
                 sys.exit()
 

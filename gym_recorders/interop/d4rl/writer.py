@@ -5,7 +5,7 @@ from pathlib import Path
 import h5py
 import numpy as np
 
-from gym_recorders.format.record import STATES
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.containers import hdf5
 from gym_recorders.interop.exporting import Export, Leaf
@@ -30,7 +30,7 @@ def write(export: Export, path: Path) -> None:
         arrays, following = {}, {}
         for names, leaf in export.columns.items():
             arrays[names] = hdf5.create(file, names, leaf, (total, *leaf.shape))
-            if leaf.kind in STATES:
+            if kind_of(leaf.keys).has_final:
                 later = (f"next_{names[0]}", *names[1:])
                 following[names] = hdf5.create(file, later, leaf, (total, *leaf.shape))
         for index, episode in export.episodes():

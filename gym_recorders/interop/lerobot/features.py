@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop.exporting import Export, Leaf
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.lerobot.layout import DERIVED, STATE, TASK
@@ -81,7 +82,7 @@ def _note_lack_of_state(export: Export) -> None:
 
 def _depth_unit(export: Export, leaf: Leaf) -> str | None:
     """Returns the unit of a depth map that TIFF holds exactly, and None for any other column."""
-    if leaf.kind not in ("observations", "images") or leaf.dtype not in _TIFF_DTYPES:
+    if not kind_of(leaf.keys).is_seen or leaf.dtype not in _TIFF_DTYPES:
         return None
     name = name_of(leaf.keys)
     return pixels.depth_unit(name, leaf.dtype, leaf.shape, export.dataset.names.get(name))

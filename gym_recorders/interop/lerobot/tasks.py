@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.episode import Episode, read
 from gym_recorders.interop.exporting import Export
 from gym_recorders.interop.lerobot.layout import TASK
 from gym_recorders.spaces.leaves import Array, name_of
@@ -41,7 +41,7 @@ class Tasks:
                 lacking = "There is no label task and no extras/task, so every episode has"
             self._notes.append(f"{lacking} the task {self._default!r}")
             return np.full(len(episode), self._default, object)
-        texts, present = episode.reader.read(self._column)
+        texts, present = read(episode, self._column)
         if present is None or present.all():
             return texts[: len(episode)]
         self._notes.append(

@@ -11,7 +11,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.format.record import MASKED, STATES
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.exporting import Export, Leaf
 from gym_recorders.interop.lerobot import files, statistics
@@ -50,7 +50,9 @@ def write(export: Export, path: Path) -> None:
                 frames.add({name: columns[name] for name in features})
                 with np.errstate(all="ignore"):
                     summary.add(columns)
-            last = {name: found[name,][-1:] for name, x in leaves.items() if x.kind in STATES}
+            last = {
+                name: found[name,][-1:] for name, x in leaves.items() if kind_of(x.keys).has_final
+            }
             finals.add(last | {"episode_index": np.array([index])})
             with np.errstate(all="ignore"):
                 summaries.append(summary.result())
@@ -103,7 +105,7 @@ def _overall(
         with np.errstate(all="ignore"):
             values = statistics.combined([summary[name] for summary in summaries])
         is_visual = features[name]["dtype"] in ("image", "video")
-        if name in leaves and leaves[name].kind not in MASKED and not is_visual:
+        if name in leaves and not kind_of(leaves[name].keys).has_mask and not is_visual:
             values |= export.dataset.statistics(leaves[name].keys)  # whose quantiles are exact
         found[name] = {key: np.atleast_1d(x).tolist() for key, x in values.items()}
     return found

@@ -31,7 +31,7 @@ def write(export: Export, path: Path) -> None:
     metadata = {name: x for name, x in export.original("minari").items() if name in _CREDITS}
     metadata |= {"dataset_id": _dataset_id(export), **_env_spec(export)}
     names_of: dict[Keys, Names] = {}
-    for kind, space in dataset.reader.catalog.spaces.items():
+    for kind, space in dataset.catalog.spaces.items():
         document = _describe(space, (kind,), (kind,), names_of)
         metadata[f"{kind[:-1]}_space"] = json.dumps(document)
 

@@ -14,7 +14,8 @@ import numpy as np
 
 from gym_recorders.concurrency.progress import progress_bar
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.display import ranked
+from gym_recorders.dataset.episode import Episode, labels_of
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.dataset.text import counted, ending, html_table, printable
 from gym_recorders.optional import needs_extra
@@ -63,14 +64,14 @@ def save_report(
     dataset = as_dataset(dataset)
     with needs_extra("report"):
         import matplotlib  # noqa: F401
-    catalog = dataset.reader.catalog
+    catalog = dataset.catalog
     images, picks = cameras(catalog, column), _picks(dataset, episodes)
     with new_file(path, (".html", ".htm"), overwrite) as temporary:
         plot.draw(dataset, (12, 4.4)).savefig(figure := io.BytesIO(), format="png", dpi=150)
         scrubbers = []
         with progress_bar("Drawing", len(picks), "episode", progress) as bar:
             for title, episode in picks:
-                scrubbers.append({"title": title, **scrubber_data(episode.reader, images)})
+                scrubbers.append({"title": title, **scrubber_data(episode, images)})
                 bar.update()
         listed = _listed(dataset)
         data = {"scrubbers": scrubbers, "episodes": _rows(dataset[listed])}
@@ -79,7 +80,7 @@ def save_report(
         texts = {
             "title": ", ".join(map(os.path.basename, catalog.locations)),
             "subtitle": summary["env_id"] or "",
-            "picked": "" if episodes is not None or dataset.reader.complete.all() else _NOT_RANKED,
+            "picked": "" if episodes is not None or ranked(dataset.episodes).all() else _NOT_RANKED,
             "listed": _say_listed(len(listed), len(dataset)),
         }
         page = string.Template(_asset("report.html")).substitute(
@@ -105,13 +106,11 @@ def _asset(name: str) -> str:
 def _picks(dataset: Dataset, chosen: Dataset | None) -> list[tuple[str, Episode]]:
     """Returns the episodes that get a scrubber, each with its heading."""
     if chosen is None:
-        ranked = (
-            [(rank, dataset[index]) for index, rank in _ranks(dataset).items()] if dataset else []
-        )
-        return [(f"{rank}: episode {episode.id}", episode) for rank, episode in ranked]
+        ranks = _ranks(dataset) if dataset else {}
+        return [(f"{rank}: episode {dataset[at].id}", dataset[at]) for at, rank in ranks.items()]
     if not isinstance(chosen, Dataset):
         raise TypeError(f"episodes must be a view, such as dataset[[3, 7]], got {chosen!r}")
-    if chosen.reader.catalog is not dataset.reader.catalog:
+    if chosen.catalog is not dataset.catalog:
         raise ValueError(
             "episodes must be taken from the dataset of the report. Open it once, and pass "
             "dataset and episodes=dataset[[3, 7]]"
@@ -126,26 +125,26 @@ def _picks(dataset: Dataset, chosen: Dataset | None) -> list[tuple[str, Episode]
 
 def _ranks(dataset: Dataset) -> dict[int, str]:
     returns = dataset.episodes["return"]
-    candidates = np.flatnonzero(dataset.reader.complete & ~np.isnan(returns))
+    candidates = np.flatnonzero(ranked(dataset.episodes) & ~np.isnan(returns))
     if not candidates.size:
         return {0: "First"}
-    ranked = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
-    if len(ranked) == 1:
-        return {ranked[0]: "Only"}
+    order = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
+    if len(order) == 1:
+        return {order[0]: "Only"}
     names = ("Best", "Median", "Worst")
-    if returns[ranked[0]] == returns[ranked[-1]]:  # as in demonstrations without rewards
-        ranked, names = ranked[::-1], ("First", "Middle", "Last")
-    between = {ranked[len(ranked) // 2]: names[1]} if len(ranked) > 2 else {}
-    return {ranked[-1]: names[0], **between, ranked[0]: names[2]}
+    if returns[order[0]] == returns[order[-1]]:  # as in demonstrations without rewards
+        order, names = order[::-1], ("First", "Middle", "Last")
+    between = {order[len(order) // 2]: names[1]} if len(order) > 2 else {}
+    return {order[-1]: names[0], **between, order[0]: names[2]}
 
 
 def _listed(dataset: Dataset) -> Array:
     """Returns all episodes, or so many that sorting by return still finds both extremes."""
     if len(dataset) <= _MAX_ROWS:
         return np.arange(len(dataset))
-    complete, each = np.flatnonzero(dataset.reader.complete), _MAX_ROWS // 4
-    ranked = complete[np.argsort(dataset.episodes["return"][complete], kind="stable")]
-    extremes = np.union1d(ranked[:each], ranked[-each:])
+    complete, each = np.flatnonzero(ranked(dataset.episodes)), _MAX_ROWS // 4
+    order = complete[np.argsort(dataset.episodes["return"][complete], kind="stable")]
+    extremes = np.union1d(order[:each], order[-each:])
     rest = np.setdiff1d(np.arange(len(dataset)), extremes)
     evenly = rest[np.linspace(0, len(rest) - 1, _MAX_ROWS - len(extremes)).astype(int)]
     return np.union1d(extremes, evenly)
@@ -161,7 +160,7 @@ def _say_listed(listed: int, total: int) -> str:
 
 
 def _rows(dataset: Dataset) -> list[list[Any]]:
-    table, has_labels = dataset.episodes, bool(dataset.reader.catalog.labels)
+    table, has_labels = dataset.episodes, bool(dataset.catalog.labels)
     return [
         [
             table["id"].item(index),
@@ -171,7 +170,7 @@ def _rows(dataset: Dataset) -> list[list[Any]]:
             table["env"].item(index),
             str(table["seed"][index]) if table["seeded"][index] else "",  # too long for a double
             printable(table["part"][index]),
-            *([printable(tables.labels_text(dataset[index].reader.labels))] if has_labels else []),
+            *([printable(tables.labels_text(labels_of(dataset[index])))] if has_labels else []),
         ]
         for index in range(len(dataset))
     ]

@@ -5,10 +5,19 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.dataset.episode import (
+    Episode,
+    existing_steps,
+    field,
+    fps_of,
+    labels_of,
+    pieces_of,
+    read,
+    read_at,
+)
 from gym_recorders.dataset.text import ending, printable
 from gym_recorders.optional import needs_extra
-from gym_recorders.reader.columns import ColumnReader
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.viewers.columns import DEFAULT_FPS, curves, line_names
 from gym_recorders.viewers.frames import Frames
@@ -22,7 +31,7 @@ _MAX_PNG_BYTES = 10_000
 _MAX_OBSERVATION_LINES = 64
 
 
-def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[str, Any]:
+def scrubber_data(episode: Episode, images: list[Column]) -> dict[str, Any]:
     """Returns JSON. The last stop is the final state, which has no action and no reward."""
     stride = -(-len(episode) // _MAX_STOPS)
     stops = np.append(np.arange(0, len(episode), stride), len(episode))
@@ -38,13 +47,13 @@ def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[st
         {"title": "return so far", "lines": [_line(so_far)]},
     ]
     return {
-        "id": episode.index,
-        "ending": ending(episode.catalog.table, episode.index),
-        "return": as_json_number(episode.field("return")),
+        "id": episode.id,
+        "ending": ending(episode.catalog.table, episode.id),
+        "return": as_json_number(field(episode, "return")),
         "stride": stride,
-        "fps": episode.fps or DEFAULT_FPS,
+        "fps": fps_of(episode) or DEFAULT_FPS,
         "steps": stops.tolist(),
-        "labels": printable(labels_text(episode.labels)),
+        "labels": printable(labels_text(labels_of(episode))),
         "cameras": [
             {"name": printable(x.name), "frames": list(map(_preview, Frames(episode, x, stops)))}
             for x in images
@@ -53,19 +62,19 @@ def scrubber_data(episode: EpisodeReader, images: list[ColumnReader]) -> dict[st
     }
 
 
-def _sums(episode: EpisodeReader, stride: int) -> Array:
+def _sums(episode: Episode, stride: int) -> Array:
     """Adds up the rewards from each stop to the next, so that a rare one is not skipped."""
     sums = np.zeros(-(-len(episode) // stride))
-    for piece in episode.pieces([("rewards",)]):
+    for piece in pieces_of(episode, [("rewards",)]):
         stops = np.arange(piece.steps.start, piece.steps.stop) // stride
         with np.errstate(all="ignore"):
-            sums += np.bincount(stops, piece.read(("rewards",)).values, len(sums))
+            sums += np.bincount(stops, read(piece, ("rewards",)).values, len(sums))
     return sums
 
 
-def _chart(episode: EpisodeReader, column: ColumnReader, stops: Array) -> dict[str, Any]:
-    steps, names = episode.existing_steps(column.keys, stops), line_names(episode, column)
-    values = episode.read_at(column.keys, steps).values.reshape(len(steps), len(names))
+def _chart(episode: Episode, column: Column, stops: Array) -> dict[str, Any]:
+    steps, names = existing_steps(episode, column.keys, stops), line_names(episode, column)
+    values = read_at(episode, column.keys, steps).values.reshape(len(steps), len(names))
     title = printable(column.name)
     if column.keys[0] == "observations" and len(names) > _MAX_OBSERVATION_LINES:
         title += f", the first {_MAX_OBSERVATION_LINES} of {len(names):,}"

@@ -6,7 +6,7 @@ from typing import Any
 import rerun as rr
 from rerun import blueprint
 
-from gym_recorders.reader.columns import ColumnReader
+from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import name_of
 
 # The entity that says which episode is shown, with its labels.
@@ -15,7 +15,7 @@ ABOUT = "episode"
 _MOST_STACKED = 5
 
 
-def entity_of(column: ColumnReader) -> str:
+def entity_of(column: Column) -> str:
     return str(rr.new_entity_path([str(key) or " " for key in column.keys]))
 
 
@@ -23,9 +23,7 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def layout(
-    images: list[ColumnReader], curves: list[ColumnReader], texts: list[ColumnReader]
-) -> Any:
+def layout(images: list[Column], curves: list[Column], texts: list[Column]) -> Any:
     """Puts cameras and text on the left, and curves on the right."""
     text_views = [blueprint.TextDocumentView(origin=ABOUT, name=ABOUT)]
     if texts:
@@ -42,7 +40,7 @@ def layout(
     )
 
 
-def _charts(curves: list[ColumnReader]) -> Any:
+def _charts(curves: list[Column]) -> Any:
     def of(*kinds: str) -> list[Any]:
         return _views(blueprint.TimeSeriesView, [x for x in curves if x.keys[0] in kinds])
 
@@ -54,7 +52,7 @@ def _charts(curves: list[ColumnReader]) -> Any:
     return blueprint.Vertical(*states, *actions, *rewards)
 
 
-def _views(kind: Any, columns: list[ColumnReader]) -> list[Any]:
+def _views(kind: Any, columns: list[Column]) -> list[Any]:
     skipped = _shared_keys(columns)
     return [
         kind(origin=entity_of(x), contents="$origin", name=encodable(name_of(x.keys[skipped:])))
@@ -62,7 +60,7 @@ def _views(kind: Any, columns: list[ColumnReader]) -> list[Any]:
     ]
 
 
-def _shared_keys(columns: list[ColumnReader]) -> int:
+def _shared_keys(columns: list[Column]) -> int:
     """Counts the keys that all begin with, which titles have no room for. The last two stay."""
     levels = zip(*(column.keys[:-2] for column in columns), strict=False)
     return len(list(itertools.takewhile(lambda keys: len(set(keys)) == 1, levels)))

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import rerun as rr
 
+from gym_recorders.dataset.episode import Episode, existing_steps, field, fps_of, labels_of, read_at
 from gym_recorders.dataset.text import counted, ending
-from gym_recorders.reader.columns import ColumnReader
-from gym_recorders.reader.episode import EpisodeReader
+from gym_recorders.reader.columns import Column
 from gym_recorders.reader.pieces import pieces
 from gym_recorders.spaces.leaves import Array, name_of
 from gym_recorders.viewers.columns import curves, depth_shape, line_names, unit_of_depth
@@ -26,7 +26,7 @@ _FLUSH_BYTES = 2**24
 class Recording:
     """An `.rrd` file that takes episodes one after another. The first settles its layout."""
 
-    def __init__(self, first: EpisodeReader, path: Path, images: list[ColumnReader]) -> None:
+    def __init__(self, first: Episode, path: Path, images: list[Column]) -> None:
         catalog = first.catalog
         self._images = images
         kinds = ("observations", "actions", "rewards", "infos", "extras")
@@ -47,8 +47,8 @@ class Recording:
     def close(self) -> None:
         self._stream.disconnect()
 
-    def add(self, episode: EpisodeReader) -> None:
-        self._period = 1 / episode.fps if episode.fps else None
+    def add(self, episode: Episode) -> None:
+        self._period = 1 / fps if (fps := fps_of(episode)) else None
         self._log(ABOUT, 0, rr.TextDocument(_about(episode, self._step), media_type="text/plain"))
         for column in self._curves:
             self._send_curves(episode, column)
@@ -71,20 +71,20 @@ class Recording:
             self._stream.set_time("time", duration=self._seconds + step * self._period)
         self._stream.log(entity, value)
 
-    def _send(self, column: ColumnReader, steps: Array, values: Any) -> None:
+    def _send(self, column: Column, steps: Array, values: Any) -> None:
         times = [rr.TimeColumn("step", sequence=self._step + steps)]
         if self._period:
             times.append(rr.TimeColumn("time", duration=self._seconds + steps * self._period))
         self._stream.send_columns(entity_of(column), times, values)
         self._stream.flush()
 
-    def _send_curves(self, episode: EpisodeReader, column: ColumnReader) -> None:
+    def _send_curves(self, episode: Episode, column: Column) -> None:
         for steps, values in _entries(episode, column):
             if len(steps):
                 numbers = values.reshape(len(steps), -1).astype(np.float64)
                 self._send(column, steps, rr.Scalars.columns(scalars=numbers))
 
-    def _send_text(self, episode: EpisodeReader, column: ColumnReader) -> None:
+    def _send_text(self, episode: Episode, column: Column) -> None:
         """Sends a line each time that the text changes."""
         latest = None
         for steps, values in _entries(episode, column):
@@ -96,16 +96,16 @@ class Recording:
             latest = texts[-1]
 
 
-def _entries(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[Array, Array]]:
+def _entries(episode: Episode, column: Column) -> Iterator[tuple[Array, Array]]:
     """Yields the steps at which a column has a value, and those values, a stretch at a time."""
-    steps = episode.existing_steps(column.keys, np.arange(len(episode) + 1))
+    steps = existing_steps(episode, column.keys, np.arange(len(episode) + 1))
     # Curves become float64, and Rerun makes copies of its own.
     for span in pieces(len(steps), [8 * column.entry_bytes]):
-        values, present = episode.read_at(column.keys, steps[span])
+        values, present = read_at(episode, column.keys, steps[span])
         yield (steps[span], values) if present is None else (steps[span][present], values[present])
 
 
-def _pictures(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[int, Any]]:
+def _pictures(episode: Episode, column: Column) -> Iterator[tuple[int, Any]]:
     frames = Frames(episode, column, np.arange(len(episode) + 1))
     unit = unit_of_depth(episode, column)
     if unit is None:
@@ -120,12 +120,12 @@ def _pictures(episode: EpisodeReader, column: ColumnReader) -> Iterator[tuple[in
             yield step, rr.DepthImage(depth.reshape(depth_shape(column)), **shown)
 
 
-def _about(episode: EpisodeReader, first_step: int) -> str:
-    outcome = f"return {episode.field('return'):g}, {ending(episode.catalog.table, episode.index)}"
-    lines = [f"Episode {episode.index}: {counted(episode.field('length'), 'step')}, {outcome}"]
-    if len(episode) < episode.field("length"):
+def _about(episode: Episode, first_step: int) -> str:
+    outcome = f"return {field(episode, 'return'):g}, {ending(episode.catalog.table, episode.id)}"
+    lines = [f"Episode {episode.id}: {counted(field(episode, 'length'), 'step')}, {outcome}"]
+    if len(episode) < field(episode, "length"):
         lines.append(f"Shown are steps {episode.steps.start} to {episode.steps.stop}.")
     if first_step != episode.steps.start:
         lines.append(f"It begins at step {first_step} of the timeline.")
-    lines += [f"{name_of(keys[1:])}: {values[0]}" for keys, values in episode.labels.items()]
+    lines += [f"{name_of(keys[1:])}: {values[0]}" for keys, values in labels_of(episode).items()]
     return encodable("\n".join(lines))

@@ -75,11 +75,11 @@ def _save(
 ) -> None:
     with needs_extra("view"):
         from gym_recorders.viewers.rerun.recording import Recording
-    first = episodes[0].reader
+    first = episodes[0]
     with (
         progress_bar("Writing", len(episodes), "episode", progress) as bar,
         contextlib.closing(Recording(first, path, cameras(first.catalog, column))) as recording,
     ):
         for episode in episodes:
-            recording.add(episode.reader)
+            recording.add(episode)
             bar.update()
