@@ -11,6 +11,7 @@ import numpy as np
 
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.moments import Moments
 from gym_recorders.reader.statistics import TAIL, existing_entries, statistics_of
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.pixels import PixelAxes, pixel_axes
@@ -65,11 +66,11 @@ def _from_histograms(counts: Any, name: str) -> dict[str, Any]:
         near, far = ((below <= x).sum(axis=1) for x in (math.floor(rank), math.ceil(rank)))
         return np.asarray(near + (far - near) * (rank % 1), np.float64)
 
-    mean = counts @ levels / count
+    moments = Moments.of_histograms(counts, levels)
     return {
         "count": count,
-        "mean": mean,
-        "std": np.sqrt((counts * np.square(levels - mean[:, None])).sum(axis=1) / count),
+        "mean": moments.mean,
+        "std": moments.std,
         "min": ranked(0),
         "max": ranked(count - 1),
         "q01": ranked((count - 1) * TAIL),

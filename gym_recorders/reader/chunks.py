@@ -16,7 +16,7 @@ from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.identity import check_origin, origin_of
 from gym_recorders.format.layout import Cell
 from gym_recorders.reader.cache import Cache
-from gym_recorders.reader.journaled import JournaledChunks
+from gym_recorders.reader.journaled import Fetched, JournaledChunks
 from gym_recorders.reader.part_files import Journals, PartFiles
 from gym_recorders.reader.ranges import Range, read_merged
 from gym_recorders.spaces.leaves import Array
@@ -60,11 +60,14 @@ class ChunkReader:
         rows, envs = self.layout.shard_grid
         return self.store.damaged(self._key((chunk[0] // rows, chunk[1] // envs)), cause)
 
-    def fetch(self, chunks: Iterable[Cell]) -> dict[Cell, bytes]:
+    def fetch(self, chunks: Iterable[Cell]) -> dict[Cell, Fetched]:
         return self._files.read(functools.partial(self._fetch, list(chunks)))
 
-    def decode(self, chunk: Cell, data: bytes, out: Array) -> None:
+    def decode(self, chunk: Cell, data: Fetched, out: Array) -> None:
         """Decompresses a fetched chunk into `out`, of shape `(1, bytes)`."""
+        if not isinstance(data, bytes):
+            out[...] = data
+            return
         try:
             self.codec.decode([data], out)
         except ValueError as error:
@@ -72,14 +75,15 @@ class ChunkReader:
 
     def check(self, chunks: list[Cell]) -> None:
         """Raises unless these chunks decode, and hold all that was committed to them."""
-        data = self.fetch(chunks)
+        data = {chunk: x for chunk, x in self.fetch(chunks).items() if isinstance(x, bytes)}
         try:
-            out = np.empty((len(chunks), self.layout.chunk_bytes), np.uint8)
-            self.codec.decode([data[chunk] for chunk in chunks], out)
+            if data:
+                out = np.empty((len(data), self.layout.chunk_bytes), np.uint8)
+                self.codec.decode(list(data.values()), out)
             if isinstance(self.codec, PictureCodec):
                 height, rows = self.layout.chunk_rows, self.layout.rows
-                for chunk in chunks:
-                    if self.codec.count(data[chunk]) < min(height, rows - chunk[0] * height):
+                for chunk, stored in data.items():
+                    if self.codec.count(stored) < min(height, rows - chunk[0] * height):
                         raise ValueError("a chunk lacks a frame")
         except ValueError as error:
             raise self.damaged(chunks[0], error) from error
@@ -105,8 +109,8 @@ class ChunkReader:
                     raise ValueError("it is too small for what the commit record claims")
             start += rows
 
-    def _fetch(self, chunks: list[Cell], journals: Journals) -> dict[Cell, bytes]:
-        fetched: dict[Cell, bytes] = {}
+    def _fetch(self, chunks: list[Cell], journals: Journals) -> dict[Cell, Fetched]:
+        fetched: dict[Cell, Fetched] = {}
         if self._path in journals.segments:
             fetched = JournaledChunks(self._files, self._path, journals).fetch(chunks)
         rows, envs = self.layout.shard_grid

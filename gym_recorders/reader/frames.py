@@ -1,5 +1,6 @@
 """Decoding frames straight into their places in an output, with none of them kept."""
 
+import contextlib
 import itertools
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from gym_recorders.concurrency.threads import CORES, run_all
 from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.layout import Cell
 from gym_recorders.reader.arrays import ArrayReader
+from gym_recorders.reader.journaled import Fetched
 from gym_recorders.spaces.leaves import Array
 
 # Frames are decoded in slabs of this size, side by side if there are several.
@@ -35,7 +37,7 @@ class Frame(NamedTuple):
 
 # A frame, and its position in the output.
 _Job = tuple[Frame, int]
-_Fetched = dict[ArrayReader, dict[Cell, bytes]]
+_Fetched = dict[ArrayReader, dict[Cell, Fetched]]
 
 
 def decode_frames(jobs: list[_Job], out: Array) -> None:
@@ -116,11 +118,12 @@ def _backgrounds(jobs: list[_Job], arrays: list[ArrayReader]) -> dict[int, Array
 def _decompress(run: list[_Job], data: _Fetched, out: Array) -> None:
     first, start = run[0]
     chunks = [data[array][row, env] for (array, row, env), _ in run]
-    try:
-        first.array.chunks.codec.decode(chunks, out[start : start + len(run)])
-    except ValueError:
-        for (frame, position), chunk in zip(run, chunks, strict=True):  # again, to name the file
-            frame.array.chunks.decode(frame.chunk, chunk, out[position : position + 1])
+    if len(stored := [chunk for chunk in chunks if isinstance(chunk, bytes)]) == len(run):
+        with contextlib.suppress(ValueError):  # one by one, the error names its file
+            first.array.chunks.codec.decode(stored, out[start : start + len(run)])
+            return
+    for (frame, position), chunk in zip(run, chunks, strict=True):
+        frame.array.chunks.decode(frame.chunk, chunk, out[position : position + 1])
 
 
 def _decode_pictures(group: list[_Job], data: _Fetched, out: Array) -> None:
@@ -130,6 +133,6 @@ def _decode_pictures(group: list[_Job], data: _Fetched, out: Array) -> None:
     wanted = [frame.row % chunks.layout.chunk_rows for frame, _ in group]
     places = [out[position] for _, position in group]
     try:
-        chunks.codec.decode_frames(data[first.array][first.chunk], wanted, places)
+        chunks.codec.decode_frames(bytes(data[first.array][first.chunk]), wanted, places)
     except ValueError as error:
         raise chunks.damaged(first.chunk, error) from error

@@ -1,20 +1,23 @@
 """Taking an array's newest chunks from a part's journals."""
 
 from collections.abc import Iterable
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from gym_recorders.concurrency.threads import run_all
 from gym_recorders.format import journal, paths
 from gym_recorders.format.codecs.checksums import without_checksum
-from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.pictures import PictureCodec
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.journal import Segment
 from gym_recorders.format.layout import Cell
 from gym_recorders.reader.part_files import Journals, PartFiles
 from gym_recorders.reader.ranges import Range, read_merged
+from gym_recorders.spaces.leaves import Array
+
+# A chunk as it is stored, or as `(1, bytes)` if it had to be decoded to join its pieces.
+Fetched: TypeAlias = bytes | Array
 
 
 class _Piece(NamedTuple):
@@ -37,8 +40,8 @@ class JournaledChunks:
         self._files = journals.files
         self._segments = journals.segments[path]
 
-    def fetch(self, cells: Iterable[Cell]) -> dict[Cell, bytes]:
-        """Returns those of the chunks that are here, as a shard would hold them."""
+    def fetch(self, cells: Iterable[Cell]) -> dict[Cell, Fetched]:
+        """Returns those of the chunks that are here."""
         covering: dict[int, list[Segment]] = {}
         pieces: dict[Cell, list[_Piece]] = {}
         for row, env in cells:
@@ -90,7 +93,7 @@ class JournaledChunks:
                 data = [whole[start:stop] for start, stop in spans]
             return dict(zip(stored, map(without_checksum, data), strict=True))
 
-    def _join(self, pieces: list[_Piece], data: dict[_Piece, bytes]) -> bytes:
+    def _join(self, pieces: list[_Piece], data: dict[_Piece, bytes]) -> Fetched:
         layout, first = self._layout, pieces[0]
         is_whole = len(first.rows) == layout.chunk_rows or isinstance(self._codec, PictureCodec)
         if is_whole and first in data:
@@ -100,5 +103,4 @@ class JournaledChunks:
             with self._store.blaming(self._files[piece.journal].key):
                 rows = chunk[piece.rows.start : piece.rows.stop]
                 self._codec.decode([data[piece]], rows.reshape(1, -1))
-        quickest = Codec.choose(self._codec.name, None)
-        return without_checksum(quickest.encode([chunk.reshape(1, -1)])[0])
+        return chunk.reshape(1, -1)

@@ -12,6 +12,7 @@ import numpy as np
 
 from gym_recorders.concurrency.tasks import run_in_order
 from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.moments import Moments
 from gym_recorders.reader.steps import StepIndex
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -28,9 +29,7 @@ _TAIL_BYTES = 2**26
 class _Summary:
     """Some entries, for each dimension. `low` and `high` are `(dimensions, kept)`, in no order."""
 
-    count: int
-    mean: Array
-    squares: Array
+    moments: Moments
     low: Array
     high: Array
     keep: int
@@ -38,15 +37,11 @@ class _Summary:
     @classmethod
     def of(cls, values: Array, keep: int) -> _Summary:
         columns = np.ascontiguousarray(values.T)
-        deviations = columns.astype(np.float64)
-        mean = deviations.mean(axis=1)
-        deviations -= mean[:, None]
-        squares = np.square(deviations, out=deviations).sum(axis=1)
-        return cls(len(values), mean, squares, columns, columns, keep)
+        return cls(Moments.of(columns), columns, columns, keep)
 
     @classmethod
     def merge(cls, summaries: Iterator[_Summary | None]) -> _Summary | None:
-        """Joins moments by Chan's formula, and trims the tails whenever they have doubled."""
+        """Joins the moments, and trims the tails whenever they have doubled."""
         total, lows, highs, held = None, [], [], 0
         for other in filter(None, summaries):
             lows.append(other.low)
@@ -55,13 +50,11 @@ class _Summary:
             if held > 2 * other.keep:
                 lows, highs = [_tail(lows, other.keep)], [_tail(highs, -other.keep)]
                 held = other.keep
-            if total is None:
-                total = other
-                continue
-            count, shift = total.count + other.count, other.mean - total.mean
-            squares = total.squares + other.squares + shift**2 * (total.count * other.count / count)
-            mean = total.mean + shift * (other.count / count)
-            total = dataclasses.replace(other, count=count, mean=mean, squares=squares)
+            total = (
+                dataclasses.replace(other, moments=total.moments.joined(other.moments))
+                if total
+                else other
+            )
         if total is None:
             return None
         return dataclasses.replace(
@@ -170,7 +163,7 @@ def statistics_of(
             results.append(_finish(summary, quantiles))
     joined = {k: np.concatenate([r[k] for r in results]).reshape(shape) for k in results[0]}
     assert summary
-    return {"count": summary.count, **joined}
+    return {"count": summary.moments.size, **joined}
 
 
 def _finish(summary: _Summary, quantiles: bool) -> dict[str, Array]:
@@ -179,14 +172,14 @@ def _finish(summary: _Summary, quantiles: bool) -> dict[str, Array]:
     largest = high[:, -1].astype(np.float64)
     poison = np.where(np.isnan(largest), np.nan, 0)
     result = {
-        "mean": summary.mean,
-        "std": np.sqrt(summary.squares / summary.count),
+        "mean": summary.moments.mean,
+        "std": summary.moments.std,
         "min": low[:, 0] + poison,
         "max": largest,
     }
     if quantiles:
-        below, fraction = divmod((summary.count - 1) * TAIL, 1)
-        pair = [int(below), min(int(below) + 1, summary.count - 1)]
+        below, fraction = divmod((summary.moments.size - 1) * TAIL, 1)
+        pair = [int(below), min(int(below) + 1, summary.moments.size - 1)]
         for name, tail in (("q01", low), ("q99", high[:, ::-1])):
             near, far = tail[:, pair].astype(np.float64).T
             result[name] = np.where(near == far, near, near + (far - near) * fraction) + poison

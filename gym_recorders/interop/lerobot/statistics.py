@@ -1,11 +1,13 @@
 """The statistics that LeRobot normalizes by, and that its tools want for each episode."""
 
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from gym_recorders.reader.moments import Moments
 from gym_recorders.spaces.leaves import Array
 
 _QUANTILES = {f"q{percent:02}": percent / 100 for percent in (1, 10, 50, 90, 99)}
@@ -60,11 +62,11 @@ def combined(summaries: list[Summary]) -> Summary:
     stacked = {key: np.stack([summary[key] for summary in summaries]) for key in summaries[0]}
     counts = stacked["count"][:, 0]
     found = {key: np.average(values, 0, counts) for key, values in stacked.items()}
-    variances = stacked["std"] ** 2 + (stacked["mean"] - found["mean"]) ** 2
+    each = map(Moments, counts, stacked["mean"], (x["std"] ** 2 * x["count"][0] for x in summaries))
     return found | {
         "min": stacked["min"].min(axis=0),
         "max": stacked["max"].max(axis=0),
-        "std": np.sqrt(np.average(variances, 0, counts)),
+        "std": functools.reduce(Moments.joined, each).std,
         "count": counts.sum(keepdims=True),
     }
 
@@ -75,12 +77,12 @@ def _is_visual(feature: Any) -> bool:
 
 def _of_histogram(counts: Array) -> Summary:
     shares, levels = counts / counts.sum(1, keepdims=True), np.arange(256) / 255
-    mean = shares @ levels
+    moments = Moments.of_histograms(counts, levels)
     found = {
         "min": levels[(shares > 0).argmax(1)],
         "max": levels[255 - (shares[:, ::-1] > 0).argmax(1)],
-        "mean": mean,
-        "std": np.sqrt((shares * (levels - mean[:, None]) ** 2).sum(1)),
+        "mean": moments.mean,
+        "std": moments.std,
     }
     found |= {key: levels[(shares.cumsum(1) >= q).argmax(1)] for key, q in _QUANTILES.items()}
     return {key: values.reshape(3, 1, 1) for key, values in found.items()}
