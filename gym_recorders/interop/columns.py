@@ -6,6 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
+from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array
 
 
@@ -83,7 +84,7 @@ def buffered(column: ForeignColumn, rows: int) -> Lazy:
     return Lazy(len(column), read)
 
 
-def with_final(seen: ForeignColumn, following: ForeignColumn, name: str, notes: list[str]) -> Lazy:
+def with_final(seen: ForeignColumn, following: ForeignColumn, name: str, notes: list[Note]) -> Lazy:
     """Takes the last of the next observations, and checks that the others only repeat."""
     whole = joined(seen, stretch(following, len(seen) - 1, 1))
 

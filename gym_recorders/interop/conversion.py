@@ -17,7 +17,7 @@ from gym_recorders.interop import finding
 from gym_recorders.interop.exporting import Export, LeRobotOptions
 from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.importing import Import
-from gym_recorders.interop.notes import SKIPPED, merge_notes
+from gym_recorders.interop.notes import Skipped, merge_notes
 from gym_recorders.public import public
 from gym_recorders.stores.locations import Location, is_url
 from gym_recorders.stores.work_folder import working_in
@@ -106,7 +106,7 @@ def import_dataset(
         notes = episodes.notes()
         notes += transfer(episodes, path, options, executor=executor, progress=progress)
     dataset = open_dataset(path, storage_options=options.get("storage_options"))
-    skipped = [note.removeprefix(SKIPPED) for note in notes if note.startswith(SKIPPED)]
+    skipped = [str(note) for note in notes if isinstance(note, Skipped)]
     return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes), skipped)
 
 

@@ -17,6 +17,7 @@ from gym_recorders.dataset.episode import Episode, pieces_of, reaches_end, read
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.foreign import Names
+from gym_recorders.interop.notes import Note
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
@@ -88,7 +89,7 @@ class Export:
         self, dataset: Dataset, target: Path, options: LeRobotOptions, progress: bool
     ) -> None:
         self.dataset, self.target, self.options = dataset, target, options
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
         columns = dataset.catalog.columns

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, TypeAlias
 
 from gym_recorders.interop.columns import ForeignColumn
+from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import Claims
 from gym_recorders.spaces.leaves import Keys, Space
 
@@ -38,10 +39,10 @@ class ForeignEpisode:
     terminated: bool | None = None
     truncated: bool = False
     seed: Any = None
-    notes: list[str] = dataclasses.field(default_factory=list)
+    notes: list[Note] = dataclasses.field(default_factory=list)
     ending_is_guess: bool = False
     labels: dict[Names, Any] = dataclasses.field(default_factory=dict)
-    guesses: list[str] = dataclasses.field(default_factory=list)
+    guesses: list[Note] = dataclasses.field(default_factory=list)
 
     def end_by(self, done: Names) -> None:
         """Takes the ending from a flag that does not tell success from a time limit."""
@@ -98,7 +99,7 @@ class Reader(abc.ABC):
         self.spaces: dict[str, Space] = {}
         self.arguments: dict[str, Any] = {}
         self.manifest: Any = None
-        self.notes: list[str] = []
+        self.notes: list[Note] = []
 
     @abc.abstractmethod
     def episode(self, index: int) -> ForeignEpisode: ...

@@ -11,7 +11,7 @@ from typing import Any
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop import finding
 from gym_recorders.interop.foreign import Source
-from gym_recorders.interop.notes import SKIPPED
+from gym_recorders.interop.notes import Note, Skipped
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.translating import Translator
 from gym_recorders.writer.block_writer import BlockWriter, Stretch
@@ -47,7 +47,7 @@ class Import:
     def __len__(self) -> int:
         return self._translator.count
 
-    def notes(self) -> list[str]:
+    def notes(self) -> list[Note]:
         return list(self._translator.notes)
 
     def describe(self) -> dict[str, Any]:
@@ -57,14 +57,14 @@ class Import:
             "action_space": spaces.get("actions"),
         }
 
-    def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
-        notes: list[str] = []
+    def write(self, index: int, writer: BlockWriter) -> Iterable[Note]:
+        notes: list[Note] = []
         stretches: Iterable[_Named] = self._translator.stretches(index, notes)
         if self._source.skip_damaged:
             try:
                 stretches = self._read_ahead(index, stretches)
             except SourceError as error:
-                return [f"{SKIPPED}episode {index}: {error}"]
+                return [Skipped(index, str(error))]
         try:
             for name, stretch in stretches:
                 self._add(writer, name, stretch)

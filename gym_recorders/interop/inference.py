@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.interop.foreign import Names
+from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of, with_children
 from gym_recorders.spaces.serialization import DTYPES
 from gym_recorders.spaces.trees import nest_tree
@@ -22,11 +23,11 @@ def is_storable(sample: Array) -> bool:
 def untangled(destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
     """Moves a column whose place is taken, or has others below it, to a place of its own."""
     taken = {keys[:depth] for keys in destinations.values() for depth in range(len(keys))}
-    wanted = set(destinations.values())
+    wanted, groups = set(destinations.values()), set(taken)
     result = {}
     for names, keys in destinations.items():
         if keys in taken:
-            keys = (*keys, "value") if any(k[:-1] == keys for k in taken | wanted) else keys
+            keys = (*keys, "value") if keys in groups else keys
             keys = keys if len(keys) > 1 else ("extras", *names)
             while keys in taken or keys in wanted:
                 keys = (*keys[:-1], f"{keys[-1]}_")
@@ -36,7 +37,7 @@ def untangled(destinations: Mapping[Names, Keys]) -> dict[Names, Keys]:
 
 
 def spaces_of(
-    samples: Mapping[Keys, Array], stated: Mapping[str, Space], notes: list[str]
+    samples: Mapping[Keys, Array], stated: Mapping[str, Space], notes: list[Note]
 ) -> dict[str, Space]:
     """Returns the spaces that are stated, and for the others ones that hold any such values."""
     tree = nest_tree(samples)
@@ -47,8 +48,6 @@ def spaces_of(
         elif kind in tree:
             found[kind] = _inferred(tree[kind], (kind,))
             notes.append(f"The bounds of {kind} are unknown, so they are those of their dtypes")
-        else:
-            notes.append(f"The source has no {kind}")
     return found
 
 
@@ -67,7 +66,7 @@ def _inferred(sample: Any, keys: Keys) -> Space:
     return spaces.Box(bounds[0], bounds[1], sample.shape[1:], dtype.type)
 
 
-def _widened(space: Space, samples: Mapping[Keys, Array], keys: Keys, notes: list[str]) -> Space:
+def _widened(space: Space, samples: Mapping[Keys, Array], keys: Keys, notes: list[Note]) -> Space:
     """Envs often give float64 for a float32 space, and writers store it as it comes."""
     if (inner := children(space)) is not None:
         inner = {key: _widened(x, samples, (*keys, key), notes) for key, x in inner.items()}

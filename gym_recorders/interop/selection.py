@@ -29,8 +29,9 @@ class Selection:
         self.spaces, self._moves = dict(stated), {}
         if self._wanted is None:
             return
+        known = {"rewards"}.union(*(_names_of(*x) for x in destinations.items()))
         for name in self._wanted:
-            if name != "rewards" and not any(_is_under(name, *x) for x in destinations.items()):
+            if name not in known:
                 listed = sorted({name_of(owner_of(keys)) for keys in destinations.values()})
                 raise DatasetError(f"The source has no column {name!r}. It has {listed}")
         kept = set(self.kept_destinations(destinations).values())
@@ -45,8 +46,8 @@ class Selection:
         """Returns those that are kept, with where they go. A mask goes with its values."""
         if self._wanted is None:
             return dict(destinations)
-        wanted = ("rewards", *self._wanted)
-        chosen = {k for n, k in destinations.items() if any(_is_under(x, n, k) for x in wanted)}
+        wanted = {"rewards", *self._wanted}
+        chosen = {k for n, k in destinations.items() if wanted & _names_of(n, k)}
         return {
             names: self._moves.get(keys, keys)
             for names, keys in destinations.items()
@@ -72,5 +73,7 @@ class Selection:
         return fitting
 
 
-def _is_under(wanted: str, names: Names, keys: Keys) -> bool:
-    return any(f"{name_of(x)}/".startswith(f"{wanted}/") for x in (keys, names))
+def _names_of(names: Names, keys: Keys) -> set[str]:
+    """Returns all that chooses a column: its two names, and those of the subtrees around it."""
+    levels = [name_of(x).split("/") for x in (keys, names)]
+    return {name_of(x[: depth + 1]) for x in levels for depth in range(len(x))}

@@ -14,7 +14,7 @@ from gym_recorders.interop import inference
 from gym_recorders.interop.columns import ForeignColumn, Lazy, as_text, mapped
 from gym_recorders.interop.foreign import ForeignEpisode, Names, Reader
 from gym_recorders.interop.manifest import Manifest, Restored, with_masks
-from gym_recorders.interop.notes import EMPTY
+from gym_recorders.interop.notes import Empty, Note
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.selection import Selection
 from gym_recorders.reader.columns import ColumnInfo
@@ -49,8 +49,9 @@ class Translator:
         samples = self._first_samples()
         known = self._manifest or reader
         self.spaces = inference.spaces_of(samples, self._selection.spaces, self.notes)
-        if reader.source.columns is not None:
-            self.notes[:] = [x for x in self.notes if not x.startswith("The source has no")]
+        for kind in ("observations", "actions"):
+            if kind not in self.spaces and reader.source.columns is None:
+                self.notes.append(f"The source has no {kind}")
         names = self._selection.axis_names(known.arguments.get("names") or {}, samples)
         self.arguments: dict[str, Any] = known.arguments | {"names": names}
         self._required = {
@@ -85,12 +86,12 @@ class Translator:
         self._selection.settle(self._destinations(first), (self._manifest or reader).spaces)
         return {keys: column[:1] for keys, column in self._columns(first).items()}
 
-    def stretches(self, index: int, notes: list[str]) -> Iterator[tuple[str, Stretch]]:
+    def stretches(self, index: int, notes: list[Note]) -> Iterator[tuple[str, Stretch]]:
         """Yields the episode's name with each of its stretches."""
         with reading(f"Episode {index} of {self._reader.path}"):
             episode = self._reader.episode(index)
             if not episode.steps:
-                notes.append(EMPTY + episode.name)
+                notes.append(Empty(episode.name))
                 return
             restored = self._manifest.restore(index, episode) if self._manifest else None
             if not restored:
@@ -217,7 +218,7 @@ class Translator:
         if fewer := sorted(map(name_of, self._required.keys() - found)):
             raise SourceError(f"{problem} {fewer}, which {self._first_name} has")
 
-    def _fitted(self, keys: Keys, values: Array, notes: list[str]) -> Array:
+    def _fitted(self, keys: Keys, values: Array, notes: list[Note]) -> Array:
         if keys == ("rewards",) and values.shape[1:] == (1,):
             return values[:, 0]
         if values.dtype == object and _SURROGATE.search("".join(map(str, values.flat))):

@@ -55,10 +55,11 @@ class Comparison:
         self._live_leaves = leaves(env.observation_space, ("observations",))
         self._outcome = [keys for keys in _OUTCOME if keys[0] not in transformed]
         self._read = [*self._observations, *self._actions, *self._outcome]
+        compared = set(self._read)
         self.left_out = {
             f"{column.name} (lossy)" if column.info.lossy else column.name: None
             for keys, column in catalog.columns.items()
-            if keys not in self._read
+            if keys not in compared
         }
 
     def run(self, episode: Episode, advance: Callable[[], Any]) -> str | None:

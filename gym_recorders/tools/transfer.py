@@ -8,7 +8,7 @@ twice doubles nothing, and what is interrupted does not open. The next try remov
 import contextlib
 import dataclasses
 import secrets
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
@@ -38,7 +38,7 @@ class EpisodeSource(Protocol):
     def describe(self) -> dict[str, Any]:
         """Returns `DatasetWriter`'s arguments: both spaces, and any of the others."""
 
-    def write(self, index: int, writer: BlockWriter) -> Iterable[str]:
+    def write(self, index: int, writer: BlockWriter) -> Iterable[Hashable]:
         """Adds one episode, or none. Returns notes on what it dropped, rounded or assumed."""
 
 
@@ -47,7 +47,7 @@ class _Done(NamedTuple):
 
     folder: str
     episodes: int
-    notes: list[str]
+    notes: list[Any]
 
 
 @dataclasses.dataclass(frozen=True)
@@ -61,7 +61,7 @@ class _Task:
 
     def __call__(self, advance: Callable[[], Any] = lambda: None) -> _Done:
         staging = f"{INCOMPLETE}/{secrets.token_hex(8)}"
-        notes: dict[str, None] = {}
+        notes: dict[Hashable, None] = {}
         with BlockWriter(f"{self.location}/{staging}", **self.arguments) as writer:
             for index in self.episodes:
                 notes |= dict.fromkeys(self.source.write(index, writer))
@@ -77,7 +77,7 @@ def transfer(
     *,
     executor: Executor | None = None,
     progress: bool = True,
-) -> list[str]:
+) -> list[Any]:
     """Writes a source's episodes, in order, to a path that holds nothing yet.
 
     Args:

@@ -38,9 +38,9 @@ def cameras(catalog: Catalog, names: Name | list[Name] | None) -> list[Column]:
         return sorted(images, key=lambda column: column.keys[0] != "images")
     if names == []:
         raise ValueError("column is an empty list. Name a column, or leave it out")
-    found = []
+    found, can_draw = [], set(drawable)
     for name in names if isinstance(names, list) else [names]:
-        below = [column for column in catalog.under(catalog.find(name)) if column in drawable]
+        below = [column for column in catalog.under(catalog.find(name)) if column in can_draw]
         if not below:
             choices = [column.name for column in drawable]
             advice = f"Choose one of {choices}" if choices else "No column has two or more axes"

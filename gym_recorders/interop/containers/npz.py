@@ -9,13 +9,14 @@ from typing import IO
 import numpy as np
 
 from gym_recorders.interop.columns import Lazy, as_text, buffered
+from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import Claims, reading
 from gym_recorders.spaces.leaves import Array
 
 _BLOCK_BYTES = 2**20
 
 
-def members(path: Path, files: ExitStack, claims: Claims, notes: list[str]) -> dict[str, Lazy]:
+def members(path: Path, files: ExitStack, claims: Claims, notes: list[Note]) -> dict[str, Lazy]:
     """Returns the arrays with at least one axis. A pickle is never read."""
     with reading(path):
         archive = files.enter_context(zipfile.ZipFile(path))

@@ -9,6 +9,7 @@ from PIL import Image
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
+from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array
 
 _JPEG = b"\xff\xd8"
@@ -28,7 +29,7 @@ def encode(frame: Array) -> bytes:
     return file.getvalue()
 
 
-def decode(files: Iterable[Any], name: str, notes: list[str], mode: str | None = None) -> Array:
+def decode(files: Iterable[Any], name: str, notes: list[Note], mode: str | None = None) -> Array:
     """Decodes frames of one size, in the channels of their files or of a Pillow mode."""
     frames = []
     for data in map(bytes, files):
@@ -64,6 +65,6 @@ def _check(image: Any, data: bytes, name: str) -> None:
         )
 
 
-def _note(notes: list[str], note: str) -> None:
+def _note(notes: list[Note], note: str) -> None:
     if note not in notes:
         notes.append(note)

@@ -10,7 +10,7 @@ from gym_recorders.interop.columns import ForeignColumn, Lazy
 from gym_recorders.interop.containers import video
 from gym_recorders.interop.lerobot import depth
 from gym_recorders.interop.lerobot.meta import Meta
-from gym_recorders.interop.notes import tally
+from gym_recorders.interop.notes import Counts, Note
 from gym_recorders.interop.problems import Claims, SourceError
 from gym_recorders.spaces.leaves import Array
 
@@ -32,7 +32,7 @@ class Camera:
         files = (self._meta.video_file(row, self._name) for row in self._meta.episodes)
         return any(file and file.exists() for file in files)
 
-    def column(self, index: int, timestamps: ForeignColumn, notes: list[str]) -> Lazy:
+    def column(self, index: int, timestamps: ForeignColumn, notes: list[Note]) -> Lazy:
         row = self._meta.episodes[index]
 
         @functools.cache
@@ -54,7 +54,7 @@ class Camera:
 
         return Lazy(row["length"], read)
 
-    def _match(self, file: Path, index: int, timestamps: Array, notes: list[str]) -> Array:
+    def _match(self, file: Path, index: int, timestamps: Array, notes: list[Note]) -> Array:
         """Returns a frame's number in the file for each row."""
         fps, times = self._meta.info["fps"], self.decoder.times(file)
         begin, end = self._span(file, index)
@@ -72,11 +72,9 @@ class Camera:
                 f"episode of {len(wanted)} rows. Copy it again, or leave it out with columns="
             )
         used = len(np.unique(nearest))
-        message = (
-            f"{self._name} does not have one frame for each row, so they are matched by time: "
-            "{} repeated, {} skipped"
-        )
-        notes.append(tally(message, index, len(wanted) - used, len(own) - used))
+        text = f"{self._name} does not have one frame for each row, so they are matched by time"
+        counts = ("repeated", len(wanted) - used), ("skipped", len(own) - used)
+        notes.append(Counts(text, index, counts))
         return np.asarray(first + nearest)
 
     def _span(self, file: Path, index: int) -> tuple[float, float]:

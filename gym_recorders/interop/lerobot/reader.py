@@ -18,6 +18,7 @@ from gym_recorders.interop.lerobot import depth
 from gym_recorders.interop.lerobot.cameras import Camera
 from gym_recorders.interop.lerobot.layout import FINALS, INDICES
 from gym_recorders.interop.lerobot.meta import Meta
+from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
@@ -166,7 +167,7 @@ class Reader(foreign.Reader):
             )
         return np.array([self._meta.tasks[number] for number in numbers.tolist()], object)
 
-    def _as_camera(self, name: str, notes: list[str], frames: Array) -> Array:
+    def _as_camera(self, name: str, notes: list[Note], frames: Array) -> Array:
         """Gives depth its axis of channels, and notes what a camera's frames are."""
         feature = self._meta.features.get(name, {"dtype": "image"})
         if depth.is_depth(feature) and frames.shape[3:] in ((), (1,)):
@@ -196,7 +197,7 @@ class Reader(foreign.Reader):
                 columns[name] = joined(columns[name], finals[name])
 
     def _columns(
-        self, data: _DataFile, first: int, steps: int, notes: list[str]
+        self, data: _DataFile, first: int, steps: int, notes: list[Note]
     ) -> dict[str, ForeignColumn]:
         def read(name: str, start: int, stop: int) -> Array:
             stored = data.read(name, first + start, first + stop)
@@ -211,7 +212,7 @@ class Reader(foreign.Reader):
         ordered = [*(x for x in self._meta.features if x in names), *sorted(names)]
         return {name: Lazy(steps, functools.partial(read, name)) for name in ordered}
 
-    def _decode(self, name: str, stored: Any, notes: list[str]) -> Array:
+    def _decode(self, name: str, stored: Any, notes: list[Note]) -> Array:
         if pa.types.is_struct(stored.type):
             frames = pictures.decode(map(self._picture, stored.to_pylist()), name, notes)
             return self._as_camera(name, notes, frames)
@@ -224,7 +225,7 @@ class Reader(foreign.Reader):
             return values.reshape((-1, 1) if is_vector else -1)
         return values
 
-    def _without_nulls(self, name: str, stored: Any, notes: list[str]) -> Array:
+    def _without_nulls(self, name: str, stored: Any, notes: list[Note]) -> Array:
         """Returns zeros, or empty text, in the place of nulls."""
         mask = name_of(self.keys_of((name, _MASK)))
         notes.append(f"{name} has nulls. They are 0 or empty, and {mask} marks them")

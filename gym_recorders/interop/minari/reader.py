@@ -15,6 +15,7 @@ from gym_recorders.interop.containers import arrow, hdf5, parquet, pictures
 from gym_recorders.interop.documents import as_json, checked, inside, parse_json, read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.interop.minari import space_json
+from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of
 from gym_recorders.spaces.trees import flatten_tree
@@ -137,7 +138,7 @@ def _collect(field: Any, values: Any, episode: ForeignEpisode, names: Names) -> 
         episode.columns[names] = mapped(column, lambda flat: flat.reshape(len(flat), *shape))
 
 
-def _decode(name: str, space: Space, notes: list[str], values: Array) -> Array:
+def _decode(name: str, space: Space, notes: list[Note], values: Array) -> Array:
     """Minari's flag for JPEG is absent or wrong in some versions, so the values decide."""
     shape = space.shape
     if shape is None or values.shape[1:] == shape:

@@ -14,6 +14,7 @@ from gym_recorders.interop.columns import Lazy, as_text
 from gym_recorders.interop.containers import pictures
 from gym_recorders.interop.exporting import Leaf
 from gym_recorders.interop.foreign import Names
+from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array, Shape, name_of
 from gym_recorders.spaces.serialization import parse_dtype
 
@@ -63,7 +64,7 @@ class Feature:
             return not self.outer and not self.shape
         return -1 not in self.outer and (self.encoding == "image" or -1 not in self.shape)
 
-    def column(self, name: str, stored: Any, notes: list[str]) -> Lazy:
+    def column(self, name: str, stored: Any, notes: list[Note]) -> Lazy:
         values = getattr(stored, self.field).value
         size = math.prod(self.outer) * (math.prod(self.shape) if self.encoding == "none" else 1)
         if len(values) % size:
@@ -77,7 +78,7 @@ class Feature:
 
         return Lazy(len(values) // size, read)
 
-    def _decode(self, name: str, values: list[Any], notes: list[str]) -> Array:
+    def _decode(self, name: str, values: list[Any], notes: list[Note]) -> Array:
         if self.encoding == "text":
             return as_text(np.array(values, object))
         if self.encoding == "none":
