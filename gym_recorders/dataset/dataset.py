@@ -409,7 +409,7 @@ class Dataset(Sequence[Episode]):
             make_environment(self.env_spec, overrides),
             transformed_kinds(self.env_spec),
         )
-        # A copy, or a part of 0.1.0, knows only the spaces that it stores.
+        # A copy, or a part of format 1, knows only the spaces that it stores.
         stored = {kind: x for kind, x in self.catalog.spaces.items() if kind not in transformed}
         recorded = self.catalog.common(self.ids, "env_spaces")
         warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))

@@ -4,6 +4,7 @@ import json
 from typing import Any, NamedTuple
 
 from gym_recorders.format.paths import base_name
+from gym_recorders.format.version_1 import upgraded_snapshot
 from gym_recorders.reader.part import PartReader
 
 
@@ -11,7 +12,7 @@ class Pinned(NamedTuple):
     """One dataset's state in a snapshot, by the names of its parts' folders."""
 
     counts: dict[str, list[int]]
-    # Empty for a part without an id. Snapshots of 0.1.0 name no ids at all.
+    # Empty for a part without an id.
     ids: dict[str, str]
     # The bytes of each part's log, and the names of the edit files.
     logs: dict[str, int]
@@ -42,8 +43,8 @@ def parse(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
     """Returns the state of each path, and whether unfinished episodes were included."""
     try:
         document = json.loads(snapshot) if isinstance(snapshot, str) else snapshot
-        nothing: list[Any] = [{} for _ in document["parts"]]
-        later = [document.get(section, nothing) for section in ("ids", "logs", "edits")]
+        document = upgraded_snapshot(dict(document))
+        later = [document[section] for section in ("ids", "logs", "edits")]
         pinned = [
             Pinned(
                 {name: _counts(value, 3) for name, value in counts.items()},

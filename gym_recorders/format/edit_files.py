@@ -6,7 +6,7 @@ import secrets
 from gym_recorders import limits
 from gym_recorders.format import edits, root
 from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
-from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import EDITS
 from gym_recorders.stores.store import Store
 
@@ -31,8 +31,6 @@ def add(store: Store, changes: list[Edit]) -> None:
         raise ValueError(
             f"An edit may take {limits.MAX_EDIT_BYTES} bytes. Edit fewer episodes at once"
         )
-    if any(edit.field == DELETED for edit in changes):
-        root.raise_format(store)  # a reader of format 1 would show deleted episodes
     root.make_group(store, EDITS, {})
     # Counting, unlike a clock, puts an edit after all that it could have seen.
     number = max((int(name[:10]) for name in names(store)), default=-1) + 1

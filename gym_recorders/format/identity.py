@@ -5,8 +5,6 @@ import re
 import secrets
 from typing import NamedTuple, Self
 
-from gym_recorders.format.names import escape
-
 _KEY = re.compile(r"([0-9a-f]{16})-(\d{1,9})-(\d{1,18})")
 
 
@@ -15,7 +13,7 @@ def new_part_id() -> str:
 
 
 def origin_of(part_id: str | None, file: str) -> bytes | None:
-    """Returns the 8 bytes that mark a file, by its path in the part. Parts of 0.1.0 have none."""
+    """Returns the 8 bytes that mark a file, by its path in the part. Without an id, it has none."""
     if part_id is None:
         return None
     return hashlib.blake2b(f"{part_id}/{file}".encode(), digest_size=8).digest()
@@ -24,11 +22,6 @@ def origin_of(part_id: str | None, file: str) -> bytes | None:
 def check_origin(found: bytes | None, expected: bytes | None) -> None:
     if found != expected:
         raise ValueError("it was written for another part, column or position, and copied here")
-
-
-def part_identity(part_id: str | None, name: str) -> str:
-    """Returns what a part's episode keys begin with. Without an id, only its name can tell."""
-    return part_id or hashlib.blake2b(escape(name).encode(), digest_size=8).hexdigest()
 
 
 class EpisodeKey(NamedTuple):

@@ -18,10 +18,10 @@ from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.names import is_safe_path
 from gym_recorders.format.paths import Tree
+from gym_recorders.format.version_1 import upgraded
 from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
-# The newest format. A dataset or part that needs nothing of it states format 1.
 FORMAT = 2
 TABLE: dict[str, np.dtype[Any]] = {
     "env": np.dtype(np.int32),
@@ -42,7 +42,8 @@ FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 # The fields of every record that are in Python what they are in JSON.
 _PLAIN_FIELDS = (
     *("observation_space", "action_space", "env_spec", "render_fps", "autoreset_mode", "metadata"),
-    *("env_indices", "rows", "episodes", "open_episodes", "closed"),
+    *("env_indices", "rows", "episodes", "open_episodes", "closed", "env_spaces", "names"),
+    *("discards", "id"),
 )
 
 
@@ -102,18 +103,12 @@ class CommitRecord:
     names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # Whether the writer's own log deletes an episode.
     discards: bool = False
-    # Tells this recording from any other. Parts of 0.1.0 have none.
+    # Tells this recording from any other. In format 1, there may be none.
     id: str | None = None
-    # Whether 0.1.0 stored infos or extras that were no dict. They have no name, and are left out.
+    # Whether a column of format 1 has been left out, as it has no name.
     has_nameless_column: bool = False
     # Of a record that was read: tells within this process whether a file is the same.
     digest: int | None = dataclasses.field(default=None, compare=False)
-
-    @property
-    def format(self) -> int:
-        """The oldest format whose readers get this part right."""
-        has_vector_envs = paths.VECTOR_ENVS_ARRAY in self.arrays
-        return 2 if self.journals or self.discards or has_vector_envs or self.coded_arrays else 1
 
     @cached_property
     def coded_arrays(self) -> dict[str, StoredColumn]:
@@ -135,26 +130,13 @@ class CommitRecord:
 
     def to_bytes(self) -> bytes:
         body = {
-            "format": self.format,
+            "format": FORMAT,
             "codec": {"name": self.codec.name, "level": self.codec.level},
-            "observation_space": self.observation_space,
-            "action_space": self.action_space,
-            "env_spec": self.env_spec,
-            "render_fps": self.render_fps,
-            "autoreset_mode": self.autoreset_mode,
-            "metadata": self.metadata,
-            "env_indices": self.env_indices,
             "columns": [column.to_json() for column in self.columns],
             "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
-            "rows": self.rows,
-            "episodes": self.episodes,
-            "open_episodes": self.open_episodes,
-            "closed": self.closed,
-            "env_spaces": self.env_spaces,
-            "names": self.names,
-            "discards": self.discards,
             "journals": [self.journals.start, self.journals.stop],
-            "id": self.id,  # last, so that a writer finds it with a short read
+            # The id comes last, so that a writer finds it with a short read.
+            **{name: getattr(self, name) for name in _PLAIN_FIELDS},
         }
         data = group_json({"gym_recorders": body, "checksum": _checksum(body)})
         if len(data) > limits.MAX_METADATA_BYTES:
@@ -175,19 +157,13 @@ class CommitRecord:
             check_format(body["format"], "A part")
             if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
                 raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
-            fields = {name: body[name] for name in _PLAIN_FIELDS}
-            fields |= {
-                name: body[name]
-                for name in ("id", "env_spaces", "names", "discards")
-                if name in body
-            }
-            journals = body.get("journals", [0, 0])
+            body = upgraded(body)
+            fields = {name: body[name] for name in (*_PLAIN_FIELDS, "has_nameless_column")}
+            journals = body["journals"]
             _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
             fields["journals"] = range(*journals)
-            named = [c for c in body["columns"] if c["keys"] not in (["infos"], ["extras"])]
-            fields["has_nameless_column"] = len(named) < len(body["columns"])
             fields["codec"] = Codec.choose(body["codec"]["name"], body["codec"]["level"])
-            fields["columns"] = [_parse_column(column) for column in named]
+            fields["columns"] = [_parse_column(column) for column in body["columns"]]
             fields["arrays"] = {
                 path: Layout.from_json(layout, paths.has_envs(path))
                 for path, layout in body["arrays"].items()

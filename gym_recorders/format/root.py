@@ -70,7 +70,7 @@ def is_unfinished_copy(store: Store) -> bool:
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:
     """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
     for folder in order:
-        make_group(store, folder, {} if folder else {"gym_recorders": {"format": 1}})
+        make_group(store, folder, {} if folder else {"gym_recorders": {"format": FORMAT}})
 
 
 def make_group(store: Store, folder: str, attributes: dict[str, Any]) -> None:
@@ -78,16 +78,6 @@ def make_group(store: Store, folder: str, attributes: dict[str, Any]) -> None:
         store.make_folder(folder)
         store.write(paths.metadata_of(folder), [group_json(attributes)])
         store.sync_folder(folder)
-        store.sync_folder("")
-
-
-def raise_format(store: Store) -> None:
-    """Makes readers of format 1 refuse the dataset."""
-    document = json.loads(_read_metadata(store, METADATA))
-    own = document["attributes"]["gym_recorders"]
-    if own["format"] < FORMAT:
-        own["format"] = FORMAT
-        store.write(METADATA, [json.dumps(document).encode()])
         store.sync_folder("")
 
 

@@ -146,7 +146,7 @@ class Manifest:
             if column["dtype"] != "object":
                 dtype, shape = parse_dtype(column["dtype"]), parse_shape(column["shape"])
                 self.types[names] = ColumnInfo(dtype, shape)
-        # 0.1.0 did not say which are masks, so there the names have to tell.
+        # The earliest manifests do not say which are masks, so there the names have to tell.
         self.knows_masks = "masks" in document
         for names, keys in document.get("masks", ()):
             self.destinations[tuple(names)] = mask_keys(tuple(keys))

@@ -118,7 +118,7 @@ class ColumnReader(Column):
     def add(self, part: int, stored: StoredColumn) -> None:
         layout = self._parts[part].record.arrays[Tree.STEPS.of(stored.path)]
         value_type = (layout.dtype, layout.item) if stored.encoding == "array" else _OBJECT
-        # 0.1.0 could store an info twice in one dtype, as NumPy has two codes for some.
+        # Format 1 may store an info twice in one dtype, as NumPy has two codes for some.
         free = [paths for form, paths in self.stored if form == value_type and part not in paths]
         if not free and self.stored and not self.is_masked:
             raise self._parts[part].damaged(f"{self.name} is not stored as its space says")

@@ -9,9 +9,10 @@ from gym_recorders.concurrency.threads import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import edits, paths
 from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
-from gym_recorders.format.identity import EpisodeKey, part_identity
+from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
+from gym_recorders.format.version_1 import identity_by_name
 from gym_recorders.reader.arrays import ArrayReader, Delta
 from gym_recorders.reader.cache import Cache
 from gym_recorders.reader.chunks import ChunkReader
@@ -39,7 +40,7 @@ class PartReader:
     def __init__(self, store: Store, folder: str, record: CommitRecord, cache: Cache) -> None:
         self.store = store
         self.name = paths.part_name(folder)
-        self.identity = part_identity(record.id, self.name)
+        self.identity = record.id or identity_by_name(self.name)
         self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns

@@ -92,19 +92,6 @@ def test_replay_and_export(path, tmp_path):
     gr.open_dataset(path).recover_environment().close()
 
 
-def test_a_dataset_with_the_batch_axis_takes_new_episodes(path):
-    """Release 0.1.0 stored the env's own space, and frames as `render` returned them."""
-    env = pick_cube(**CAMERAS)
-    with gr.DatasetWriter(path, env.observation_space, env.action_space) as writer:
-        steps = np.zeros((2, 1, 42), np.float32), np.zeros((1, 8), np.float32), [0]
-        frames = {"render": np.zeros((2, 1, 48, 64, 3), np.uint8)}
-        writer.add_episode(*steps, images=frames, terminated=True, truncated=False)
-    with gr.RecordImages(gr.RecordDataset(env, path), path) as env:
-        first = env.reset(seed=0)[0].numpy().copy()
-        env.step(env.action_space.sample())
-    assert_same(gr.open_dataset(path)[1].observations[0], first)
-
-
 @pytest.mark.parametrize("wrap", [lambda env: env, ManiSkillVectorEnv])
 def test_cameras(path, tmp_path, wrap):
     env = wrap(pick_cube(obs_mode="rgb+depth", **CAMERAS))

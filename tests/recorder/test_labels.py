@@ -10,7 +10,6 @@ from gymnasium.spaces import Box, Discrete
 import gym_recorders as gr
 from tests.comparing import assert_same, recording_warnings
 from tests.counters import MODES, NEXT_STEP, SAME_STEP, Counter, counters, play
-from tests.forging import read_record
 
 BOTH_WRITERS = pytest.mark.parametrize("options", [{}, {"episode_trigger": lambda k: True}])
 END = {"terminated": True, "truncated": False}
@@ -41,7 +40,6 @@ def test_a_single_envs_takes(path, options):
     assert dataset.labels["task"].tolist() == ["take 0", "take 3"]
     assert "stale" not in dataset.labels
     assert len(dataset.deleted_keys) == (1 if options else 2)
-    assert read_record(path)["format"] == 2
     gr.restore_episodes(path, dataset.deleted_keys[-1])
     assert gr.open_dataset(path).labels["task"].tolist() == ["take 0", "take 2", "take 3"]
 

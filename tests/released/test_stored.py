@@ -37,7 +37,7 @@ def test_commit_record_has_every_released_field_as_it_was(path, moment):
     record, released = attributes["gym_recorders"], STORED["records"][moment]
     text = json.dumps(record, separators=(",", ":"))
     assert attributes["checksum"] == google_crc32c.value(text.encode())
-    for field in released.keys() - {"arrays", "env_spec"}:
+    for field in released.keys() - {"arrays", "env_spec", "format"}:
         assert record[field] == released[field], field
     assert record["env_spec"].keys() >= released["env_spec"].keys()  # its values are Gymnasium's
     assert record["arrays"].keys() == released["arrays"].keys()

@@ -24,10 +24,6 @@ def keys_of(dataset):
     return [episode.key for episode in dataset]
 
 
-def root_format(path):
-    return json.loads((path / "zarr.json").read_text())["attributes"]["gym_recorders"]["format"]
-
-
 def test_later_labels_win_and_no_recorded_file_changes(path, dataset):
     before = fingerprint(path)
     gr.label_episodes(dataset, grade="unseen", number=dataset.episodes["id"])
@@ -39,7 +35,6 @@ def test_later_labels_win_and_no_recorded_file_changes(path, dataset):
     assert now.labels["grade"][[0, 2, 30]].tolist() == ["unseen", "fair", "good"]
     assert now.labels["number"].tolist() == list(range(len(dataset)))
     assert now[2].labels["pose"].tolist() == [[1, 2]]
-    assert root_format(path) == 1
     assert gr.verify_dataset(path, progress=False).ok
 
 
@@ -54,7 +49,6 @@ def test_deleting_and_restoring(path, dataset, tmp_path):
     assert [keys_of(s) for s in now.split([0.5, 0.5])] == [
         [k for k in s if k not in keys] for s in sides
     ]
-    assert root_format(path) == 2
     assert gr.verify_dataset(path, progress=False).episodes == len(now)
     assert not gr.save_dataset(now, tmp_path / "copy").deleted_keys
     gr.restore_episodes(path, [*keys[1:], now[0].key])

@@ -52,10 +52,8 @@ def test_each_commit_reads_as_the_closed_part_does(path, monkeypatch, count, com
             opened.append(gr.open_dataset(path, unfinished=True, cache_bytes=0))
         play(envs, 1, reset=False)
         commit_now(envs)
-        assert read_record(path)["format"] == 2
         assert gr.verify_dataset(path, progress=False).ok
         shutil.copytree(path, path.with_name("killed"))
-    assert read_record(path)["format"] == 1
     assert not (path / "parts/p/journal").exists()
     killed = gr.open_dataset(path.with_name("killed"))
     assert_same_episodes(killed[::count], gr.open_dataset(path)[: len(killed) : count])
