@@ -1,6 +1,6 @@
 from . import augment as augment
 from . import interop as interop
-from .dataset.computing import returns_to_go
+from .dataset.computed_columns import returns_to_go
 from .dataset.dataset import Dataset
 from .dataset.episode import Episode
 from .dataset.opening import open_dataset
@@ -12,18 +12,17 @@ from .tools.replay import Replay, replay_dataset
 from .tools.rollouts import record_rollouts
 from .tools.verification import Verification, verify_dataset
 from .training.batches import Batches
-from .training.mixing import Mixture, mix
+from .training.mixture import Mixture, mix
 from .training.normalization import Normalization
-from .training.offsets import Future
+from .training.window_spec import Future
 from .training.windows import Windows
 from .viewers.plot import save_plot
 from .viewers.report.page import save_report
-from .viewers.rerun.viewer import view_episodes
+from .viewers.rerun_viewer import view_episodes
 from .viewers.summary import summarize_dataset
 from .viewers.video import save_video
-from .wrappers.dataset import RecordDataset
-from .wrappers.images import RecordImages
-from .wrappers.statistics import RecordEpisodeStatistics
+from .wrappers.episode_statistics import RecordEpisodeStatistics
+from .wrappers.recorders import RecordDataset, RecordImages
 from .writer.dataset_writer import DatasetWriter
 
 __version__: str

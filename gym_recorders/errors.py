@@ -1,5 +1,8 @@
 """The errors and the warning that the package raises."""
 
+import contextlib
+from collections.abc import Iterator
+
 from gym_recorders.public import public
 
 
@@ -42,3 +45,16 @@ class RecordingWarning(UserWarning):
         >>> import warnings, gym_recorders as gr
         >>> warnings.simplefilter("error", gr.RecordingWarning)
     """
+
+
+@contextlib.contextmanager
+def needs_extra(extra: str) -> Iterator[None]:
+    """Turns a failed import inside it into an error that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ModuleNotFoundError(
+            f"This needs {error.name or error}, from the extra {extra!r}. "
+            f'Run: pip install "gym-recorders[{extra}]"',
+            name=error.name,
+        ) from error

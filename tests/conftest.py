@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gym_recorders.writer import planning
+from gym_recorders.writer import row_buffer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -26,9 +26,9 @@ def path(tmp_path):
 
 def shrink_files(monkeypatch, shard_bytes=2**14, chunk_bytes=64):
     """Makes chunks and shards so small that a short run has many of both."""
-    monkeypatch.setattr(planning, "CHUNK_BYTES", chunk_bytes)
-    monkeypatch.setattr(planning, "FRAME_SHARD_BYTES", (shard_bytes, shard_bytes))
-    monkeypatch.setattr(planning, "SMALL_SHARD_BYTES", (4 * chunk_bytes, 4 * chunk_bytes))
+    monkeypatch.setattr(row_buffer, "CHUNK_BYTES", chunk_bytes)
+    monkeypatch.setattr(row_buffer, "FRAME_SHARD_BYTES", (shard_bytes, shard_bytes))
+    monkeypatch.setattr(row_buffer, "SMALL_SHARD_BYTES", (4 * chunk_bytes, 4 * chunk_bytes))
 
 
 @pytest.fixture

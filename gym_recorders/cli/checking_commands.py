@@ -10,13 +10,17 @@ import gymnasium as gym
 import numpy as np
 
 from gym_recorders.cli import options
-from gym_recorders.cli.episodes import chosen_episodes, episodes_option
-from gym_recorders.cli.executors import executor_options, open_executor
+from gym_recorders.cli.options import (
+    chosen_episodes,
+    episodes_option,
+    executor_options,
+    import_users_module,
+    open_executor,
+)
 from gym_recorders.cli.terminal import say
-from gym_recorders.cli.user_code import import_users_module
+from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
-from gym_recorders.dataset.text import counted
-from gym_recorders.envs.specs.recovering import env_id, find_env
+from gym_recorders.envs.specs import env_id, find_env
 from gym_recorders.tools.replay import replay_dataset
 from gym_recorders.tools.verification import verify_dataset
 

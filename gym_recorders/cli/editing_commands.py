@@ -7,11 +7,11 @@ from typing import Any
 import click
 
 from gym_recorders.cli import options
-from gym_recorders.cli.episodes import chosen_episodes, episodes_option
+from gym_recorders.cli.options import chosen_episodes, episodes_option
 from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
-from gym_recorders.dataset.text import counted
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
 
 _SHOWN_KEYS = 20

@@ -1,10 +1,22 @@
 """The options that several commands share, and what their values stand for."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import importlib
+import multiprocessing
+import os
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ProcessPoolExecutor
+from types import ModuleType
 from typing import Any, TypeVar
 
 import click
+import numpy as np
 
+from gym_recorders.cli.terminal import show_warnings_plainly
+from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.errors import needs_extra
+from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.stores.locations import is_url
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -71,3 +83,99 @@ def output(description: str, required: bool = True) -> Callable[[Function], Func
 def settings_for(own: Sequence[str], others: Sequence[str], settings: dict[str, str]) -> Any:
     """Returns the storage options for one end of a copy: none, if only the other end is a URL."""
     return None if any(map(is_url, others)) and not any(map(is_url, own)) else settings
+
+
+def episodes_option(remark: str, **settings: Any) -> Callable[[Function], Function]:
+    description = f"Ids or keys, such as 3 or 0:100,250. {remark}"
+    return click.option("--episodes", metavar="LIST", help=description, **settings)
+
+
+def chosen_episodes(dataset: Dataset, text: str | None) -> Dataset:
+    """Returns the episodes that a text such as "0:100,250" names, in its order and each once."""
+    if text is None:
+        return dataset
+    picked, count = [], len(dataset)
+    for piece in text.split(","):
+        if EpisodeKey.looks_like(piece):
+            picked.append(np.array([dataset.episode(piece).id]))
+            continue
+        try:
+            if ":" in piece:
+                bounds = [int(bound) if bound.strip() else None for bound in piece.split(":")]
+                picked.append(np.arange(*slice(*bounds).indices(count)))
+                continue
+            index = int(piece)
+        except (TypeError, ValueError):
+            raise click.UsageError(
+                f"Name episodes by ids or keys, in a list like 0:100,250, got {text!r}"
+            ) from None
+        picked.append(np.array([_check_id(index, count)]))
+    indices = np.concatenate(picked)
+    return dataset[indices[np.sort(np.unique(indices, return_index=True)[1])]]
+
+
+def _check_id(index: int, count: int) -> int:
+    if not -count <= index < count:
+        advice = f"Choose one from 0 to {count - 1}" if count else "The dataset has none yet"
+        raise ValueError(f"There is no episode {index}. {advice}")
+    return index % count
+
+
+def executor_options(command: Function) -> Function:
+    workers = click.option(
+        "--workers", type=click.IntRange(1), metavar="N", help="Work in N local processes."
+    )
+    scheduler = click.option("--scheduler", metavar="ADDRESS", help="Work on this Dask cluster.")
+    return workers(scheduler(command))
+
+
+@contextlib.contextmanager
+def open_executor(workers: int | None, scheduler: str | None) -> Iterator[Executor | None]:
+    if workers and scheduler:
+        raise click.UsageError("Give --workers or --scheduler, not both")
+    if scheduler:
+        with needs_extra("dask"):
+            distributed = importlib.import_module("distributed")
+        with distributed.Client(scheduler, set_as_default=False) as client:
+            try:
+                yield client.get_executor(pure=False)
+            except distributed.KilledWorker as error:
+                raise click.ClickException(
+                    "A task keeps killing workers. See their logs"
+                ) from error
+    elif workers:
+        # A fork could copy a lock that one of the object store's threads holds.
+        context = multiprocessing.get_context("spawn")
+        with ProcessPoolExecutor(workers, context, show_warnings_plainly) as pool:
+            yield pool
+    else:
+        yield None
+
+
+def import_users_module(name: str) -> ModuleType:
+    """Imports a module that the user has named, also from the current folder."""
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())
+    if not all(piece.isidentifier() for piece in name.split(".")):
+        raise ValueError(f"{name!r} is not a module's name. For my/agent.py, write my.agent")
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        raise ModuleNotFoundError(f"{error}. Install it, or run this in its folder") from error
+
+
+def load_policy(name: str) -> Callable[[Any], Any]:
+    module, colon, attribute = name.partition(":")
+    if not colon:
+        raise click.UsageError(f"--policy takes module:function, got {name!r}")
+    function = getattr(import_users_module(module), attribute, None)
+    if not callable(function):
+        raise ValueError(f"The module {module} has no function {attribute!r}. Check its name")
+
+    def policy(observations: Any) -> Any:
+        try:
+            return function(observations)
+        except Exception as error:  # a bug in the user's code deserves its traceback
+            raise RuntimeError(f"The policy {name} failed") from error
+
+    return policy

@@ -9,7 +9,7 @@ import click
 import gymnasium as gym
 from tqdm import tqdm
 
-from gym_recorders.dataset.text import printable
+from gym_recorders.dataset.display import printable
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.interop.problems import SourceError
 

@@ -9,17 +9,25 @@ from typing import Any
 import click
 
 from gym_recorders.cli import options
-from gym_recorders.cli.episodes import chosen_episodes, episodes_option
+from gym_recorders.cli.options import chosen_episodes, episodes_option
 from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.display import aligned
 from gym_recorders.dataset.opening import open_dataset
-from gym_recorders.dataset.text import aligned
 from gym_recorders.reader.catalog import Name
-from gym_recorders.viewers import tables
 from gym_recorders.viewers.plot import save_plot
 from gym_recorders.viewers.report.page import save_report
-from gym_recorders.viewers.rerun.viewer import view_episodes
-from gym_recorders.viewers.summary import summarize_dataset
+from gym_recorders.viewers.rerun_viewer import view_episodes
+from gym_recorders.viewers.summary import (
+    codec_hint,
+    column_rows,
+    endings,
+    label_rows,
+    part_rows,
+    size_text,
+    spread,
+    summarize_dataset,
+)
 from gym_recorders.viewers.video import save_video
 
 _SHOWN_PARTS = 20
@@ -42,14 +50,14 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
     if as_json:
         click.echo(json.dumps(summary, indent=2))
         return
-    endings = tables.endings(summary)
+    ended = endings(summary)
     facts = [
         ["env", summary["env_id"] or "unknown"],
-        ["episodes", f"{summary['total_episodes']:,}" + (f" ({endings})" if endings else "")],
+        ["episodes", f"{summary['total_episodes']:,}" + (f" ({ended})" if ended else "")],
         ["steps", f"{summary['total_steps']:,}"],
-        ["return", tables.spread(summary["return"])],
-        ["length", tables.spread(summary["length"])],
-        ["stored", tables.size(summary["stored_bytes"])],
+        ["return", spread(summary["return"])],
+        ["length", spread(summary["length"])],
+        ["stored", size_text(summary["stored_bytes"])],
     ]
     if summary["unfinished"]:
         state = "included" if opening["unfinished"] else "left out; see --unfinished"
@@ -58,15 +66,15 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
         facts.insert(
             2, ["deleted", f"{summary['deleted']:,} (see `restore`; `copy` frees their space)"]
         )
-    parts = tables.part_rows(summary)
+    parts = part_rows(summary)
     for row in parts:
         if len(row[-1]) > _SHOWN_METADATA:
             row[-1] = f"{row[-1][:_SHOWN_METADATA]}... (see --json)"
-    say(*aligned(facts), "", *aligned(tables.column_rows(summary)))
-    if hint := tables.codec_hint(summary):
+    say(*aligned(facts), "", *aligned(column_rows(summary)))
+    if hint := codec_hint(summary):
         say("", hint)
     if summary["labels"]:
-        say("", *aligned(tables.label_rows(summary)))
+        say("", *aligned(label_rows(summary)))
     say("", *aligned(parts[: _SHOWN_PARTS + 1]))
     if (more := len(summary["parts"]) - _SHOWN_PARTS) > 0:
         say(f"and {more:,} more (see --json)")
@@ -184,4 +192,4 @@ def _names(dataset: Dataset, text: str | None) -> list[Name] | None:
 
 
 def _say_written(output: str) -> None:
-    say(f"Wrote {output} ({tables.size(os.path.getsize(os.path.expanduser(output)))})")
+    say(f"Wrote {output} ({size_text(os.path.getsize(os.path.expanduser(output)))})")

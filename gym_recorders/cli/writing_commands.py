@@ -8,13 +8,18 @@ import click
 
 from gym_recorders import interop
 from gym_recorders.cli import options
-from gym_recorders.cli.episodes import chosen_episodes, episodes_option
-from gym_recorders.cli.executors import executor_options, open_executor
+from gym_recorders.cli.options import (
+    chosen_episodes,
+    episodes_option,
+    executor_options,
+    import_users_module,
+    load_policy,
+    open_executor,
+)
 from gym_recorders.cli.terminal import Command, say
-from gym_recorders.cli.user_code import import_users_module, load_policy
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
-from gym_recorders.dataset.text import counted
 from gym_recorders.format import root
 from gym_recorders.stores.locations import open_store
 from gym_recorders.tools.copying import save_dataset

@@ -15,29 +15,20 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gym_recorders.dataset import display
-from gym_recorders.dataset.computing import compute_columns
+from gym_recorders.dataset.computed_columns import compute_columns
 from gym_recorders.dataset.episode import Episode
-from gym_recorders.dataset.splitting import split_episodes
-from gym_recorders.envs.specs.describing import outline
-from gym_recorders.envs.specs.recovering import (
-    make_environment,
-    transformed_kinds,
-    warn_if_spaces_differ,
-)
-from gym_recorders.errors import DatasetError
+from gym_recorders.dataset.origins import names_of, recover_environment
+from gym_recorders.dataset.splits import split_episodes
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name, NotFoundError
-from gym_recorders.reader.channels import channel_statistics
 from gym_recorders.reader.columns import ColumnInfo
-from gym_recorders.reader.computed import ComputedColumn
-from gym_recorders.reader.statistics import statistics_of
-from gym_recorders.spaces.indices import as_indices, packed, unpacked
-from gym_recorders.spaces.json_values import copy_of_json
+from gym_recorders.reader.statistics import channel_statistics, statistics_of
+from gym_recorders.spaces.arrays import as_indices, packed, unpacked
 from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.spaces.serialization import copy_of_json
 from gym_recorders.spaces.trees import nest_masked
-from gym_recorders.training.offsets import Lookahead, transition_spec
-from gym_recorders.training.window_spec import WindowOptions
+from gym_recorders.training.window_spec import Lookahead, WindowOptions, transition_spec
 from gym_recorders.training.windows import Windows
 
 
@@ -250,14 +241,7 @@ class Dataset(Sequence[Episode]):
     @property
     def names(self) -> dict[str, list[str]]:
         """For some columns, the names along their last axis, unless the parts disagree on them."""
-        found: dict[str, set[tuple[str, ...]]] = {}
-        for record in self.catalog.records_of(self.ids):
-            for name, names in record.names.items():
-                found.setdefault(name, set()).add(tuple(names))
-        for column in self.catalog.columns.values():
-            if isinstance(column, ComputedColumn) and not column.keeps_shape:
-                found.pop(column.name, None)
-        return {name: list(names.pop()) for name, names in found.items() if len(names) == 1}
+        return names_of(self.catalog, self.ids)
 
     @property
     def deleted_keys(self) -> list[str]:
@@ -403,17 +387,7 @@ class Dataset(Sequence[Episode]):
             >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
             'CartPole-v1'
         """
-        if self.env_spec is None and any(x.env_spec for x in self.catalog.records_of(self.ids)):
-            raise DatasetError("The parts are from different envs. Take a view of one of them")
-        env, transformed = (
-            make_environment(self.env_spec, overrides),
-            transformed_kinds(self.env_spec),
-        )
-        # A copy, or a part of format 1, knows only the spaces that it stores.
-        stored = {kind: x for kind, x in self.catalog.spaces.items() if kind not in transformed}
-        recorded = self.catalog.common(self.ids, "env_spaces")
-        warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))
-        return env
+        return recover_environment(self.catalog, self.ids, overrides)
 
     def __repr__(self) -> str:
         return display.as_text(self.catalog, self.episodes)

@@ -9,21 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.dataset.text import counted, ending
+from gym_recorders.dataset.display import counted, ending
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.columns import Column, ColumnReader
-from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.reader.part import LARGE_BYTES
-from gym_recorders.reader.pieces import pieces
+from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.reader.steps import pieces
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import plain_label
-from gym_recorders.spaces.json_values import copy_of_json
 from gym_recorders.spaces.leaves import Array, Keys, name_of
+from gym_recorders.spaces.serialization import copy_of_json
 from gym_recorders.spaces.trees import nest_masked
-from gym_recorders.spaces.values import Values
 
 
 @public()

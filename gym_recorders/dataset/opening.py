@@ -4,11 +4,10 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gym_recorders.dataset import snapshots
+from gym_recorders.dataset.catalog_loader import Opening, load_catalog, parse_snapshot
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.loading import Opening, load_catalog
 from gym_recorders.dataset.unions import union
-from gym_recorders.reader.cache import DEFAULT_CACHE_BYTES
+from gym_recorders.reader.decoded import DEFAULT_CACHE_BYTES
 from gym_recorders.stores.locations import Location, is_url
 
 
@@ -69,7 +68,7 @@ def open_dataset(
         return union([_opened(source, opening) for source in paths], folder)
     pinned = None
     if snapshot is not None:
-        pinned, was_unfinished = snapshots.parse(snapshot, len(paths))
+        pinned, was_unfinished = parse_snapshot(snapshot, len(paths))
         opening = opening._replace(unfinished=opening.unfinished or was_unfinished)
     return Dataset(load_catalog(opening, pinned))
 

@@ -1,17 +1,26 @@
-"""Edits: values that are set for whole episodes, as lines of JSON. The later one wins."""
+"""Edits: values that are set for whole episodes, as lines of JSON. The later one wins.
+
+A part's writer logs its own. Those made in place lie in a small file each, beside the parts.
+"""
 
 from __future__ import annotations
 
 import base64
 import json
+import re
+import secrets
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.format import root
+from gym_recorders.format.codecs.compression import with_checksum, without_checksum
+from gym_recorders.format.paths import EDITS
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
+from gym_recorders.stores.store import Store
 
 # What an edit can set: a label below LABELS, whether an episode is deleted, and the number of the
 # document that is its metadata.
@@ -97,3 +106,82 @@ def from_lines(data: bytes) -> list[Edit]:
         return [from_json(json.loads(line)) for line in data.splitlines()]
     except RecursionError:
         raise ValueError("an edit nests too deep") from None
+
+
+_NAME = re.compile(r"\d{10}-[0-9a-f]{8}")
+
+
+def edit_files(store: Store) -> list[str]:
+    """Lists a dataset's edit files, from the earliest to the latest."""
+    return sorted(filter(_NAME.fullmatch, store.names(EDITS)))
+
+
+def read_edit_file(store: Store, name: str) -> list[Edit]:
+    key = f"{EDITS}/{name}"
+    with store.blaming(key):
+        return from_lines(without_checksum(store.read_tail(key, limits.MAX_EDIT_BYTES).data))
+
+
+def add_edit_file(store: Store, changes: list[Edit]) -> None:
+    """Writes one file, so that readers see all of these edits or none."""
+    data = with_checksum(to_lines(changes))
+    if len(data) > limits.MAX_EDIT_BYTES:
+        raise ValueError(
+            f"An edit may take {limits.MAX_EDIT_BYTES} bytes. Edit fewer episodes at once"
+        )
+    root.make_group(store, EDITS, {})
+    # Counting, unlike a clock, puts an edit after all that it could have seen.
+    number = max((int(name[:10]) for name in edit_files(store)), default=-1) + 1
+    store.write(f"{EDITS}/{number:010}-{secrets.token_hex(4)}", [data])
+    store.sync_folder(EDITS)
+
+
+class FieldValues(NamedTuple):
+    """Values of one dtype and shape, and their episodes' positions in a table, which rise."""
+
+    episodes: Array
+    values: Array
+
+
+def resolve(edits: Iterable[Edit], envs: Array, starts: Array) -> dict[Keys, list[FieldValues]]:
+    """Applies edits, in order, to the episodes with these envs and starts. Others are ignored."""
+    by_field: dict[Keys, list[Edit]] = {}
+    for edit in edits:
+        by_field.setdefault(edit.field, []).append(edit)
+    if not (by_field and len(envs)):
+        return {}
+    places = _places(envs, starts)
+    order = np.argsort(places)
+    resolved = {}
+    for field, of_field in by_field.items():
+        edited_envs = np.concatenate([edit.envs for edit in of_field])
+        wanted = _places(edited_envs, np.concatenate([edit.starts for edit in of_field]))
+        episodes = order[places.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
+        # Reversed, so that the first match that np.unique finds is the latest edit.
+        known = np.flatnonzero(places[episodes] == wanted)[::-1]
+        latest = known[np.unique(episodes[known], return_index=True)[1]]
+        if latest.size:
+            resolved[field] = _by_type(of_field, episodes, latest)
+    return resolved
+
+
+def _places(envs: Array, starts: Array) -> Array:
+    places: Array = starts * limits.MAX_ENVS + envs
+    return places
+
+
+def _by_type(edits: list[Edit], episodes: Array, latest: Array) -> list[FieldValues]:
+    """Returns the values at the positions `latest`, counted through all of the edits."""
+    types: dict[Any, list[Array]] = {}
+    for edit in edits:
+        types.setdefault((edit.values.dtype, edit.values.shape[1:]), []).append(edit.values)
+    numbers = {value_type: number for number, value_type in enumerate(types)}
+    of_edit = [numbers[edit.values.dtype, edit.values.shape[1:]] for edit in edits]
+    of_value = np.repeat(of_edit, [len(edit.values) for edit in edits])
+    found = []
+    for number, pieces in enumerate(types.values()):
+        picks = latest[of_value[latest] == number]
+        if picks.size:
+            within = np.cumsum(of_value == number)[picks] - 1
+            found.append(FieldValues(episodes[picks], np.concatenate(pieces)[within]))
+    return found

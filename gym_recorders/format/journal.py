@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders import limits
-from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
+from gym_recorders.format.codecs.compression import with_checksum, without_checksum
 from gym_recorders.format.identity import check_origin
 from gym_recorders.spaces.leaves import Array
 

@@ -12,7 +12,7 @@ import numpy as np
 from gym_recorders import limits
 from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import LITTLE_ENDIAN
-from gym_recorders.format.codecs.loading import ChunkCodec
+from gym_recorders.format.codecs.registry import ChunkCodec
 from gym_recorders.spaces.leaves import Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 

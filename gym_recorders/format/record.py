@@ -13,11 +13,10 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
-from gym_recorders.format.codecs.loading import ChunkCodec, picture_codec
+from gym_recorders.format.codecs.registry import ChunkCodec, picture_codec
 from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
-from gym_recorders.format.names import is_safe_path
-from gym_recorders.format.paths import Tree
+from gym_recorders.format.paths import Tree, is_safe_path
 from gym_recorders.format.version_1 import upgraded
 from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical

@@ -8,7 +8,7 @@ from typing import Self
 
 import numpy as np
 
-from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
+from gym_recorders.format.codecs.compression import with_checksum, without_checksum
 from gym_recorders.spaces.leaves import Array
 
 INDEX_ENTRY_BYTES = 16

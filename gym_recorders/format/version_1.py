@@ -6,7 +6,7 @@ The earliest have no id. Their files then have no origin, and only its name tell
 import hashlib
 from typing import Any
 
-from gym_recorders.format.names import escape
+from gym_recorders.format.paths import escape
 
 
 def upgraded(record: dict[str, Any]) -> dict[str, Any]:

@@ -2,30 +2,28 @@
 
 import contextlib
 import dataclasses
-import hashlib
 import math
 import os
-import shutil
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from concurrent.futures import Executor
 from pathlib import Path
 from typing import Unpack
 
+from gym_recorders.arguments import check_integer
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import as_dataset, open_dataset
-from gym_recorders.interop import finding
-from gym_recorders.interop.exporting import Export, LeRobotOptions
+from gym_recorders.interop.detection import MARKERS, locate, module_of
+from gym_recorders.interop.exporter import Export, LeRobotOptions
 from gym_recorders.interop.foreign import Source
-from gym_recorders.interop.importing import Import
+from gym_recorders.interop.importer import Import
 from gym_recorders.interop.notes import Skipped, merge_notes
 from gym_recorders.public import public
 from gym_recorders.stores.locations import Location, is_url
-from gym_recorders.stores.work_folder import working_in
+from gym_recorders.stores.outputs import new_folder
 from gym_recorders.tools.transfer import transfer
-from gym_recorders.training.arguments import check_integer
 from gym_recorders.writer.options import WriterOptions
 
-FORMATS: tuple[str, ...] = tuple(finding.MARKERS)
+FORMATS: tuple[str, ...] = tuple(MARKERS)
 
 
 @public("gym_recorders.interop")
@@ -95,7 +93,7 @@ def import_dataset(
     """
     if format is not None:
         _check_format(format)
-    format, found = finding.locate(_local(source, "Download it first"), format)
+    format, found = locate(_local(source, "Download it first"), format)
     if not is_url(path) and Path(path).expanduser().resolve().is_relative_to(found.resolve()):
         raise ValueError(f"{path} lies inside the dataset that is being imported. Choose another")
     wanted = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
@@ -157,14 +155,14 @@ def export_dataset(
     if fps is not None and not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
     target = _local(path, "Export to a local path, and upload that")
-    write = finding.module_of(format, "writer").write
+    write = module_of(format).write
     dataset = as_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")
     for location in dataset.catalog.locations:
         if target.resolve().is_relative_to(Path(location).resolve()):
             raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
-    with _staged(target) as staging:
+    with new_folder(target) as staging:
         export = Export(
             dataset, target, LeRobotOptions(video, fps, dict(rename or {}), robot_type), progress
         )
@@ -183,27 +181,3 @@ def _local(path: Location, advice: str) -> Path:
     if not os.fspath(path):
         raise ValueError("The path is empty")
     return Path(os.path.abspath(os.path.expanduser(path)))
-
-
-@contextlib.contextmanager
-def _staged(target: Path) -> Iterator[Path]:
-    """Yields a hidden path to write to, which gets the target's name once it is whole."""
-
-    def require_nothing() -> None:
-        if os.path.lexists(target) and (not target.is_dir() or any(target.iterdir())):
-            raise FileExistsError(f"{target} exists already. Remove it, or choose another path")
-
-    require_nothing()
-    # The name is the same at each try, so that the next one finds what a killed one left.
-    work = (
-        target.parent
-        / f".incomplete-{hashlib.blake2b(os.fsencode(target.name), digest_size=8).hexdigest()}"
-    )
-    with working_in(work, f"Another export is being written to {target}"):
-        shutil.rmtree(work / "files", ignore_errors=True)
-        (work / "files").mkdir()
-        yield work / "files" / "export"
-        require_nothing()
-        if target.is_dir():
-            target.rmdir()
-        (work / "files" / "export").rename(target)

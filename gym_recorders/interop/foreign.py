@@ -1,15 +1,18 @@
-"""What the reader of another format provides."""
+"""What the reader of another format provides, and what those of flat arrays share."""
 
 import abc
 import dataclasses
+from collections.abc import Iterable
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from gym_recorders.interop.columns import ForeignColumn
+import numpy as np
+
+from gym_recorders.interop.foreign_columns import ForeignColumn
 from gym_recorders.interop.notes import Note
-from gym_recorders.interop.problems import Claims
-from gym_recorders.spaces.leaves import Keys, Space
+from gym_recorders.interop.problems import Claims, SourceError
+from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
 
 # A column's name in the other format, level by level.
 Names: TypeAlias = tuple[str, ...]
@@ -112,3 +115,31 @@ class Reader(abc.ABC):
 def _stored_bytes(path: Path) -> int:
     files = [path] if path.is_file() else filter(Path.is_file, path.rglob("*"))
     return sum(file.stat().st_size for file in files)
+
+
+def by_row(reader: Reader, columns: dict[Names, ForeignColumn]) -> dict[Names, ForeignColumn]:
+    """Returns the arrays with an entry for each row of `terminals`. The main ones must have it."""
+    rows = len(columns["terminals",])
+    for names, column in columns.items():
+        if len(column) == rows:
+            continue
+        if names[0] in ("observations", "actions", "rewards", "timeouts"):
+            raise SourceError(
+                f"{reader.path}: {name_of(names)} has {len(column)} rows, but terminals has {rows}"
+            )
+        reader.notes.append(f"{name_of(names)} is left out: it does not have a row for each step")
+    return {names: column for names, column in columns.items() if len(column) == rows}
+
+
+def flags_of(column: ForeignColumn) -> Array:
+    return column[:].reshape(len(column)).astype(bool)
+
+
+def episode_edges(reader: Reader, ends: Array, longest: int | None = None) -> list[int]:
+    """Returns each episode's first row, and then the number of rows. The last may have no end."""
+    reader.claims.episodes(int(ends.sum()) + len(ends) // (longest or len(ends) + 1))
+    stops: Iterable[int] = [*(np.flatnonzero(ends[:-1]) + 1).tolist(), len(ends)]
+    found = [0]
+    for stop in stops:
+        found += [*range(found[-1] + longest, stop, longest), stop] if longest else [stop]
+    return found

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.origins import exported_spec, merged_metadata
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop.documents import read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.reader.columns import ColumnInfo
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
-from gym_recorders.spaces.values import Values
-from gym_recorders.tools.description import exported_spec, merged_metadata
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.flattener import split_by_type
 
@@ -49,9 +49,9 @@ def describe(
     return {
         "version": _VERSION,
         "spaces": {kind: to_json(space) for kind, space in dataset.catalog.spaces.items()},
-        "env_spec": exported_spec(dataset),
+        "env_spec": exported_spec(dataset.catalog, dataset.ids),
         "render_fps": dataset.render_fps,
-        "metadata": merged_metadata(dataset),
+        "metadata": merged_metadata(dataset.catalog, dataset.ids),
         "names": dataset.names,
         "labels": [edits.to_json(edit) for edit in _labels(dataset)],
         "episode_metadata": _episode_metadata(dataset),
@@ -80,7 +80,7 @@ def _labels(dataset: Dataset) -> Iterator[Edit]:
 def _episode_metadata(dataset: Dataset) -> dict[str, Any] | None:
     documents = [dataset.catalog.metadata_of(index) for index in dataset.ids]
     distinct = {id(document): document for document in documents}
-    if list(distinct.values()) == [merged_metadata(dataset)]:
+    if list(distinct.values()) == [merged_metadata(dataset.catalog, dataset.ids)]:
         return None
     numbers = {address: number for number, address in enumerate(distinct)}
     return {"documents": [*distinct.values()], "numbers": [numbers[id(x)] for x in documents]}

@@ -6,11 +6,11 @@ import numpy as np
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import Seeds, VectorAdapter
-from gym_recorders.optional import needs_extra
+from gym_recorders.errors import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
-from gym_recorders.wrappers import dataset, images, statistics
-from gym_recorders.wrappers.base import EnvWrapper
-from gym_recorders.wrappers.recorder import RecordingWrapper
+from gym_recorders.wrappers import episode_statistics, recorders
+from gym_recorders.wrappers.env_wrapper import EnvWrapper
+from gym_recorders.wrappers.recorders import RecordingWrapper
 
 with needs_extra("sb3"):
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
@@ -100,7 +100,7 @@ class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
         return result
 
 
-class RecordEpisodeStatistics(statistics.RecordEpisodeStatistics, _VecEnvWrapper):
+class RecordEpisodeStatistics(episode_statistics.RecordEpisodeStatistics, _VecEnvWrapper):
     """`gym_recorders.RecordEpisodeStatistics` for a `VecEnv`. It takes the place of `Monitor`.
 
     An env that ends gets `infos[env]["episode"] = {"r", "l", "t"}`, as Python numbers.
@@ -116,7 +116,7 @@ class RecordEpisodeStatistics(statistics.RecordEpisodeStatistics, _VecEnvWrapper
     """
 
 
-class RecordDataset(dataset.RecordDataset, _VecEnvWrapper):
+class RecordDataset(recorders.RecordDataset, _VecEnvWrapper):
     """`gym_recorders.RecordDataset` for a `VecEnv`.
 
     A step that both terminates and truncates is stored as terminated, as a `VecEnv` reports it.
@@ -131,7 +131,7 @@ class RecordDataset(dataset.RecordDataset, _VecEnvWrapper):
     """
 
 
-class RecordImages(images.RecordImages, _VecEnvWrapper):
+class RecordImages(recorders.RecordImages, _VecEnvWrapper):
     """`gym_recorders.RecordImages` for a `VecEnv`. A source function gets a list of infos.
 
     Examples:

@@ -10,20 +10,18 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gym_recorders.format.edits import LABELS, OWN_METADATA
+from gym_recorders.format.edits import LABELS, OWN_METADATA, FieldValues, resolve
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.kinds import KINDS, MASKED
 from gym_recorders.format.record import TABLE, CommitRecord
 from gym_recorders.reader.columns import Column
-from gym_recorders.reader.edited import FieldValues, resolve
-from gym_recorders.reader.joined import JoinedArrays
+from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.labels import LabelColumn
-from gym_recorders.reader.locator import EntryLocator
 from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of, nest
-from gym_recorders.spaces.subsets import KeyIndex
-from gym_recorders.spaces.trees import nest_masked
-from gym_recorders.spaces.values import Values
+from gym_recorders.spaces.trees import KeyIndex, nest_masked
 from gym_recorders.stores.store import Store
 
 # A column or a subtree: "observations/a/b", or its keys one by one.

@@ -7,14 +7,14 @@ import numpy as np
 from gymnasium.spaces import Box
 
 from gym_recorders.errors import DatasetError
+from gym_recorders.format.agreement import describe_difference, schema_of
 from gym_recorders.format.kinds import MASKED
 from gym_recorders.format.paths import Tree, metadata_of
 from gym_recorders.format.record import TABLE
-from gym_recorders.format.schema import describe_difference, schema_of
-from gym_recorders.reader.cache import Cache
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, ColumnReader, FlagColumn
-from gym_recorders.reader.joined import JoinedArrays
+from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.part import LARGE_BYTES, PartReader
 from gym_recorders.reader.slots import Slots
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of
@@ -41,7 +41,8 @@ def build_catalog(
     }
     sizes = [len(own["env"]) for own in tables]
     table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-    joined = JoinedArrays(parts, Slots(parts, table), cache, cache_dir)
+    slots = Slots([(len(x.record.env_indices), x.rows, x.episodes) for x in parts], table)
+    joined = JoinedArrays(parts, slots, cache, cache_dir)
     spaces: dict[str, Space] = {}
     columns: dict[Keys, Column] = {}
     if template:

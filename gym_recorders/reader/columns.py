@@ -16,13 +16,13 @@ from gym_recorders.format.paths import Tree
 from gym_recorders.format.record import FLAG, SPAN, StoredColumn
 from gym_recorders.public import public
 from gym_recorders.reader.gather import Request, gather
-from gym_recorders.reader.joined import ArraySources, JoinedArray, JoinedArrays
-from gym_recorders.reader.locator import EntryLocator
+from gym_recorders.reader.joined_arrays import ArraySources, JoinedArray, JoinedArrays
 from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import exact_sources
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, name_of
 from gym_recorders.spaces.packing import unpack
-from gym_recorders.spaces.values import Values
 
 _OBJECT: tuple[np.dtype[Any], Shape] = (np.dtype(object), ())
 _TEXT = spaces.Text(1)

@@ -9,9 +9,9 @@ from gymnasium import spaces
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, merged_info
-from gym_recorders.reader.locator import EntryLocator
+from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, children, with_children
-from gym_recorders.spaces.values import Values
 
 
 class ComputedColumn(Column):

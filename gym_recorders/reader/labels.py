@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.format.edits import FieldValues
 from gym_recorders.reader.columns import Column, ColumnInfo, fits, merged_info
-from gym_recorders.reader.edited import FieldValues
-from gym_recorders.reader.locator import EntryLocator
+from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.spaces.values import Values
 
 
 class LabelColumn(Column):

@@ -5,19 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.concurrency.threads import run_all
+from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import edits, paths
-from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
+from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit, resolve
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
 from gym_recorders.format.version_1 import identity_by_name
-from gym_recorders.reader.arrays import ArrayReader, Delta
-from gym_recorders.reader.cache import Cache
-from gym_recorders.reader.chunks import ChunkReader
-from gym_recorders.reader.edited import resolve
-from gym_recorders.reader.part_files import PartFiles
+from gym_recorders.reader.arrays import ArrayReader, ChunkReader, Delta
+from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.journals import PartFiles
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
 

@@ -1,5 +1,6 @@
-"""Numbering the steps of some episodes one after another."""
+"""Numbering the steps of some episodes, and cutting them into pieces that fit into memory."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -44,3 +45,15 @@ class StepIndex:
         """The position of the episode at each multiple of `2**shift`."""
         found = self._ends.searchsorted(np.arange(0, self.total, 1 << self._shift), "right")
         return found.astype(np.min_scalar_type(len(self._ends)))
+
+
+PIECE_BYTES = 2**25
+# What an entry may cost beyond its own bytes, as text does.
+_ENTRY_OVERHEAD = 64
+
+
+def pieces(count: int, entry_bytes: Iterable[int]) -> list[slice]:
+    """Cuts `count` steps into slices, given the size of an entry of each column to be read."""
+    step_bytes = sum(size + _ENTRY_OVERHEAD for size in entry_bytes)
+    steps = max(PIECE_BYTES // (step_bytes + _ENTRY_OVERHEAD), 1)
+    return [slice(start, min(start + steps, count)) for start in range(0, count, steps)]

@@ -10,9 +10,8 @@ from gym_recorders.envs.finals import Finals
 from gym_recorders.recorder.capture import Capture, Final
 from gym_recorders.spaces.leaves import Array, Key, Keys, Space, array_type, leaves, name_of, pick
 from gym_recorders.spaces.serialization import require_space, storable, to_json
-from gym_recorders.spaces.subsets import find_in_space, subspace
-from gym_recorders.spaces.trees import read_only
-from gym_recorders.writer.planning import ValueType, types_of
+from gym_recorders.spaces.trees import find_in_space, read_only, subspace
+from gym_recorders.writer.row_buffer import ValueType, types_of
 
 
 class SpaceSelection:

@@ -12,10 +12,9 @@ from gym_recorders.envs.adapter import NOBODY, Seeds
 from gym_recorders.format.edits import DELETED
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.recorder import Recorder
-from gym_recorders.recorder.setup import Setup
+from gym_recorders.recorder.settings import Settings
+from gym_recorders.spaces.arrays import Values, as_indices, refuse_repeats
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.indices import as_indices, refuse_repeats
-from gym_recorders.spaces.values import Values
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.flattener import check_labels
@@ -34,9 +33,9 @@ class RecorderGroup(GuardedWriter):
 
     def __init__(self, store: Store, capture: Capture, given: dict[str, Any]) -> None:
         self.location = store.location
-        self._setup = Setup([capture], given, PartFolder(store, None))
+        self._settings = Settings([capture], given, PartFolder(store, None))
         self._outermost = 0
-        self._recorder = Recorder(self._setup)
+        self._recorder = Recorder(self._settings)
         # The envs and the seeds of the reset that is under way.
         self._resetting = NOBODY
         self._seeds: Seeds = None
@@ -54,8 +53,8 @@ class RecorderGroup(GuardedWriter):
             raise ValueError(
                 f"The recording to {self.location} has begun. Add all recorders before reset()"
             )
-        self._setup = self._setup.joined_by(capture, given)
-        self._recorder = Recorder(self._setup)
+        self._settings = self._settings.joined_by(capture, given)
+        self._recorder = Recorder(self._settings)
         self._outermost += 1
 
     def outermost_hooks(self) -> list[Callable[..., Any]]:
@@ -100,18 +99,18 @@ class RecorderGroup(GuardedWriter):
     def _before_reset(self, depth: int, seed: Any, options: dict[str, Any] | None) -> None:
         self._enter("before_reset", depth)
         if depth == 0:
-            adapter = self._setup.adapter
+            adapter = self._settings.adapter
             self._resetting, self._seeds = adapter.reset_mask(options), adapter.seeds(seed)
             if self._recorder.has_reset:
                 self._recorder.annotations.warn_if_waiting(self._resetting)
             else:
-                self._setup.check_complete()
+                self._settings.check_complete()
             self._env_is_ahead = True
             self._recorder.cut(self._resetting)
 
     def _after_reset(self, depth: int, observations: Any, infos: Any) -> None:
         self._leave("before_reset", "after_reset", depth)
-        recorder, capture = self._recorder, self._setup.captures[depth]
+        recorder, capture = self._recorder, self._settings.captures[depth]
         if depth == 0:
             recorder.take_reset(self._resetting, infos)
         recorder.take_states(capture, observations, infos)
@@ -122,7 +121,7 @@ class RecorderGroup(GuardedWriter):
 
     def _before_step(self, depth: int, actions: Any) -> None:
         self._enter("before_step", depth)
-        capture = self._setup.captures[depth]
+        capture = self._settings.captures[depth]
         self._recorder.take_actions(capture, actions)
         capture.adapter.quirks.before_step()
         if depth == 0:
@@ -139,7 +138,7 @@ class RecorderGroup(GuardedWriter):
         infos: Any,
     ) -> None:
         self._leave("before_step", "after_step", depth)
-        recorder, capture = self._recorder, self._setup.captures[depth]
+        recorder, capture = self._recorder, self._settings.captures[depth]
         if depth == 0:
             recorder.take_outcome(rewards, terminated, truncated, infos)
         recorder.take_states(capture, observations, infos)
@@ -149,7 +148,7 @@ class RecorderGroup(GuardedWriter):
             self._env_is_ahead, self._last_hook = False, None
             if recorder.destination and recorder.destination.thread.seconds_waited > self._patience:
                 self._patience = math.inf
-                self._setup.adapter.warn_once(
+                self._settings.adapter.warn_once(
                     f"The recorder is slowing the env: the buffer for {self.location} is full, so "
                     "step() waits for compression and the disk. Nothing is dropped. To go faster, "
                     "record less (keys=, env_indices=, downscale=), or use a faster disk"
@@ -160,16 +159,16 @@ class RecorderGroup(GuardedWriter):
         self._recorder.annotations.add(values)
 
     def label(self, values: dict[str, Any], where: Any) -> None:
-        adapter = self._setup.adapter
+        adapter = self._settings.adapter
         self._edit(check_labels(values, None if adapter.is_single else adapter.batch_size), where)
 
     def discard(self, where: Any) -> None:
-        everyone = Values(np.ones(self._setup.adapter.batch_size, bool))
+        everyone = Values(np.ones(self._settings.adapter.batch_size, bool))
         self._edit({(DELETED, None): everyone}, where)
 
     def _edit(self, fields: Columns, where: Any) -> None:
         if where is not None:
-            mask = np.zeros(self._setup.adapter.batch_size, bool)
+            mask = np.zeros(self._settings.adapter.batch_size, bool)
             indices = as_indices(np.atleast_1d(to_numpy(where)), len(mask), "envs")
             refuse_repeats(indices, "envs")
             mask[indices] = True

@@ -7,16 +7,14 @@ import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY, Seeds, VectorAdapter
 from gym_recorders.envs.boundaries import boundaries_of
-from gym_recorders.envs.finals import Finals, NextFirsts
-from gym_recorders.envs.infos import LastInfos
+from gym_recorders.envs.finals import Finals, LastInfos, NextFirsts
 from gym_recorders.recorder.annotations import Annotations
-from gym_recorders.recorder.capture import Capture
-from gym_recorders.recorder.choosing import Chooser
-from gym_recorders.recorder.final_check import FinalCheck
+from gym_recorders.recorder.capture import Capture, FinalCheck
+from gym_recorders.recorder.chooser import Chooser
 from gym_recorders.recorder.info_capture import InfoCapture
-from gym_recorders.recorder.setup import Setup
+from gym_recorders.recorder.settings import Settings
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.block import SEED, Columns, Step, copied, is_storable_seed, take
 from gym_recorders.writer.episode_queue import EpisodeQueue
 from gym_recorders.writer.part_writer import PartWriter
@@ -34,23 +32,25 @@ class Recorder:
         has_reset: Whether a reset has gone through.
     """
 
-    def __init__(self, setup: Setup) -> None:
-        self.boundaries = boundaries_of(setup.adapter)
-        self.annotations = Annotations(setup.adapter)
+    def __init__(self, settings: Settings) -> None:
+        self.boundaries = boundaries_of(settings.adapter)
+        self.annotations = Annotations(settings.adapter)
         self.destination: PartWriter | EpisodeQueue | None = None
         self.has_reset = False
-        self._setup = setup
-        self._adapter = adapter = setup.adapter
-        self._outermost = setup.captures[-1]
-        self._schema = Schema(setup.types)
-        self._infos = next((InfoCapture(x, self._schema) for x in setup.captures if x.infos), None)
+        self._settings = settings
+        self._adapter = adapter = settings.adapter
+        self._outermost = settings.captures[-1]
+        self._schema = Schema(settings.types)
+        self._infos = next(
+            (InfoCapture(x, self._schema) for x in settings.captures if x.infos), None
+        )
         self._final_check = FinalCheck(adapter)
         # The recorded envs, and each env's place among them. A `Step` knows only the places.
-        self._envs = np.array(setup.env_indices)
+        self._envs = np.array(settings.env_indices)
         self._places = np.full(adapter.num_envs, -1)
         self._places[self._envs] = np.arange(len(self._envs))
         self._has_all_envs = len(self._envs) == adapter.num_envs
-        self._chooser = Chooser(setup.rules, len(self._envs), setup.queues, adapter.warn_once)
+        self._chooser = Chooser(settings.rules, len(self._envs), settings.queues, adapter.warn_once)
         self._step = Step()
         # The envs whose recorded episode the last step ended, and those that then went on.
         self._last_ended = self._went_on = NOBODY
@@ -153,12 +153,12 @@ class Recorder:
         if not adapter.batch_size:  # a pool has only been sent actions
             step.seen = NOBODY
             return
-        if self._setup.rewards:
+        if self._settings.rewards:
             rewards = np.zeros(adapter.batch_size)
         rewards, terminated, truncated = adapter.outcome(rewards, terminated, truncated)
         ended = self._places_of(boundaries.step(terminated, truncated, infos))
-        if self._setup.rewards:
-            rewards = self._setup.rewards.of_step(boundaries, infos)
+        if self._settings.rewards:
+            rewards = self._settings.rewards.of_step(boundaries, infos)
         step.idle = self._places_of(boundaries.idle)
         if self._chooser.has_rules and boundaries.beginning.size:
             beginning = self._places_of(boundaries.beginning)
@@ -173,7 +173,7 @@ class Recorder:
                 step.seen = is_seen.nonzero()[0]
         if (envs := self._in_vector(step.stepping)) is not None:
             rewards = rewards[envs]
-        elif len(self._setup.captures) > 1:
+        elif len(self._settings.captures) > 1:
             rewards = rewards.copy()
         step.rewards = self._schema.fit(("rewards",), rewards, len(rewards))
         if ended.size:
@@ -200,7 +200,7 @@ class Recorder:
         if capture is not self._outermost:
             # A wrapper further out may change them in place.
             states = copied(states) if envs is None else states
-        elif self._setup.rules.keep and step.rewards is not None and step.rewards.size:
+        elif self._settings.rules.keep and step.rewards is not None and step.rewards.size:
             step.infos_of = LastInfos(capture.adapter, infos, self._envs, restarted).of
         step.states |= states
 
@@ -245,7 +245,7 @@ class Recorder:
 
     def _destination_for(self, step: Step) -> PartWriter | EpisodeQueue | None:
         if self.destination is None and self._count(step.seen):
-            self.destination = self._setup.open(self._schema.declared)
+            self.destination = self._settings.open(self._schema.declared)
         return self.destination
 
     def edit(self, fields: Columns) -> None:
@@ -259,7 +259,7 @@ class Recorder:
 
     def close(self) -> None:
         if self.destination is None:
-            self._setup.give_up(was_reset=self.has_reset)
+            self._settings.give_up(was_reset=self.has_reset)
             return
         self.destination.close()
         self.annotations.warn_if_waiting()

@@ -4,13 +4,35 @@ import contextlib
 import errno
 import os
 import pathlib
+import random
 import secrets
 import shutil
 import stat
-from collections.abc import Hashable, Sequence
+import time
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, TypeVar
 
 from gym_recorders.stores.store import Store, Tail
-from gym_recorders.stores.windows_locks import when_unlocked
+
+Result = TypeVar("Result")
+
+LOCKS_OPEN_FILES = os.name == "nt"
+# A reader has a file open for one read, but a virus scanner or a backup can take seconds.
+_PATIENCE_SECONDS = 30.0
+_PAUSES = random.Random()  # uneven, so that tries do not keep step with a reader's
+
+
+def when_unlocked(call: Callable[..., Result], *arguments: Any) -> Result:
+    """Calls a function on files, and on Windows again for as long as one of them is locked."""
+    if LOCKS_OPEN_FILES:
+        started = time.monotonic()
+        while (waited := time.monotonic() - started) < _PATIENCE_SECONDS:
+            try:
+                return call(*arguments)
+            except PermissionError:
+                time.sleep(_PAUSES.uniform(0, 0.002 + waited / 100))
+    return call(*arguments)
+
 
 _TEMPORARY = ".tmp-"
 _BINARY = getattr(os, "O_BINARY", 0)

@@ -16,8 +16,8 @@ import urllib.parse
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
-from gym_recorders.concurrency.threads import run_all
-from gym_recorders.optional import needs_extra
+from gym_recorders.concurrency import run_all
+from gym_recorders.errors import needs_extra
 from gym_recorders.stores.helper_process import HelperProcess
 from gym_recorders.stores.store import Store, Tail, as_plain_url
 

@@ -4,7 +4,7 @@ import abc
 import contextlib
 import re
 from collections.abc import Hashable, Iterator, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 from gym_recorders.errors import DamagedDataError, DatasetError
 
@@ -99,3 +99,28 @@ class Store(abc.ABC):
 def as_plain_url(url: str) -> str:
     """Escapes what a URL parser would cut or drop from a name, such as the "#" of "trial#1"."""
     return re.sub(r"[#?\\\x00-\x20]", lambda match: f"%{ord(match[0]):02X}", url)
+
+
+# Where some bytes start and stop.
+Range: TypeAlias = tuple[int, int]
+
+
+def read_merged(
+    store: Store, key: str, version: Hashable, ranges: list[Range]
+) -> list[bytes] | None:
+    """Reads ranges, as one where they lie close together, or None if that version is gone."""
+    merged: list[Range] = []
+    homes = {}
+    for start, stop in sorted(ranges):
+        if merged and start - merged[-1][1] <= store.merge_gap:
+            merged[-1] = (merged[-1][0], max(stop, merged[-1][1]))
+        else:
+            merged.append((start, stop))
+        homes[start] = (len(merged) - 1, merged[-1][0])
+    data = store.read_ranges(key, version, merged)
+    if data is None:
+        return None
+    return [
+        data[homes[start][0]][start - homes[start][1] : stop - homes[start][1]]
+        for start, stop in ranges
+    ]

@@ -18,23 +18,22 @@ from gym_recorders.dataset.episode import (
     read,
 )
 from gym_recorders.dataset.opening import as_dataset, open_dataset
+from gym_recorders.dataset.origins import exported_spec, merged_metadata
 from gym_recorders.errors import DamagedDataError, RecordingWarning
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.reader.catalog import Name
 from gym_recorders.reader.computed import ComputedColumn
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Keys, Space, name_of
-from gym_recorders.spaces.subsets import subspace
-from gym_recorders.spaces.values import Values
+from gym_recorders.spaces.trees import subspace
 from gym_recorders.stores.locations import Location, is_url, open_store
-from gym_recorders.tools.description import exported_spec, merged_metadata
 from gym_recorders.tools.transfer import transfer
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Stretch
-from gym_recorders.writer.codec_choice import CodecChoice
 from gym_recorders.writer.flattener import split_by_type
-from gym_recorders.writer.options import WriterOptions
-from gym_recorders.writer.planning import ValueType
+from gym_recorders.writer.options import CodecChoice, WriterOptions
+from gym_recorders.writer.row_buffer import ValueType
 
 
 def save_dataset(
@@ -122,9 +121,9 @@ class _Copy:
         return {
             "observation_space": self._spaces.get("observations"),
             "action_space": self._spaces.get("actions"),
-            "env_spec": exported_spec(dataset),
+            "env_spec": exported_spec(dataset.catalog, dataset.ids),
             "render_fps": dataset.render_fps,
-            "metadata": merged_metadata(dataset),
+            "metadata": merged_metadata(dataset.catalog, dataset.ids),
             "names": {
                 name_of(new): names[name_of(old)]
                 for new, old in origins.items()

@@ -10,13 +10,12 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DatasetError
-from gym_recorders.format import edit_files, root
-from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.format import root
+from gym_recorders.format.edits import DELETED, Edit, add_edit_file
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reader.catalog import NotFoundError
 from gym_recorders.reader.part import PartReader
-from gym_recorders.spaces.indices import refuse_repeats
-from gym_recorders.spaces.values import Values
+from gym_recorders.spaces.arrays import Values, refuse_repeats
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
@@ -132,4 +131,4 @@ def _write(edits: dict[PartReader, list[Edit]]) -> None:
         by_store.setdefault(part.store, []).extend(e._replace(part=part.identity) for e in of_part)
     for store, of_store in by_store.items():
         if of_store:
-            edit_files.add(store, of_store)
+            add_edit_file(store, of_store)

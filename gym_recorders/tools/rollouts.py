@@ -9,13 +9,12 @@ from typing import Any, Unpack
 
 import gymnasium as gym
 
-from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.concurrency import progress_bar
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset
-from gym_recorders.envs.specs.recovering import find_env
+from gym_recorders.envs.specs import find_env
 from gym_recorders.stores.locations import Location
-from gym_recorders.wrappers.dataset import RecordDataset
-from gym_recorders.wrappers.images import RecordImages
+from gym_recorders.wrappers.recorders import RecordDataset, RecordImages
 from gym_recorders.writer.options import WriterOptions
 
 

@@ -13,14 +13,13 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
-from gym_recorders.concurrency.progress import progress_bar
-from gym_recorders.concurrency.tasks import run_in_order
+from gym_recorders.concurrency import progress_bar, run_in_order
 from gym_recorders.format import paths, root
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
+from gym_recorders.stores.outputs import working_in
 from gym_recorders.stores.store import Store
-from gym_recorders.stores.work_folder import working_in
 from gym_recorders.writer.block_writer import BlockWriter
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_folder import default_part_name

@@ -10,23 +10,36 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.concurrency.progress import progress_bar
-from gym_recorders.concurrency.tasks import run_in_order
-from gym_recorders.concurrency.threads import run_all
+from gym_recorders.concurrency import progress_bar, run_all, run_in_order
+from gym_recorders.dataset.catalog_loader import PartPlace, load_part, read_edits
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.loading import PartPlace, load_part, read_edits
 from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
 from gym_recorders.public import public
-from gym_recorders.reader.cache import Cache
+from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
-from gym_recorders.tools import files, metadata, table
+from gym_recorders.tools.damage import (
+    Area,
+    DamagedFile,
+    PartAddress,
+    Shard,
+    Table,
+    check_group,
+    check_part,
+    entries,
+    lying_in,
+    overlapping,
+    scan,
+    shard_origins,
+    shards_of,
+    wrong_returns,
+)
 
 # The size of a task: decoded bytes or files to scan, or episodes to add up.
 _TASK_BYTES = 2**27
@@ -139,10 +152,10 @@ def verify_dataset(
 def _check_root(store: Store) -> list[str | None]:
     try:
         root.require_dataset(store)
-        message = metadata.check_group(store, "")
+        message = check_group(store, "")
     except DamagedDataError as error:
         message = str(error)
-    return [message, metadata.check_group(store, PARTS)]
+    return [message, check_group(store, PARTS)]
 
 
 class _PartCheck:
@@ -156,16 +169,14 @@ class _PartCheck:
         self.episodes = self.files = 0
         self.is_kept = np.zeros(0, bool)
         self._part: PartReader | None = None
-        self._table: table.Table = {}
+        self._table: Table = {}
         self._messages: list[str] = []
-        self._damaged: list[files.DamagedFile] = []
+        self._damaged: list[DamagedFile] = []
         self._wrong_returns: list[Array] = []
         try:
             if loaded := load_part(PartPlace(store, folder, None, edits), cache):
                 self._part, self._table = part, _ = loaded
-                self._address = files.PartAddress(
-                    store.location, store.options, folder, part.record
-                )
+                self._address = PartAddress(store.location, store.options, folder, part.record)
                 self.is_kept = ~part.deletions(self._table)
                 self.episodes = part.episodes
         except DamagedDataError as error:
@@ -175,31 +186,31 @@ class _PartCheck:
     def scans(self) -> Iterator[_Job]:
         if self._part is None:
             return
-        yield functools.partial(metadata.check_part, self._address), self._messages.extend
-        batch: list[files.Shard] = []
+        yield functools.partial(check_part, self._address), self._messages.extend
+        batch: list[Shard] = []
         size = 0
         for shard in self._shards(self._part):
             batch.append(shard)
             size += len(shard.block.rows) * len(shard.block.envs) * shard.layout.item_bytes
             if size >= _TASK_BYTES or len(batch) == _TASK_FILES:
-                yield functools.partial(files.scan, self._address, batch), self._take_scan
+                yield functools.partial(scan, self._address, batch), self._take_scan
                 batch, size = [], 0
         if batch:
-            yield functools.partial(files.scan, self._address, batch), self._take_scan
+            yield functools.partial(scan, self._address, batch), self._take_scan
 
-    def _shards(self, part: PartReader) -> Iterator[files.Shard]:
+    def _shards(self, part: PartReader) -> Iterator[Shard]:
         for path, layout in part.record.arrays.items():
-            count = math.prod(map(len, files.shard_origins(layout)))
+            count = math.prod(map(len, shard_origins(layout)))
             folder = f"{part.folder}/{path}"
             spare = count - _MAX_MISSING_FILES
             if spare > 0 and len(part.store.sizes(folder)) < spare:
                 error = part.store.damaged(folder, f"many of its {count} files are missing")
-                everything = files.Block(range(layout.rows), range(layout.width))
-                self._damaged.append(files.DamagedFile(str(error), path, [everything]))
+                everything = Area(range(layout.rows), range(layout.width))
+                self._damaged.append(DamagedFile(str(error), path, [everything]))
             else:
-                yield from files.shards_of(path, layout)
+                yield from shards_of(path, layout)
 
-    def _take_scan(self, results: list[files.DamagedFile | None]) -> None:
+    def _take_scan(self, results: list[DamagedFile | None]) -> None:
         self.files += len(results)
         self._damaged += filter(None, results)
 
@@ -214,7 +225,7 @@ class _PartCheck:
         for start in range(0, len(episodes), _TASK_EPISODES):
             some = episodes[start : start + _TASK_EPISODES]
             rows = {f: self._table[f][some] for f in ("env", "start", "length", "return")}
-            work = functools.partial(table.wrong_returns, self._address, rows)
+            work = functools.partial(wrong_returns, self._address, rows)
             yield work, functools.partial(self._take_sums, some)
 
     def _take_sums(self, episodes: Array, wrong: Array) -> None:
@@ -227,16 +238,16 @@ class _PartCheck:
                 mask[self._harmed_by(file)] = False
         return np.flatnonzero(mask)
 
-    def _harmed_by(self, file: files.DamagedFile) -> Array:
+    def _harmed_by(self, file: DamagedFile) -> Array:
         part = self._part
         if part is None or not self.episodes:
             return np.zeros(0, int)
         pointers = paths.pointing_into(file.path)
         if not pointers:
-            return table.lying_in(self._table, part.record.arrays[file.path], file.blocks)
+            return lying_in(self._table, part.record.arrays[file.path], file.blocks)
         mask = np.zeros(self.episodes, bool)
         for path in filter(part.record.arrays.__contains__, pointers):
-            found = table.entries(self._table, self._readable(path), part.array(path))
+            found = entries(self._table, self._readable(path), part.array(path))
             for owners, values in found:
                 # Bytes are named by their span, and a background by its number.
                 starts, stops = values.T if values.ndim == 2 else (values, values + 1)
@@ -253,7 +264,7 @@ class _PartCheck:
             return
         rows = self._table
         found = {
-            "episodes overlap": np.flatnonzero(table.overlapping(rows)),
+            "episodes overlap": np.flatnonzero(overlapping(rows)),
             "episodes have no ending": np.flatnonzero(~(rows["terminated"] | rows["truncated"])),
             "returns are not the sums of the rewards": np.sort(
                 np.concatenate([np.zeros(0, int), *self._wrong_returns])

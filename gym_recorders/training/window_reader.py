@@ -7,17 +7,23 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from gymnasium import spaces
 
+from gym_recorders.hashing import Stream, scramble, uniform
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.columns import Column, ColumnReader
 from gym_recorders.spaces.flattening import flatten_batch
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.trees import map_leaves
-from gym_recorders.training.batches import Batch, Needs
-from gym_recorders.training.hashing import Stream, scramble, uniform
+from gym_recorders.training.batches import Batch, Needs, Picks
 from gym_recorders.training.normalization import Normalization
-from gym_recorders.training.offsets import Future, Last, Offsets, UpTo, draw_future
-from gym_recorders.training.schedules import Picks
-from gym_recorders.training.window_spec import Field, WindowOptions
+from gym_recorders.training.window_spec import (
+    Field,
+    Future,
+    Last,
+    Offsets,
+    UpTo,
+    WindowOptions,
+    draw_future,
+)
 
 # Columns, each with the fields that have it.
 _Uses: TypeAlias = list[tuple[Column, list[Field]]]

@@ -1,16 +1,118 @@
-"""Parsing what a window is made of."""
+"""What a window is made of: its fields, their offsets, and its options."""
+
+from __future__ import annotations
 
 import contextlib
 import dataclasses
+import numbers
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from gym_recorders.arguments import check_gamma, check_integer
+from gym_recorders.hashing import below
+from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
-from gym_recorders.training.offsets import Future, Last, Lookahead, Offsets, UpTo
+
+_DEFAULT_GAMMA = 0.99
+
+
+@public()
+@dataclasses.dataclass(frozen=True, eq=False)
+class Future:
+    """An offset for `Dataset.windows` that leads to a later step of the episode, as a goal.
+
+    Each item draws its own, anew in each epoch of `Windows.batches`, and `<name>_offset` says how
+    far ahead it is. Names that are given the same `Future` object share their draws.
+
+    Attributes:
+        discount: None makes all later steps equally likely. Otherwise each is this many times as
+            likely as the one before it, which is a geometric draw within the episode.
+
+    Examples:
+        >>> import gym_recorders as gr
+        >>> spec = {"observations": 0, "goal": ("observations", gr.Future(discount=0.9))}
+        >>> batch = gr.open_dataset("cartpole.zarr").windows(spec).batches(32)[0]
+        >>> batch["goal"].shape, bool((batch["goal_offset"] >= 1).all())
+        ((32, 4), True)
+    """
+
+    discount: float | None = None
+
+    def __post_init__(self) -> None:
+        discount = self.discount
+        if discount is not None and not (isinstance(discount, numbers.Real) and 0 < discount <= 1):
+            raise ValueError(f"discount must be None, or above 0 and at most 1, got {discount!r}")
+
+
+def draw_future(future: Future, later: Array, draws: Array) -> Array:
+    """Returns offsets from 1 to `later`, given uniform draws. With nothing later, they are 1."""
+    later = np.maximum(later, 1)
+    if future.discount is None or future.discount == 1:
+        return below(later, draws) + 1
+    rate = np.log(float(future.discount))
+    skipped = np.log1p(draws * np.expm1(later * rate)) / rate
+    return np.asarray(np.minimum(skipped.astype(np.int64) + 1, later))
+
+
+class Lookahead(NamedTuple):
+    """The steps that a transition spans, and their discount."""
+
+    n_step: int
+    gamma: float
+
+    @classmethod
+    def check(cls, n_step: Any, gamma: Any) -> Lookahead | None:
+        if n_step is None and gamma is None:
+            return None
+        n_step = 1 if n_step is None else check_integer("n_step", n_step, 1)
+        return cls(n_step, _DEFAULT_GAMMA if gamma is None else check_gamma(gamma))
+
+    def fold(self, batch: dict[str, Any]) -> None:
+        """Turns the rewards of n steps into their sum, and adds the discounts."""
+        rewards, is_pad = batch["rewards"], batch["rewards_is_pad"]
+        total = np.zeros(len(rewards), rewards.dtype)
+        for step in range(rewards.shape[1]):  # in order, so that no sum depends on its batch
+            total += np.where(is_pad[:, step], 0, rewards[:, step]) * self.gamma**step
+        powers = np.array([self.gamma**taken for taken in range(rewards.shape[1] + 1)])
+        batch["discounts"] = powers[(~is_pad).sum(axis=1)] * ~batch["terminations"]
+        batch["rewards"], batch["rewards_is_pad"] = total, is_pad[:, 0].copy()
+
+
+@dataclasses.dataclass(frozen=True)
+class UpTo:
+    """An offset that stops at the episode's last entry, where that is no padding."""
+
+    most: int
+
+
+@dataclasses.dataclass(frozen=True)
+class Last:
+    """The offset "last" of one name: that of the last entry that was recorded."""
+
+    name: str
+
+
+# The offsets of one field.
+Offsets: TypeAlias = tuple[int, ...] | Future | Last | UpTo
+
+
+def transition_spec(lookahead: Lookahead | None, longest: int) -> dict[str, Any]:
+    """`longest` is the most steps of an episode, past which nothing is worth reading."""
+    n = min(lookahead.n_step, max(longest, 1)) if lookahead else 1
+    ending = UpTo(n - 1) if n > 1 else 0
+    return {
+        "observations": 0,
+        "actions": 0,
+        "rewards": range(n) if lookahead else 0,
+        "next_observations": ("observations", UpTo(n) if n > 1 else 1),
+        "terminations": ending,
+        "truncations": ending,
+    }
+
 
 _MAX_OFFSET = 2**60
 

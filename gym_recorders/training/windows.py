@@ -9,18 +9,25 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
+from gym_recorders.arguments import check_weights
+from gym_recorders.hashing import Stream, below, choose, uniform
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name
-from gym_recorders.reader.shared_file import Handle
+from gym_recorders.reader.decoded import Handle
 from gym_recorders.reader.steps import StepIndex
-from gym_recorders.spaces.indices import as_indices, packed, unpacked
+from gym_recorders.spaces.arrays import as_indices, packed, unpacked
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
-from gym_recorders.training.arguments import check_weights
-from gym_recorders.training.batches import Batch, Batches, Transform
-from gym_recorders.training.hashing import Stream, below, choose, uniform
+from gym_recorders.training.batches import (
+    Batch,
+    Batches,
+    Draws,
+    Epochs,
+    Picks,
+    Transform,
+    epoch_key,
+)
 from gym_recorders.training.normalization import ByColumn, Normalization, resolve
-from gym_recorders.training.schedules import Draws, Epochs, Picks, epoch_key
 from gym_recorders.training.window_reader import WindowReader
 from gym_recorders.training.window_spec import WindowOptions, parse_spec
 

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.display import ranked
+from gym_recorders.dataset.display import counted, printable, ranked
 from gym_recorders.dataset.opening import as_dataset
-from gym_recorders.dataset.text import counted, printable
-from gym_recorders.envs.specs.recovering import env_id
-from gym_recorders.optional import needs_extra
+from gym_recorders.envs.specs import env_id
+from gym_recorders.errors import needs_extra
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
-from gym_recorders.viewers.outputs import new_file
+from gym_recorders.stores.outputs import new_file
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

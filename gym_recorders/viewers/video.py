@@ -8,16 +8,14 @@ from pathlib import Path
 
 import numpy as np
 
-from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.concurrency import progress_bar
 from gym_recorders.dataset.episode import Episode, fps_of
-from gym_recorders.errors import RecordingWarning
-from gym_recorders.optional import needs_extra
+from gym_recorders.errors import RecordingWarning, needs_extra
 from gym_recorders.reader.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
-from gym_recorders.viewers.columns import DEFAULT_FPS, cameras
-from gym_recorders.viewers.frames import Frames
-from gym_recorders.viewers.outputs import new_file
+from gym_recorders.stores.outputs import new_file
+from gym_recorders.viewers.cameras import DEFAULT_FPS, Frames, cameras
 
 _FPS_RANGE = (0.01, 10_000)
 # A GIF counts hundredths of a second, and browsers show a delay of one as ten.
@@ -103,7 +101,7 @@ def _in_a_row(pictures: tuple[Array, ...]) -> Array:
 
 def _write_mp4(pictures: Iterable[Array], path: Path, fps: float) -> None:
     with needs_extra("video"):
-        from gym_recorders.viewers.mp4 import Mp4Writer
+        from gym_recorders.format.codecs.mp4 import Mp4Writer
     with contextlib.ExitStack() as files:
         for index, picture in enumerate(pictures):
             height, width, _ = picture.shape

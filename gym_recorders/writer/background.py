@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
-from gym_recorders.concurrency.threads import THREAD_NAME
+from gym_recorders.concurrency import THREAD_NAME
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.writer.committer import Committer
 

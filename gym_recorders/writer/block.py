@@ -9,8 +9,8 @@ import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.format.edits import Edit
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.spaces.values import Values
 
 # An info, extra or label has a column for each dtype that it comes in. Others have None here.
 ColumnKey: TypeAlias = tuple[Keys, np.dtype[Any] | None]

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import OWN_METADATA, Edit
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.format.schema import schema_of
-from gym_recorders.spaces.json_values import plain_json
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
-from gym_recorders.spaces.serialization import DTYPES, storable, to_json
-from gym_recorders.spaces.values import Values
+from gym_recorders.spaces.serialization import DTYPES, plain_json, storable, to_json
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writer.block import SEED, Block, Columns, Endings, take
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
 from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.part_writer import PartWriter
-from gym_recorders.writer.planning import ValueType, types_of
+from gym_recorders.writer.row_buffer import ValueType, types_of
 from gym_recorders.writer.schema import Schema
 
 _ONLY_ENV = np.zeros(1, np.intp)

@@ -10,12 +10,11 @@ import time
 from collections.abc import Callable
 
 from gym_recorders import limits
-from gym_recorders.concurrency.threads import THREAD_NAME, LastingPool, run_all
+from gym_recorders.concurrency import THREAD_NAME, LastingPool, run_all
 from gym_recorders.format import journal, paths
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.writer.array_writer import ArrayWriter
-from gym_recorders.writer.compressing import CALL_BYTES, COMPRESSORS, compress
+from gym_recorders.writer.array_writer import CALL_BYTES, COMPRESSORS, ArrayWriter, compress
 from gym_recorders.writer.part_buffers import PartBuffers
 from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.row_buffer import RowBuffer

@@ -10,8 +10,7 @@ from gym_recorders.format.kinds import kind_of
 from gym_recorders.public import public
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Keys, Shape, Space, leaves, name_of, pick
-from gym_recorders.spaces.subsets import KeyIndex
-from gym_recorders.spaces.trees import flatten_tree
+from gym_recorders.spaces.trees import KeyIndex, flatten_tree
 from gym_recorders.stores.locations import Location
 from gym_recorders.writer.block import Columns, is_storable_seed
 from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Rollout, Stretch

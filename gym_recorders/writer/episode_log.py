@@ -11,8 +11,8 @@ from typing import IO, Any, NamedTuple
 import numpy as np
 import zstandard
 
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Shape
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.block import ColumnKey, Columns, concatenated, join, size_of, take
 
 # What Python and NumPy add to each array.

@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.block import REWARDS, ColumnKey, Columns, Step, join, take
 from gym_recorders.writer.episode_log import Batch
 from gym_recorders.writer.episode_sorter import Ended, EpisodeSorter, Message

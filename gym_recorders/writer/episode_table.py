@@ -12,8 +12,7 @@ from gym_recorders.format.paths import LOG_ARRAY, Tree
 from gym_recorders.format.record import TABLE
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import SEED, VECTOR_ENV, Endings, concatenated
-from gym_recorders.writer.planning import Budget, ValueType
-from gym_recorders.writer.row_buffer import RowBuffer
+from gym_recorders.writer.row_buffer import Budget, RowBuffer, ValueType
 
 # An edit of this field voids the earlier edits of its episodes, which a reset has begun anew.
 RESET: Keys = ("reset",)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from gym_recorders import limits
-from gym_recorders.envs.infos import masks_in
+from gym_recorders.envs.finals import masks_in
 from gym_recorders.format.edits import LABELS
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.serialization import DTYPES
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.block import Columns, copied
 
 _STORABLE = frozenset(map(np.dtype, DTYPES))

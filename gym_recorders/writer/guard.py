@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any, NoReturn
 
-from gym_recorders.concurrency.threads import THREAD_NAME
+from gym_recorders.concurrency import THREAD_NAME
 from gym_recorders.errors import RecordingWarning
 
 

@@ -8,16 +8,14 @@ from collections.abc import Callable
 from gym_recorders import limits
 from gym_recorders.format import paths
 from gym_recorders.format.kinds import kind_of
-from gym_recorders.format.names import PathAllocator
-from gym_recorders.format.paths import Tree
+from gym_recorders.format.paths import PathAllocator, Tree
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.block import ColumnKey, Columns, join
-from gym_recorders.writer.column import ColumnSetup, ColumnWriter
+from gym_recorders.writer.column_writer import ColumnSetup, ColumnWriter
 from gym_recorders.writer.episode_table import EpisodeTable, Outcome
-from gym_recorders.writer.planning import Budget, Plan, ValueType, plan
-from gym_recorders.writer.row_buffer import RowBuffer
+from gym_recorders.writer.row_buffer import Budget, Plan, RowBuffer, ValueType, plan
 from gym_recorders.writer.schema import masked_type
 
 _FEW_ROWS = 16

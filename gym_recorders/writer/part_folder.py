@@ -10,13 +10,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from gym_recorders import limits
-from gym_recorders.concurrency.threads import run_all
+from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
+from gym_recorders.format.agreement import describe_difference, schema_of
 from gym_recorders.format.identity import new_part_id
 from gym_recorders.format.paths import METADATA
 from gym_recorders.format.record import CommitRecord, group_json
-from gym_recorders.format.schema import describe_difference, schema_of
 from gym_recorders.stores.store import Store
 
 _ID_TAIL_BYTES = 128

@@ -11,12 +11,12 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
+from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.format.schema import schema_of
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.background import BackgroundThread
 from gym_recorders.writer.block import (
     REWARDS,
@@ -34,7 +34,7 @@ from gym_recorders.writer.episode_table import RESET, Outcome
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_buffers import PartBuffers
 from gym_recorders.writer.part_folder import PartFolder
-from gym_recorders.writer.planning import ValueType
+from gym_recorders.writer.row_buffer import ValueType
 
 # What an outcome or an edit takes beyond its arrays, and an episode in the table.
 _OBJECT_BYTES = 400

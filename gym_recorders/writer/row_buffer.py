@@ -1,17 +1,160 @@
-"""One array's newest rows, held in reused blocks between two threads.
+"""The buffers that hold each array's newest rows, and their sizes within `buffer_bytes`.
 
 The stepping thread adds blocks and fills them; the background thread reads settled rows and takes
 blocks away. They need no lock, which a Ctrl-C could leave held.
 """
 
+import dataclasses
+import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gym_recorders import limits
 from gym_recorders.format import paths
-from gym_recorders.spaces.leaves import Array
-from gym_recorders.writer.planning import Plan
+from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
+from gym_recorders.format.layout import Layout
+from gym_recorders.format.record import SPAN
+from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, leaves
+
+CHUNK_BYTES = 2**16
+# A block of frames is the unit that the background thread is woken for. It gets over half of
+# this, and from 4 MiB on NumPy asks for huge pages, which makes the first fill three times faster.
+_BLOCK_BYTES = 2**23
+# The least and the most raw bytes of a shard. Each flush rewrites the shards that are partly
+# filled, so the most bounds what a flush costs.
+FRAME_SHARD_BYTES = (2**22, 2**26)
+SMALL_SHARD_BYTES = (2**18, 2**22)
+_SHARD_CHUNKS = 4096
+# An open shard is held encoded, so one of lossy frames can have this many times as many.
+_LOSSY_SHARD_GAIN = 4
+# Episodes read slowly from chunks that are shorter than this. Narrow rows get longer ones,
+# up to these bytes for all envs.
+_LONG_ROWS = 256
+_LONG_BYTES = 2**21
+
+
+@dataclasses.dataclass(frozen=True)
+class ValueType:
+    """What a column stores for one env at one step."""
+
+    dtype: np.dtype[Any]
+    shape: Shape
+    is_frame: bool = False
+    # The space that values of varying length are packed by.
+    packed_as: Space | None = None
+    frame_codec: FrameCodec = PLAIN
+
+    @classmethod
+    def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> Self:
+        return cls(dtype, shape, is_image(dtype, shape))
+
+    @classmethod
+    def of_space(cls, space: Space) -> Self:
+        fixed = array_type(space)
+        return cls.of_array(*fixed) if fixed else cls(*SPAN, packed_as=space)
+
+    def coded(self, codec: FrameCodec) -> Self:
+        is_frame = self.is_frame or codec.name != "plain"
+        return dataclasses.replace(self, is_frame=is_frame, frame_codec=codec)
+
+    @property
+    def nbytes(self) -> int:
+        return max(math.prod(self.shape) * self.dtype.itemsize, 1)
+
+
+def types_of(spaces: Mapping[str, Space]) -> dict[Keys, ValueType]:
+    """Returns the columns of the "observations" and "actions" that have these spaces."""
+    return {
+        keys: ValueType.of_space(leaf)
+        for kind, space in spaces.items()
+        for keys, leaf in leaves(space, (kind,)).items()
+    }
+
+
+class Plan(NamedTuple):
+    """An array's layout on disk, and the size and number of its `RowBuffer`'s blocks."""
+
+    layout: Layout
+    block_rows: int
+    max_blocks: int
+
+
+class Budget:
+    """Shares out the buffer: 12/16 to declared columns, the rest to finals, infos and extras."""
+
+    def __init__(self, buffer_bytes: int, declared: Iterable[ValueType]) -> None:
+        self._totals = {True: 0, False: 0}
+        for value in declared:
+            self._totals[value.is_frame] += value.nbytes
+        frames = 9 / 16 if self._totals[True] else 0
+        self._shares = {True: frames * buffer_bytes, False: (12 / 16 - frames) * buffer_bytes}
+        self._buffer_bytes = buffer_bytes
+        self._reserve = buffer_bytes / 8
+        # What the arrays get that are always small.
+        self.minor = min(buffer_bytes, 2**20)
+        # What each of the episode table's gets. Each shard that is written stalls the env a little.
+        self.table = max(self.minor, min(buffer_bytes / 32, 2**23))
+
+    def declared(self, value: ValueType) -> float:
+        return self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
+
+    def undeclared(self) -> float:
+        """Returns a share of what is left, as nobody knows how many more columns will come."""
+        allowance = self._reserve / 16
+        self._reserve -= allowance
+        return max(allowance, self._buffer_bytes / (2 * limits.MAX_COLUMNS))
+
+    def least_shard_bytes(self, live: int) -> float:
+        """Returns how small the shards of a new info must be, if `live` infos have a value now."""
+        return self._buffer_bytes / 4 / max(live, 1)
+
+
+def plan(
+    value: ValueType, envs: int | None, first: int, allowance: float, least_shard: float = math.inf
+) -> Plan:
+    """Plans an array that may hold `allowance` bytes, a quarter of them in its open shard."""
+    width = envs or 1
+    row_bytes = width * value.nbytes
+    chunk_rows = chunk_envs = 1
+    if not value.is_frame:
+        long_enough = max(_LONG_ROWS, _LONG_BYTES / row_bytes)
+        affordable = allowance / 4 / row_bytes
+        chunk_rows = _power_of_two(min(CHUNK_BYTES / value.nbytes, long_enough, affordable))
+        chunk_envs = _even_share(width, CHUNK_BYTES // (chunk_rows * value.nbytes))
+    elif value.frame_codec.name == "h264" and envs:  # one final says little about the next
+        affordable = min(allowance * 3 / 8 / row_bytes, limits.MAX_CHUNK_BYTES / value.nbytes)
+        chunk_rows = _power_of_two(min(VIDEO_CHUNK_FRAMES, affordable))
+    chunk_bytes = chunk_rows * chunk_envs * value.nbytes
+    chunks_across = math.ceil(width / chunk_envs)
+
+    least, most = FRAME_SHARD_BYTES if value.is_frame else SMALL_SHARD_BYTES
+    least = int(min(least, least_shard))
+    shard_bytes = min(max(allowance / 4, least), most)
+    shard_bytes *= _LOSSY_SHARD_GAIN if value.frame_codec.is_lossy else 1
+    shard_chunks = min(int(shard_bytes // chunk_bytes), _SHARD_CHUNKS)
+    shard_rows = chunk_rows * max(shard_chunks // chunks_across, 1)
+    shard_envs = chunk_envs * _even_share(chunks_across, shard_chunks)
+    layout = Layout(
+        value.dtype, value.shape, envs, chunk_rows, chunk_envs, shard_rows, shard_envs, first
+    )
+    layout.check_limits()
+
+    block_bytes = min(allowance / 8, _BLOCK_BYTES if value.is_frame else CHUNK_BYTES)
+    block_rows = max(chunk_rows, _power_of_two(block_bytes / row_bytes))
+    # A step fills one row while the row before it is still open, so two blocks are the least.
+    return Plan(layout, block_rows, max(int(allowance * 3 / 4 / (block_rows * row_bytes)), 2))
+
+
+def _power_of_two(most: float) -> int:
+    return 1 << max(int(most).bit_length() - 1, 0)
+
+
+def _even_share(total: int, most: int) -> int:
+    """Returns the size of the fewest equal pieces of `total` that have at most `most` each."""
+    return math.ceil(total / math.ceil(total / max(most, 1)))
 
 
 class RowBuffer:

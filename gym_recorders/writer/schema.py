@@ -13,13 +13,13 @@ from gymnasium import spaces
 
 from gym_recorders import limits
 from gym_recorders.errors import RecordingWarning
+from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import Caster
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, name_of
 from gym_recorders.spaces.packing import pack
-from gym_recorders.spaces.values import Values
 from gym_recorders.writer.block import ColumnKey, Columns
 from gym_recorders.writer.flattener import listed
-from gym_recorders.writer.planning import ValueType, plan
+from gym_recorders.writer.row_buffer import ValueType, plan
 
 _REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
 _TEXT = ValueType.of_space(spaces.Text(1))

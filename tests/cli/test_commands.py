@@ -293,7 +293,7 @@ def test_a_mistake_gets_one_line_and_leaves_nothing(run, small, line, advice):
 )
 def test_a_missing_extra_is_named(run, small, monkeypatch, line, module, extra):
     monkeypatch.setitem(sys.modules, module, None)
-    monkeypatch.delitem(sys.modules, "gym_recorders.viewers.mp4", raising=False)
+    monkeypatch.delitem(sys.modules, "gym_recorders.format.codecs.mp4", raising=False)
     (message,) = run(line.format(small.as_posix()), 1).output.splitlines()
     assert f'pip install "gym-recorders[{extra}]"' in message
     assert os.listdir() == []

@@ -10,7 +10,7 @@ from gymnasium.spaces import Dict, Discrete
 
 import gym_recorders as gr
 from gym_recorders.format.record import TABLE
-from gym_recorders.reader.chunks import ChunkReader
+from gym_recorders.reader.arrays import ChunkReader
 from tests.counters import record_counters
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from gym_recorders.reader.cache import Cache
+from gym_recorders.reader.decoded import Cache
 from tests.comparing import assert_same, assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.platforms import needs_posix

@@ -8,7 +8,7 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders import interop
-from gym_recorders.reader.chunks import ChunkReader
+from gym_recorders.reader.arrays import ChunkReader
 from tests.comparing import assert_same, assert_same_episodes
 from tests.counters import assert_counts, counters, play, record_counters
 from tests.timed_commits import commit_now

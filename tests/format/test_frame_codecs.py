@@ -9,7 +9,7 @@ import zarr
 from gymnasium.vector import AutoresetMode
 
 import gym_recorders as gr
-from gym_recorders.format.codecs.loading import picture_codec
+from gym_recorders.format.codecs.registry import picture_codec
 from tests.cameras import CODECS, Camera, assert_filmed, cameras, film, record_cameras, view_of
 from tests.comparing import assert_same, assert_same_episodes
 from tests.doc_pages import ROOT, blocks

@@ -10,9 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_recorders as gr
-from gym_recorders.format import names, shards
-from gym_recorders.format.codecs.checksums import with_checksum, without_checksum
-from gym_recorders.format.codecs.compression import Codec
+from gym_recorders.format import paths, shards
+from gym_recorders.format.codecs.compression import Codec, with_checksum, without_checksum
 from gym_recorders.spaces.casting import Caster
 from gym_recorders.spaces.packing import pack, unpack
 from gym_recorders.spaces.serialization import from_json, to_json
@@ -191,26 +190,26 @@ keys = st.sampled_from(
 @given(keys)
 @settings(max_examples=300)
 def test_key_escaping(key):
-    name = names.escape(key)
-    assert names.unescape(name) == key
-    assert names.is_safe_path(name)
+    name = paths.escape(key)
+    assert paths.unescape(name) == key
+    assert paths.is_safe_path(name)
     assert "/" not in name
     assert name.lower().split(".")[0] not in ("", "con", "nul")
     assert name.lower() != "zarr.json"
     assert not name.startswith("__")
     assert not name.endswith(".")
-    assert names.escape(names.unescape(key)) == key or names.unescape(key) == key
+    assert paths.escape(paths.unescape(key)) == key or paths.unescape(key) == key
 
 
 @given(st.lists(st.lists(keys | st.integers(0, 2), min_size=1, max_size=3).map(tuple), unique=True))
 def test_no_column_is_on_or_inside_anothers_path(columns):
-    allocator = names.PathAllocator()
+    allocator = paths.PathAllocator()
     paths = [allocator.allocate(keys).lower() + "/" for keys in columns]
     assert sum(first.startswith(second) for first in paths for second in paths) == len(paths)
 
 
 def test_ordinary_keys_stay_readable():
     assert (
-        names.PathAllocator().allocate(("observations", "agentView_RGB-2.left", 0))
+        paths.PathAllocator().allocate(("observations", "agentView_RGB-2.left", 0))
         == "observations/agentView_RGB-2.left/0"
     )

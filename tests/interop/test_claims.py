@@ -16,8 +16,7 @@ import psutil
 import pytest
 
 import gym_recorders as gr
-from gym_recorders.interop import export_dataset, import_dataset
-from gym_recorders.interop.robomimic import writer as robomimic
+from gym_recorders.interop import export_dataset, import_dataset, robomimic
 from gym_recorders.writer.guard import GuardedWriter
 from tests.comparing import assert_same
 from tests.interop.recordings import imported

@@ -15,9 +15,9 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
-from gym_recorders.interop import FORMATS, export_dataset, finding, import_dataset, importing
+from gym_recorders.interop import FORMATS, detection, export_dataset, import_dataset, importer
 from gym_recorders.interop.foreign import Source
-from gym_recorders.reader import pieces
+from gym_recorders.reader import steps as pieces
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
@@ -113,8 +113,7 @@ def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeyp
     frames = np.broadcast_to(np.uint8(7), (501, 160, 160, 3))
     space = spaces.Box(0, 255, frames.shape[1:], np.uint8)
     dataset = write_one(path, space, frames, actions=np.zeros(500, int))
-    for direction in ("reader", "writer"):
-        finding.module_of(format, direction)
+    detection.module_of(format)
     tracemalloc.start()
     try:
         export_dataset(dataset, tmp_path / "long-v0", format)
@@ -137,7 +136,7 @@ def test_executors_give_the_same_episodes(path, tmp_path):
                 together, same_notes = imported(source, tmp_path, executor=executor)
                 assert_same_episodes(together, alone)
                 assert (len(together.metadata), same_notes) == (3, notes)
-            opened = importing.Import(Source(*finding.locate(source, format)))
+            opened = importer.Import(Source(*detection.locate(source, format)))
             assert len(opened) == 3
             assert len(pickle.dumps(opened)) < 500
 
@@ -192,10 +191,10 @@ def test_a_dataset_of_images_alone(format, path, tmp_path):
 
 @each_format
 def test_a_folder_around_it_or_a_file_inside_it_is_enough(exports, format):
-    found = finding.locate(exports[format], None)
+    found = detection.locate(exports[format], None)
     assert found[0] == format
     for path in (exports[format].parent, *files_of(exports[format])):
-        assert finding.locate(path, None) == found
+        assert detection.locate(path, None) == found
 
 
 @each_format

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import gym_recorders as gr
+from gym_recorders.format.codecs.mp4 import Mp4Writer
 from gym_recorders.interop import export_dataset
-from gym_recorders.interop.containers import parquet, video
+from gym_recorders.interop.containers import arrow, video
 from gym_recorders.interop.lerobot import files as lerobot_files
 from gym_recorders.interop.problems import Claims
-from gym_recorders.viewers.mp4 import Mp4Writer
 from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import (
     SAMPLES,
@@ -165,7 +165,7 @@ def test_episodes_span_files_row_groups_and_batches(path, tmp_path, monkeypatch,
     monkeypatch.setattr(lerobot_files, "FILE_BYTES", 150_000)
     monkeypatch.setattr(lerobot_files, "FILES_IN_A_CHUNK", 2)
     monkeypatch.setattr(lerobot_files, "_GROUP_BYTES", group_bytes)
-    monkeypatch.setattr(parquet, "_BATCH_BYTES", 50_000)
+    monkeypatch.setattr(arrow, "_BATCH_BYTES", 50_000)
     dataset = write_varied(path, [5, 1, 4] * 3)
     export_dataset(dataset, tmp_path / "out", "lerobot")
     assert (tmp_path / "out/data/chunk-001").exists()

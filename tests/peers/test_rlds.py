@@ -1,6 +1,7 @@
 import numpy as np
 
-from gym_recorders.interop import export_dataset, finding
+from gym_recorders.interop import export_dataset
+from gym_recorders.interop.rlds import writer
 from tests.comparing import assert_same
 from tests.interop.recordings import assert_close_frames, imported, write_varied
 
@@ -37,7 +38,7 @@ def test_what_tfds_writes_is_imported(peer, tmp_path):
 
 
 def test_tfds_loads_an_export(peer, tmp_path, path, monkeypatch):
-    monkeypatch.setattr(finding.module_of("rlds", "writer"), "SHARD_BYTES", 100_000)
+    monkeypatch.setattr(writer, "SHARD_BYTES", 100_000)
     dataset = write_varied(path, missing=[2])
     export_dataset(dataset, tmp_path / "My Data", "rlds")
     assert len(list(tmp_path.glob("My Data/*.tfrecord-*"))) > 1

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from gym_recorders.reader.chunks import ChunkReader
+from gym_recorders.reader.arrays import ChunkReader
 from gym_recorders.reader.steps import StepIndex
 from tests.comparing import assert_same
 from tests.counters import record_counters

@@ -11,7 +11,7 @@ from click.testing import CliRunner
 
 import gym_recorders as gr
 from gym_recorders.cli.main import main
-from gym_recorders.concurrency.threads import run_all
+from gym_recorders.concurrency import run_all
 from gym_recorders.stores.locations import open_store
 from tests.cameras import CODECS, assert_filmed, record_cameras
 from tests.comparing import assert_same_episodes

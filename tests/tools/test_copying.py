@@ -7,7 +7,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.format import root
-from gym_recorders.reader import pieces
+from gym_recorders.reader import steps as pieces
 from gym_recorders.writer.guard import GuardedWriter
 from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import SAME_STEP, record_counters

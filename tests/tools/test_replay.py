@@ -4,7 +4,7 @@ import pytest
 from gymnasium import spaces
 
 import gym_recorders as gr
-from gym_recorders.reader import pieces
+from gym_recorders.reader import steps as pieces
 from tests.counters import DISABLED, MODES, NEXT_STEP
 
 

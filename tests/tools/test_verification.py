@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Discrete
 
 import gym_recorders as gr
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.tools import table, verification
+from gym_recorders.tools import damage, verification
 from tests.comparing import FIELDS, fingerprint
 from tests.conftest import shrink_files
 from tests.counters import MODES, counters, play, record_counters
@@ -125,7 +125,7 @@ def test_a_table_that_was_edited_is_found(path, field, index, value, cause, epis
 
 
 def test_returns_that_round_or_are_not_finite_pass(tmp_path, monkeypatch):
-    monkeypatch.setattr(table, "_BLOCK_STEPS", 7)
+    monkeypatch.setattr(damage, "_BLOCK_STEPS", 7)
     monkeypatch.setattr(verification, "_TASK_EPISODES", 2)
     noisy = np.random.default_rng(0).normal(size=100) * 10.0 ** np.arange(-50, 50)
     with gr.DatasetWriter(tmp_path, Box(0, 1, (0,)), Discrete(1)) as writer:

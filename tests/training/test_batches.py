@@ -10,8 +10,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import gym_recorders as gr
-from gym_recorders.training.hashing import key_of, permute
-from gym_recorders.training.schedules import Epochs
+from gym_recorders.hashing import key_of, permute
+from gym_recorders.training.batches import Epochs
 from tests.comparing import assert_same
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import gym_recorders as gr
 from gym_recorders.format.codecs.compression import Codec
-from gym_recorders.reader.chunks import ChunkReader
+from gym_recorders.reader.arrays import ChunkReader
 from tests.comparing import assert_same, stacked
 from tests.conftest import shrink_files
 from tests.counters import NEXT_STEP, SAME_STEP, counters, play, record_counters

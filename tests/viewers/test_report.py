@@ -6,7 +6,7 @@ import pytest
 from gymnasium.spaces import Box
 
 import gym_recorders as gr
-from gym_recorders.dataset.text import printable
+from gym_recorders.dataset.display import printable
 from gym_recorders.viewers.report import page as report
 from tests.counters import SAME_STEP, record_counters
 from tests.viewers.recordings import AWKWARD, write_awkward, write_returns

@@ -7,7 +7,7 @@ from gymnasium.spaces import Box, Dict
 from rerun.chunk import RrdReader
 
 import gym_recorders as gr
-from gym_recorders.reader import pieces
+from gym_recorders.reader import steps as pieces
 from tests.comparing import assert_same
 from tests.viewers.recordings import write_awkward
 

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image, ImageSequence
 
 import gym_recorders as gr
-from gym_recorders.reader import pieces
+from gym_recorders.reader import steps as pieces
 from tests.viewers.recordings import write_frames
 
 # Five frames of an odd size, in which an orange bar grows over blue.

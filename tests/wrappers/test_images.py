@@ -4,7 +4,7 @@ import pytest
 import zarr
 
 import gym_recorders as gr
-from gym_recorders.recorder.downscaling import downscale
+from gym_recorders.recorder.image_capture import downscale
 from gym_recorders.spaces.pixels import pixel_axes
 from tests.comparing import assert_same
 from tests.counters import MODES, SAME_STEP, Counter, counters, frame_of, play

@@ -7,12 +7,27 @@ import zlib
 from collections.abc import Sequence
 from typing import Any, Self
 
+import google_crc32c
 import numcodecs
 import numpy as np
 import zstandard
 
-from gym_recorders.format.codecs.checksums import with_checksum
 from gym_recorders.spaces.leaves import Array
+
+# The CRC-32C of any bytes that end in their own CRC-32C.
+_CRC_RESIDUE = 0x48674BC7
+
+
+def with_checksum(data: bytes) -> bytes:
+    checksum: int = google_crc32c.value(data)
+    return data + checksum.to_bytes(4, "little")
+
+
+def without_checksum(data: bytes) -> bytes:
+    if len(data) < 4 or google_crc32c.value(data) != _CRC_RESIDUE:
+        raise ValueError("a checksum does not match")
+    return data[:-4]
+
 
 # The default level, and all levels, of each compression.
 _LEVELS = {"zstd": (1, range(-131072, 23)), "lz4": (5, range(10)), "gzip": (4, range(10))}

@@ -1,12 +1,16 @@
-"""The codecs that a column of frames can have, by the names that users give them."""
+"""The codecs that frames can have: their names, and what the lossy ones have in common."""
 
+import abc
 import dataclasses
+import math
 import re
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
 
-from gym_recorders.spaces.leaves import Shape
+from gym_recorders.format.codecs.compression import with_checksum
+from gym_recorders.spaces.leaves import Array, Shape
 
 # For each lossy codec: its default level, all levels, and what a level means.
 _LEVELS = {"jpeg": (90, range(1, 101), "quality"), "h264": (21, range(1, 52), "crf")}
@@ -65,3 +69,47 @@ class FrameCodec:
 
 
 PLAIN = FrameCodec()
+
+
+@dataclasses.dataclass(frozen=True)
+class PictureCodec(abc.ABC):
+    """Encodes and decodes the chunks of an array of pictures, in the place of a `Codec`.
+
+    A chunk holds consecutive frames of one env. Its last ones may be absent.
+    """
+
+    level: int
+    # One frame: (H, W), (H, W, 1) or (H, W, 3) of uint8.
+    shape: Shape
+
+    @property
+    @abc.abstractmethod
+    def name(self) -> str: ...
+
+    @abc.abstractmethod
+    def encode_frames(self, frames: Array) -> bytes:
+        """Encodes `(count, *shape)`. No frame's value depends on those after it."""
+
+    @abc.abstractmethod
+    def decode_frames(self, data: bytes, wanted: Sequence[int], outs: Sequence[Array]) -> None:
+        """Decodes the frames at rising indices into flat arrays. Bad data is a ValueError."""
+
+    @abc.abstractmethod
+    def count(self, data: bytes) -> int:
+        """Returns how many frames a chunk has."""
+
+    def to_zarr(self) -> list[dict[str, Any]]:
+        configuration = {"level": self.level, "frame_shape": list(self.shape)}
+        return [{"name": f"gym_recorders.{self.name}", "configuration": configuration}]
+
+    def encode(self, batches: Sequence[Array]) -> list[bytes]:
+        chunks = (chunk.reshape(-1, *self.shape) for batch in batches for chunk in batch)
+        return [with_checksum(self.encode_frames(frames)) for frames in chunks]
+
+    def decode(self, chunks: Sequence[bytes], out: Array) -> None:
+        for data, row in zip(chunks, out, strict=True):
+            frames, count = row.reshape(-1, math.prod(self.shape)), self.count(data)
+            if not 0 < count <= len(frames):
+                raise ValueError(f"a chunk holds {count} frames, expected up to {len(frames)}")
+            self.decode_frames(data, range(count), list(frames[:count]))
+            frames[count:] = 0

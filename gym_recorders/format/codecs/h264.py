@@ -11,7 +11,7 @@ import av
 import numpy as np
 from av.video.reformatter import VideoReformatter
 
-from gym_recorders.format.codecs.pictures import PictureCodec
+from gym_recorders.format.codecs.frames import PictureCodec
 from gym_recorders.spaces.leaves import Array, Shape
 
 # With "zerolatency", a frame's packet depends on no later frame. So a committed frame keeps its

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 import simplejpeg
 
-from gym_recorders.format.codecs.pictures import PictureCodec
+from gym_recorders.format.codecs.frames import PictureCodec
 from gym_recorders.spaces.leaves import Array
 
 

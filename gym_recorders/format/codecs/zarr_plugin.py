@@ -9,7 +9,7 @@ import numpy as np
 from zarr.abc.codec import ArrayBytesCodec
 from zarr.registry import register_codec
 
-from gym_recorders.format.codecs.loading import picture_codec
+from gym_recorders.format.codecs.registry import picture_codec
 from gym_recorders.spaces.leaves import Shape
 
 

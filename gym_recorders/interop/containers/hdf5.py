@@ -11,9 +11,9 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
-from gym_recorders.interop.columns import Lazy, as_text
-from gym_recorders.interop.exporting import Leaf
+from gym_recorders.interop.exporter import Leaf
 from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.foreign_columns import Lazy, as_text
 from gym_recorders.interop.problems import Claims, SourceError, reading
 
 _CHUNK_BYTES = 2**16

@@ -8,7 +8,7 @@ from typing import IO
 
 import numpy as np
 
-from gym_recorders.interop.columns import Lazy, as_text, buffered
+from gym_recorders.interop.foreign_columns import Lazy, as_text, buffered
 from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import Claims, reading
 from gym_recorders.spaces.leaves import Array

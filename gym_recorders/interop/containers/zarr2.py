@@ -18,8 +18,7 @@ import zstandard
 from zarr.storage import WrapperStore
 
 from gym_recorders import limits
-from gym_recorders.errors import DatasetError
-from gym_recorders.optional import needs_extra
+from gym_recorders.errors import DatasetError, needs_extra
 
 # An array names its own codecs, and one of those that numcodecs has is pickle.
 _FILTERS = {"delta", "shuffle", "vlen-utf8"}

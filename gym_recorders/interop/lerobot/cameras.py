@@ -1,18 +1,51 @@
-"""Which frame of a LeRobot video belongs to each row."""
+"""LeRobot's videos: which frame belongs to each row, and what the codes of depth maps mean."""
 
 import functools
 import math
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from gym_recorders.interop.columns import ForeignColumn, Lazy
 from gym_recorders.interop.containers import video
-from gym_recorders.interop.lerobot import depth
+from gym_recorders.interop.foreign_columns import ForeignColumn, Lazy
 from gym_recorders.interop.lerobot.meta import Meta
 from gym_recorders.interop.notes import Counts, Note
 from gym_recorders.interop.problems import Claims, SourceError
 from gym_recorders.spaces.leaves import Array
+
+_DEPTH_FORMAT = "gray12le"
+_DEPTH_BITS = 12
+_CODES = 2**_DEPTH_BITS
+# What LeRobot assumes where a dataset does not say. Distances are in metres.
+_DEFAULTS = {"depth_min": 0.01, "depth_max": 10.0, "shift": 3.5, "use_log": True}
+
+
+def is_depth(feature: Any) -> bool:
+    about = (feature.get("video_info") or {}) | (feature.get("info") or {})
+    return bool(about.get("is_depth_map") or about.get("video.is_depth_map"))
+
+
+def unit_of(feature: Any) -> str | None:
+    """Returns "m" or "mm". A video's codes stand for metres, so either unit is right for one."""
+    stated = (feature.get("info") or {}).get("depth_unit")
+    return stated if stated in ("m", "mm") else "mm" if feature["dtype"] == "video" else None
+
+
+def distances(feature: Any) -> Array:
+    """Returns what each code means: uint16 millimetres or float32 metres, as `unit_of` says."""
+    about = feature.get("info") or {}
+    stated = {name: about.get(f"video.{name}") for name in _DEFAULTS}
+    near, far, shift, is_log = (_DEFAULTS[k] if x is None else x for k, x in stated.items())
+    low, high = (math.log(near + shift), math.log(far + shift)) if is_log else (near, far)
+    # In float32, as LeRobot's loader computes them.
+    metres = np.arange(_CODES, dtype=np.float32) * ((high - low) / (_CODES - 1)) + low
+    metres = (np.exp(metres) - shift if is_log else metres).clip(near, far)
+    if unit_of(feature) == "m":
+        return np.asarray(metres)
+    millimetres: Array = np.rint(metres * 1000)
+    return millimetres.astype(np.uint16 if far * 1000 < 2**16 else np.uint32)
+
 
 # A video that ends more frames than this before its episode does is cut short.
 _MOST_LACKING = 3
@@ -24,7 +57,7 @@ class Camera:
     def __init__(self, meta: Meta, name: str, claims: Claims) -> None:
         self._meta, self._name = meta, name
         feature = meta.features[name]
-        self._distances = depth.distances(feature) if depth.is_depth(feature) else None
+        self._distances = distances(feature) if is_depth(feature) else None
         self.decoder = video.Decoder(claims)
 
     @property
@@ -47,9 +80,9 @@ class Camera:
         def read(start: int, stop: int) -> Array:
             file, numbers = matched()
             # Older datasets also call an 8-bit picture of depth a depth map.
-            if self._distances is None or self.decoder.bits(file) != depth.BITS:
+            if self._distances is None or self.decoder.bits(file) != _DEPTH_BITS:
                 return self.decoder.read(file, numbers[start:stop])
-            codes = self.decoder.read(file, numbers[start:stop], depth.PIXEL_FORMAT)
+            codes = self.decoder.read(file, numbers[start:stop], _DEPTH_FORMAT)
             return np.asarray(self._distances[codes][..., None])
 
         return Lazy(row["length"], read)

@@ -4,13 +4,25 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders.format.codecs.mp4 import pixel_format
 from gym_recorders.format.kinds import kind_of
-from gym_recorders.interop.exporting import Export, Leaf
+from gym_recorders.interop.exporter import Export, Leaf
 from gym_recorders.interop.foreign import Names
-from gym_recorders.interop.lerobot.layout import DERIVED, STATE, TASK
 from gym_recorders.spaces import pixels
 from gym_recorders.spaces.leaves import name_of
-from gym_recorders.viewers.mp4 import pixel_format
+
+DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
+VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
+INDICES = ("frame_index", "episode_index", "index", "task_index")
+# A row for each episode with its final observation, for which LeRobot has no place.
+FINALS = "meta/gym_recorders_finals.parquet"
+
+STATE = "observation.state"
+TASK = ("extras", "task")
+FLAGS = ("next.done", "next.terminated", "next.truncated")
+# The columns that an export adds, with their dtypes.
+DERIVED = dict.fromkeys(FLAGS, "bool") | {"timestamp": "float32"} | dict.fromkeys(INDICES, "int64")
+
 
 _MAX_AXES = 5
 _TIFF_DTYPES = (np.uint16, np.int16, np.float32)

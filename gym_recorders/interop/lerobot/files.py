@@ -9,10 +9,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from gym_recorders.format.codecs.mp4 import Mp4Writer
 from gym_recorders.interop.containers import arrow, pictures
-from gym_recorders.interop.lerobot.layout import DATA, VIDEO
+from gym_recorders.interop.lerobot.features import DATA, VIDEO
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.viewers.mp4 import Mp4Writer
 
 FILE_BYTES = 100 * 2**20
 FILES_IN_A_CHUNK = 1000

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow.parquet as pq
 
 from gym_recorders.errors import DatasetError
-from gym_recorders.interop.containers import parquet
+from gym_recorders.interop.containers import arrow
 from gym_recorders.interop.documents import (
     Schema,
     checked,
@@ -104,7 +104,7 @@ class Meta:
 
 def _rows(path: Path, claims: Claims) -> list[dict[str, Any]]:
     with reading(path), pq.ParquetFile(path) as file:
-        claims.add(str(path), parquet.claimed_bytes(file.metadata))
+        claims.add(str(path), arrow.claimed_bytes(file.metadata))
         claims.episodes(file.metadata.num_rows)
         names = [name for name in file.schema_arrow.names if not name.startswith("stats/")]
         return list(file.read(names).to_pylist())

@@ -10,13 +10,12 @@ import numpy as np
 import pyarrow as pa
 
 from gym_recorders.interop import foreign, manifest
-from gym_recorders.interop.columns import ForeignColumn, Lazy, joined, mapped
-from gym_recorders.interop.containers import arrow, parquet, pictures
+from gym_recorders.interop.containers import arrow, pictures
 from gym_recorders.interop.documents import checked, inside, visible
 from gym_recorders.interop.foreign import ForeignEpisode, Names
-from gym_recorders.interop.lerobot import depth
-from gym_recorders.interop.lerobot.cameras import Camera
-from gym_recorders.interop.lerobot.layout import FINALS, INDICES
+from gym_recorders.interop.foreign_columns import ForeignColumn, Lazy, joined, mapped
+from gym_recorders.interop.lerobot.cameras import Camera, is_depth, unit_of
+from gym_recorders.interop.lerobot.features import FINALS, INDICES
 from gym_recorders.interop.lerobot.meta import Meta
 from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import SourceError, reading
@@ -27,7 +26,7 @@ _MASK = "mask"
 _KINDS = {"observation": "observations", "action": "actions", "actions": "actions"}
 
 
-class _DataFile(parquet.Rows):
+class _DataFile(arrow.ParquetRows):
     """A file of rows, each of which names its episode."""
 
     @functools.cached_property
@@ -170,16 +169,14 @@ class Reader(foreign.Reader):
     def _as_camera(self, name: str, notes: list[Note], frames: Array) -> Array:
         """Gives depth its axis of channels, and notes what a camera's frames are."""
         feature = self._meta.features.get(name, {"dtype": "image"})
-        if depth.is_depth(feature) and frames.shape[3:] in ((), (1,)):
+        if is_depth(feature) and frames.shape[3:] in ((), (1,)):
             unit = {
                 "m": "metres",
                 "mm": "millimetres",
                 None: "a unit that the source does not state",
             }
             if not self.manifest:
-                notes.append(
-                    f"{name} is depth, as {frames.dtype} in {unit[depth.unit_of(feature)]}"
-                )
+                notes.append(f"{name} is depth, as {frames.dtype} in {unit[unit_of(feature)]}")
             return frames.reshape(*frames.shape[:3], 1)
         if feature["dtype"] == "video":
             notes.append(f"{name} was stored as video, which is lossy. It is kept as it decodes")
@@ -260,6 +257,6 @@ def _is_json(kind: Any) -> bool:
 def _names(feature: Any) -> Any:
     """Returns what a feature calls the entries of its last axis. Depth's one entry is its unit."""
     if feature["dtype"] in ("image", "video"):
-        return [depth.unit_of(feature)] if depth.is_depth(feature) else None
+        return [unit_of(feature)] if is_depth(feature) else None
     names = feature.get("names")
     return next(iter(names.values()), None) if isinstance(names, dict) else names

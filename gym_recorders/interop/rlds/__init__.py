@@ -1,1 +1,6 @@
 """RLDS datasets, as TensorFlow Datasets stores them."""
+
+from gym_recorders.interop.rlds.reader import Reader
+from gym_recorders.interop.rlds.writer import write
+
+__all__ = ["Reader", "write"]

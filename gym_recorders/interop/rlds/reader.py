@@ -8,10 +8,10 @@ import numpy as np
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.interop import foreign, manifest
-from gym_recorders.interop.columns import mapped
 from gym_recorders.interop.containers import tfrecord
 from gym_recorders.interop.documents import fill, inside, read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.foreign_columns import mapped
 from gym_recorders.interop.problems import reading
 from gym_recorders.interop.rlds import tfds_features
 from gym_recorders.spaces.leaves import Keys, name_of

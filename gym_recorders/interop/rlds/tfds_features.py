@@ -10,10 +10,10 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.interop.columns import Lazy, as_text
 from gym_recorders.interop.containers import pictures
-from gym_recorders.interop.exporting import Leaf
+from gym_recorders.interop.exporter import Leaf
 from gym_recorders.interop.foreign import Names
+from gym_recorders.interop.foreign_columns import Lazy, as_text
 from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array, Shape, name_of
 from gym_recorders.spaces.serialization import parse_dtype

@@ -11,7 +11,7 @@ import numpy as np
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.interop import manifest
 from gym_recorders.interop.containers import tfrecord
-from gym_recorders.interop.exporting import Export, Leaf
+from gym_recorders.interop.exporter import Export, Leaf
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.rlds import tfds_features
 from gym_recorders.interop.rlds.tfds_features import Feature

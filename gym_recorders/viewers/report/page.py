@@ -12,22 +12,30 @@ from typing import Any
 
 import numpy as np
 
-from gym_recorders.concurrency.progress import progress_bar
+from gym_recorders.concurrency import progress_bar
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.display import ranked
+from gym_recorders.dataset.display import counted, ending, html_table, printable, ranked
 from gym_recorders.dataset.episode import Episode, labels_of
 from gym_recorders.dataset.opening import as_dataset
-from gym_recorders.dataset.text import counted, ending, html_table, printable
-from gym_recorders.optional import needs_extra
+from gym_recorders.errors import needs_extra
 from gym_recorders.reader.catalog import Name
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
-from gym_recorders.viewers import plot, tables
-from gym_recorders.viewers.columns import cameras
-from gym_recorders.viewers.outputs import new_file
-from gym_recorders.viewers.report.embedding import as_json_number, data_url
-from gym_recorders.viewers.report.scrubber import scrubber_data
-from gym_recorders.viewers.summary import summarize_dataset
+from gym_recorders.stores.outputs import new_file
+from gym_recorders.viewers import plot
+from gym_recorders.viewers.cameras import cameras
+from gym_recorders.viewers.report.scrubber import as_json_number, data_url, scrubber_data
+from gym_recorders.viewers.summary import (
+    column_rows,
+    endings,
+    label_rows,
+    labels_text,
+    number_text,
+    part_rows,
+    size_text,
+    summarize_dataset,
+    uncounted,
+)
 
 _MAX_ROWS = 10_000
 _MAX_SCRUBBERS = 50
@@ -92,9 +100,9 @@ def save_report(
             data=json.dumps(data, separators=(",", ":"), allow_nan=False).replace("<", "\\u003c"),
             facts=_facts(summary),
             plot=data_url("png", figure.getvalue()),
-            columns=html_table(tables.column_rows(summary))
-            + (html_table(tables.label_rows(summary)) if summary["labels"] else ""),
-            parts=html_table(tables.part_rows(summary)),
+            columns=html_table(column_rows(summary))
+            + (html_table(label_rows(summary)) if summary["labels"] else ""),
+            parts=html_table(part_rows(summary)),
         )
         temporary.write_bytes(page.encode())
 
@@ -170,7 +178,7 @@ def _rows(dataset: Dataset) -> list[list[Any]]:
             table["env"].item(index),
             str(table["seed"][index]) if table["seeded"][index] else "",  # too long for a double
             printable(table["part"][index]),
-            *([printable(tables.labels_text(labels_of(dataset[index])))] if has_labels else []),
+            *([printable(labels_text(labels_of(dataset[index])))] if has_labels else []),
         ]
         for index in range(len(dataset))
     ]
@@ -178,21 +186,21 @@ def _rows(dataset: Dataset) -> list[list[Any]]:
 
 def _facts(summary: dict[str, Any]) -> str:
     def extremes(statistics: dict[str, Any]) -> str:
-        text = f"{tables.number(statistics['min'])} to {tables.number(statistics['max'])}"
-        return text + tables.uncounted(statistics)
+        text = f"{number_text(statistics['min'])} to {number_text(statistics['max'])}"
+        return text + uncounted(statistics)
 
     unfinished = f"{counted(summary['unfinished'], 'episode')} unfinished"
     raw = sum(column["raw_bytes"] for column in summary["columns"].values())
     facts = [
-        ("Episodes", f"{summary['total_episodes']:,}", tables.endings(summary)),
+        ("Episodes", f"{summary['total_episodes']:,}", endings(summary)),
         (
             "Steps",
             f"{summary['total_steps']:,}",
             unfinished if summary["unfinished"] else f"in {counted(len(summary['parts']), 'part')}",
         ),
-        ("Mean return", tables.number(summary["return"]["mean"]), extremes(summary["return"])),
-        ("Mean length", tables.number(summary["length"]["mean"]), extremes(summary["length"])),
-        ("Stored", tables.size(summary["stored_bytes"]), f"{tables.size(raw)} raw"),
+        ("Mean return", number_text(summary["return"]["mean"]), extremes(summary["return"])),
+        ("Mean length", number_text(summary["length"]["mean"]), extremes(summary["length"])),
+        ("Stored", size_text(summary["stored_bytes"]), f"{size_text(raw)} raw"),
     ]
     markup = "<div><dt>{}</dt><dd><b>{}</b>{}</dd></div>"
     return "".join(markup.format(*map(html.escape, fact)) for fact in facts)

@@ -1,10 +1,13 @@
 """What the report's scrubber shows of one episode: frames and traces at the same steps."""
 
+import base64
 import io
+import math
 from typing import Any
 
 import numpy as np
 
+from gym_recorders.dataset.display import ending, printable
 from gym_recorders.dataset.episode import (
     Episode,
     existing_steps,
@@ -15,14 +18,23 @@ from gym_recorders.dataset.episode import (
     read,
     read_at,
 )
-from gym_recorders.dataset.text import ending, printable
-from gym_recorders.optional import needs_extra
+from gym_recorders.errors import needs_extra
 from gym_recorders.reader.columns import Column
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.viewers.columns import DEFAULT_FPS, curves, line_names
-from gym_recorders.viewers.frames import Frames
-from gym_recorders.viewers.report.embedding import as_json_number, data_url
-from gym_recorders.viewers.tables import labels_text
+from gym_recorders.viewers.cameras import DEFAULT_FPS, Frames, curves, line_names
+from gym_recorders.viewers.summary import labels_text
+
+
+def as_json_number(value: float) -> float | str:
+    """Spells what JSON lacks as JavaScript's `Number` reads it."""
+    if math.isfinite(value):
+        return value
+    return "NaN" if math.isnan(value) else "Infinity" if value > 0 else "-Infinity"
+
+
+def data_url(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
 
 # These keep a page small enough to send, however long the episodes and large the frames.
 _MAX_STOPS = 500

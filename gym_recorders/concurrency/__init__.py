@@ -1,1 +1,0 @@
-"""Threads, users' executors and progress bars."""

@@ -1,0 +1,258 @@
+"""Reading the records and tables of all parts into a catalog, as they are or as in a snapshot."""
+
+import dataclasses
+import functools
+import json
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from gym_recorders.concurrency import run_all
+from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
+from gym_recorders.format import root
+from gym_recorders.format.edits import Edit, edit_files, read_edit_file
+from gym_recorders.format.paths import base_name, metadata_of
+from gym_recorders.format.version_1 import upgraded_snapshot
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.catalog_builder import build_catalog
+from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.part import PartReader
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.locations import Location, open_stores
+from gym_recorders.stores.store import Store
+
+
+class Pinned(NamedTuple):
+    """One dataset's state in a snapshot, by the names of its parts' folders."""
+
+    counts: dict[str, list[int]]
+    # Empty for a part without an id.
+    ids: dict[str, str]
+    # The bytes of each part's log, and the names of the edit files.
+    logs: dict[str, int]
+    edit_files: list[str]
+
+
+def pin(parts: list[PartReader], edit_files: list[str]) -> Pinned:
+    named = {base_name(part.folder): part for part in parts}
+    return Pinned(
+        {name: part.counts for name, part in named.items()},
+        {name: part.record.id or "" for name, part in named.items()},
+        {name: part.log_bytes for name, part in named.items() if part.log_bytes},
+        edit_files,
+    )
+
+
+def snapshot_json(pinned: list[Pinned], unfinished: bool) -> dict[str, Any]:
+    return {
+        "parts": [state.counts for state in pinned],
+        "unfinished": unfinished,
+        "ids": [state.ids for state in pinned],
+        "logs": [state.logs for state in pinned],
+        "edits": [state.edit_files for state in pinned],
+    }
+
+
+def parse_snapshot(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
+    """Returns the state of each path, and whether unfinished episodes were included."""
+    try:
+        document = json.loads(snapshot) if isinstance(snapshot, str) else snapshot
+        document = upgraded_snapshot(dict(document))
+        later = [document[section] for section in ("ids", "logs", "edits")]
+        pinned = [
+            Pinned(
+                {name: _counts(value, 3) for name, value in counts.items()},
+                dict(ids),
+                dict(zip(logs, _counts(list(logs.values()), len(logs)), strict=True)),
+                list(map(str, files)),
+            )
+            for counts, ids, logs, files in zip(document["parts"], *later, strict=True)
+        ]
+        unfinished = bool(document["unfinished"])
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise ValueError(f"snapshot must be what Dataset.snapshot gave: {error!r}") from None
+    if len(pinned) != paths:
+        raise ValueError(f"The snapshot is of {len(pinned)} paths, but {paths} were given")
+    return pinned, unfinished
+
+
+def _counts(values: Any, length: int) -> list[int]:
+    if len(values) != length or not all(type(count) is int and count >= 0 for count in values):
+        raise ValueError(f"{values} are no counts")
+    return list(values)
+
+
+class PartPlace(NamedTuple):
+    """One part to load, with its dataset's snapshot if there is one, and its edits by part."""
+
+    store: Store
+    folder: str
+    pinned: Pinned | None
+    edits: dict[str | None, list[Edit]]
+
+
+class LoadedPart(NamedTuple):
+    """A part and its table."""
+
+    part: PartReader
+    table: dict[str, Array]
+
+
+class Opening(NamedTuple):
+    """The checked arguments of `open_dataset`, other than the snapshot."""
+
+    paths: Sequence[Location]
+    unfinished: bool
+    options: dict[str, Any]
+    cache_bytes: int
+    cache_dir: str | None
+    skip_damaged: bool
+    root_may_be_damaged: bool = False
+
+
+def load_catalog(
+    opening: Opening, pinned: list[Pinned] | None, before: Catalog | None = None
+) -> Catalog:
+    """Does the work of `open_dataset`. What is known from `before` is not read again."""
+    stores, unfinished = open_stores(opening.paths, opening.options), opening.unfinished
+    skip_damaged = opening.skip_damaged
+    known = {
+        (part.store.location, part.folder): LoadedPart(part, table)
+        for part, table in (zip(before.parts, before.tables, strict=True) if before else ())
+    }
+    places, edit_names = [], []
+    for index, store in enumerate(stores):
+        state = pinned[index] if pinned else None
+        try:
+            root.require_dataset(store)
+        except DamagedDataError as error:
+            if skip_damaged:  # each part states its format itself
+                _warn(f"Reading the parts all the same: {error}")
+            elif not opening.root_may_be_damaged:
+                raise
+        names, edits = read_edits(store, state, _warn_of_edit if skip_damaged else None)
+        edit_names.append(names)
+        places += [PartPlace(store, folder, state, edits) for folder in _folders(store, state)]
+    cache = Cache(opening.cache_bytes)
+
+    def load(place: PartPlace) -> LoadedPart | DamagedDataError | None:
+        try:
+            found = load_part(
+                place, cache, unfinished, known.get((place.store.location, place.folder))
+            )
+            return found and found._replace(table=found.part.without_deleted(found.table))
+        except DamagedDataError as error:
+            if not skip_damaged:
+                error.add_note("open_dataset(..., skip_damaged=True) opens the other parts.")
+                raise
+            return error
+
+    loaded = []
+    threads = max(store.read_threads for store in stores)
+    for result in run_all(load, places, threads):
+        if isinstance(result, DamagedDataError):
+            _warn(f"Skipping a part: {result}")
+        elif result:
+            loaded.append(result)
+            if result.part.record.has_nameless_column:
+                _warn(
+                    f"The part {result.part.name!r} was given infos or extras that were no dict. "
+                    "They have no name, so it opens without them"
+                )
+    candidates = [part for part, _ in loaded]
+    template = max(candidates, key=lambda part: (part.rows > 0, bool(part.columns)), default=None)
+    parts = [part for part, _ in loaded if part.columns]
+    tables = [table for part, table in loaded if part.columns]
+    states = [
+        pin([part for part in parts if part.store is store], names)
+        for store, names in zip(stores, edit_names, strict=True)
+    ]
+    # A relative path would mean something else after a change of directory.
+    opening = opening._replace(paths=[store.location for store in stores])
+    snapshot = snapshot_json(states, unfinished)
+    reopen = (_reopen, (opening, states))
+    catalog = build_catalog(
+        parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir
+    )
+    if before:
+        catalog.joined.inherit_decoded(before.joined)
+    return dataclasses.replace(catalog, refresh=functools.partial(load_catalog, opening, None))
+
+
+def _reopen(opening: Opening, states: list[Pinned]) -> Catalog:
+    """Opens a pickled catalog. It must not leave out what its episodes' ids count."""
+    strict = opening._replace(skip_damaged=False, root_may_be_damaged=opening.skip_damaged)
+    return dataclasses.replace(
+        load_catalog(strict, states),
+        refresh=functools.partial(load_catalog, opening, None),
+        reopen=(_reopen, (opening, states)),
+    )
+
+
+def _folders(store: Store, pinned: Pinned | None) -> list[str]:
+    folders = root.part_folders(store)
+    if pinned is None or not pinned.counts:  # even then, one of them may give the spaces
+        return folders
+    if lost := pinned.counts.keys() - set(map(base_name, folders)):
+        raise DatasetError(f"The snapshot has the part {min(lost)!r}; {store.location} has not")
+    return [folder for folder in folders if base_name(folder) in pinned.counts]
+
+
+def read_edits(
+    store: Store, pinned: Pinned | None, skip: Callable[[DamagedDataError], None] | None
+) -> tuple[list[str], dict[str | None, list[Edit]]]:
+    """Returns a dataset's edit files, and their edits by part. `skip` is told of damaged ones."""
+    names = edit_files(store)
+    if pinned:
+        if lost := set(pinned.edit_files) - set(names):
+            raise DatasetError(f"The snapshot has the edit {min(lost)!r}; {store.location} has not")
+        names = sorted(pinned.edit_files)
+
+    def read(name: str) -> list[Edit] | None:
+        try:
+            return read_edit_file(store, name)
+        except DamagedDataError as error:
+            if skip is None:
+                raise
+            skip(error)
+            return None
+
+    files = dict(zip(names, run_all(read, names, store.read_threads), strict=True))
+    by_part: dict[str | None, list[Edit]] = {}
+    for edit in (edit for of_file in files.values() for edit in of_file or ()):
+        by_part.setdefault(edit.part, []).append(edit)
+    return [name for name in names if files[name] is not None], by_part
+
+
+def _warn_of_edit(error: DamagedDataError) -> None:
+    _warn(f"Skipping an edit, so its labels are lost and what it deleted is back: {error}")
+
+
+def load_part(
+    place: PartPlace, cache: Cache, unfinished: bool = False, known: LoadedPart | None = None
+) -> LoadedPart | None:
+    """Returns a part with its table, deleted episodes included, or None if it has no record yet."""
+    store, folder, pinned, edits = place
+    name = base_name(folder)
+    record = root.read_record(store, folder, known.part.record if known else None)
+    if record is None:
+        if pinned and any(pinned.counts.get(name, ())):
+            raise store.damaged(metadata_of(folder), "it is missing")
+        return None
+    part = PartReader(store, folder, record, cache)
+    if pinned:
+        part.rewind(
+            pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name), pinned.logs.get(name, 0)
+        )
+    part.later_edits = edits.get(part.identity, [])
+    ended = None
+    # A table that lacks deleted episodes is of no use, as they may have been restored.
+    if known and known.part.record.id == record.id and not known.part.deleted:
+        grew = record.id and known.part.episodes <= record.episodes
+        if grew or known.part.record is record:
+            ended = {field: x[: known.part.episodes] for field, x in known.table.items()}
+    return LoadedPart(part, part.read_table(unfinished, ended))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RecordingWarning, stacklevel=4)

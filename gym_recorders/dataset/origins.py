@@ -1,0 +1,64 @@
+"""Where some episodes come from, as their parts say: the env, the metadata and the names."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from gym_recorders.envs.specs import (
+    make_environment,
+    outline,
+    transformed_kinds,
+    warn_if_spaces_differ,
+)
+from gym_recorders.errors import DatasetError
+from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.computed import ComputedColumn
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.spaces.serialization import copy_of_json
+
+
+def exported_spec(catalog: Catalog, ids: Array) -> Any:
+    """Returns the env's spec, in which a computed column is no longer the env's."""
+    spec, columns = copy_of_json(catalog.common(ids, "env_spec")), catalog.columns
+    computed = {keys[0] for keys, column in columns.items() if isinstance(column, ComputedColumn)}
+    kinds = [kind for kind in ("observations", "actions", "rewards") if kind in computed]
+    if kinds and isinstance(spec, dict):
+        spec["transformed"] = list(dict.fromkeys([*transformed_kinds(spec), *kinds]))
+    return spec
+
+
+def merged_metadata(catalog: Catalog, ids: Array) -> dict[str, Any]:
+    """Returns the metadata of the episodes' parts if they agree, and else that of each."""
+    owners = np.unique(catalog.table["part"][ids])
+    by_part = {catalog.part_names[at]: catalog.parts[at].record.metadata for at in owners}
+    first: dict[str, Any] = next(iter(by_part.values()), {})
+    return first if all(other == first for other in by_part.values()) else {"parts": by_part}
+
+
+def names_of(catalog: Catalog, ids: Array) -> dict[str, list[str]]:
+    found: dict[str, set[tuple[str, ...]]] = {}
+    for record in catalog.records_of(ids):
+        for name, names in record.names.items():
+            found.setdefault(name, set()).add(tuple(names))
+    for column in catalog.columns.values():
+        if isinstance(column, ComputedColumn) and not column.keeps_shape:
+            found.pop(column.name, None)
+    return {name: list(names.pop()) for name, names in found.items() if len(names) == 1}
+
+
+def recover_environment(
+    catalog: Catalog, ids: Array, overrides: dict[str, Any]
+) -> gym.Env[Any, Any]:
+    spec = copy_of_json(catalog.common(ids, "env_spec"))
+    if spec is None and any(x.env_spec for x in catalog.records_of(ids)):
+        raise DatasetError("The parts are from different envs. Take a view of one of them")
+    env, transformed = (
+        make_environment(spec, overrides),
+        transformed_kinds(spec),
+    )
+    # A copy, or a part of format 1, knows only the spaces that it stores.
+    stored = {kind: x for kind, x in catalog.spaces.items() if kind not in transformed}
+    recorded = catalog.common(ids, "env_spaces")
+    warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))
+    return env

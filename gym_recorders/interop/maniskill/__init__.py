@@ -1,1 +1,0 @@
-"""The trajectories that ManiSkill records."""

@@ -1,1 +1,0 @@
-"""OGBench's flat files."""

@@ -1,1 +1,0 @@
-"""The HDF5 files of robomimic and Isaac Lab."""

@@ -1,0 +1,183 @@
+"""What the recorders of one stack settle between them before the first reset."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+from typing import Any
+
+import numpy as np
+from gymnasium.vector import AsyncVectorEnv
+
+from gym_recorders.envs.adapter import VectorAdapter, layers_of
+from gym_recorders.envs.pools import PoolAdapter
+from gym_recorders.envs.specs import describe_env, describe_spaces, render_fps
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.chooser import RULE_NAMES, Rules
+from gym_recorders.recorder.info_capture import InfoRewards
+from gym_recorders.spaces.leaves import Keys, Space, name_of
+from gym_recorders.stores.local import LocalStore
+from gym_recorders.writer.episode_queue import EpisodeQueue
+from gym_recorders.writer.episode_sorter import EpisodeSorter
+from gym_recorders.writer.options import CodecChoice, Options, check_fps, check_names
+from gym_recorders.writer.part_folder import PartFolder
+from gym_recorders.writer.part_writer import PartWriter
+from gym_recorders.writer.row_buffer import ValueType
+
+# The options that only the wrappers have.
+_OWN_OPTIONS = ("env_indices", "render_fps", "names", "rewards", *RULE_NAMES)
+
+
+class Settings:
+    """The captures, options and folder of one recording.
+
+    Args:
+        captures: One for each recorder, the innermost first.
+        given: The options of all of them.
+        folder: The folder so far, which another is taken for if the part has been named since.
+
+    Attributes:
+        rewards: What takes the rewards from the infos, unless they are the env's own.
+        queues: Whether episodes are stored one after another, and not as rows of all envs.
+    """
+
+    def __init__(self, captures: list[Capture], given: dict[str, Any], folder: PartFolder) -> None:
+        self.captures = captures
+        self.adapter = inner = captures[0].adapter
+        self.rules = Rules.check(given)
+        self._given = given
+        self._options = options = Options.check(
+            {name: value for name, value in given.items() if name not in _OWN_OPTIONS}, _OWN_OPTIONS
+        )
+        self.env_indices: list[int] = given.get("env_indices", list(range(inner.num_envs)))
+        self._chooses = bool(self.rules.episode_trigger or self.rules.keep)
+        self.queues = self._chooses or isinstance(inner, PoolAdapter)
+        self.rewards = InfoRewards(inner, given["rewards"]) if "rewards" in given else None
+        if any(capture.adapter.ignores_terminations for capture in captures):
+            inner.ignore_terminations()
+        transformed = [kind for capture in captures for kind in capture.transforms]
+        if self.rewards:
+            transformed.append("rewards")
+        if inner.ignores_terminations:
+            transformed.append("terminations")
+        schema: dict[str, Any] = {}
+        spaces: dict[str, Space] = {}
+        for capture in captures:
+            schema |= capture.schema  # of images, the newest: the others have been checked
+            spaces |= capture.spaces
+        options.frame_codecs.check_spaces(spaces)
+        # Names may be for the spaces of a recorder that is still to come.
+        self._names = functools.partial(check_names, given.get("names"), spaces)
+        self._record = CommitRecord(
+            options.codec,
+            schema.get("observation_space"),
+            schema.get("action_space"),
+            env_spec=describe_env(inner, transformed),
+            env_spaces=describe_spaces(inner),
+            render_fps=check_fps(given.get("render_fps")) or render_fps(inner),
+            autoreset_mode=inner.mode.value,
+            metadata=options.metadata,
+            env_indices=self.env_indices,
+            names=self._names() if spaces else {},
+        )
+        self._warn(captures[-1])
+        self.folder = folder
+        if options.part not in (None, folder.name):
+            self.folder = PartFolder(folder.store, options.part)
+        self.folder.join(self._record, schema, folder)
+
+    def _warn(self, newest: Capture) -> None:
+        warn_if_stored_twice(self.captures)
+        if len(self.captures) == 1 and not self.rewards:
+            warn_if_normalized(self.adapter, "rewards")
+        if "observations" in newest.spaces:
+            warn_if_normalized(newest.adapter, "observations")
+
+    def joined_by(self, capture: Capture, given: dict[str, Any]) -> Settings:
+        """Returns the settings with one more recorder around the others."""
+        location = self.folder.store.location
+        for other in self.captures:
+            if twice := set(other.names) & set(capture.names):
+                raise ValueError(
+                    f"Two recorders would both write {name_of(max(twice))} to {location}"
+                )
+            theirs = (other.adapter.num_envs, other.adapter.mode)
+            ours = (capture.adapter.num_envs, capture.adapter.mode)
+            if theirs != ours:
+                raise ValueError(
+                    f"The recorders of {location} disagree on num_envs or autoreset_mode: "
+                    f"{theirs} and {ours}"
+                )
+        codecs = self._options.frame_codecs.merged(CodecChoice.parse(given.get("frame_codec")))
+        merged = {"frame_codec": codecs} if codecs else {}
+        for name in (given.keys() & self._given.keys()) - merged.keys():
+            if given[name] != self._given[name]:
+                secret = name == "storage_options"
+                values = "" if secret else f": {self._given[name]!r} and {given[name]!r}"
+                raise ValueError(f"The recorders of {location} conflict in {name}{values}")
+        return Settings([*self.captures, capture], self._given | given | merged, self.folder)
+
+    def check_complete(self) -> None:
+        """Refuses names that no recorder has. The first recorded episode may be hours away."""
+        self._record = dataclasses.replace(self._record, names=self._names())
+        self._options.frame_codecs.check_cameras([x for c in self.captures for x in c.names])
+
+    def types(self) -> dict[Keys, ValueType]:
+        return {keys: value for capture in self.captures for keys, value in capture.types().items()}
+
+    def open(self, declared: dict[Keys, ValueType]) -> PartWriter | EpisodeQueue:
+        """Puts the part on disk, and returns what takes its steps."""
+        envs, options, store = self.env_indices, self._options, self.folder.store
+        if not self.queues:
+            return PartWriter(self.folder, self._record, declared, options)
+        # One episode does not follow from the one before, as it would after an autoreset.
+        record = dataclasses.replace(self._record, env_indices=envs[:1], autoreset_mode=None)
+        options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
+        part = PartWriter(self.folder, record, declared, options, keeps_vector_envs=len(envs) > 1)
+        # The system's temporary folder may be in memory.
+        folder = f"{store.location}/{self.folder.folder}" if isinstance(store, LocalStore) else None
+        sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, folder)
+        return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)
+
+    def give_up(self, *, was_reset: bool) -> None:
+        """Ends a recording that has nothing. If it has run, its spaces stay in the dataset."""
+        if was_reset:
+            self.folder.close_empty(self._record)
+        else:
+            self.folder.release()
+
+
+# Gymnasium's wrappers for single and for vector envs keep their statistics under these names.
+_NORMALIZERS = {
+    "rewards": ("NormalizeReward", "return_rms"),
+    "observations": ("NormalizeObservation", "obs_rms"),
+}
+
+
+def warn_if_normalized(adapter: VectorAdapter, kind: str) -> None:
+    """Warns if the "rewards" or the "observations" come out of Gymnasium's wrapper for them."""
+    wrapper, attribute = _NORMALIZERS[kind]
+    sub_envs: list[Any] = vars(adapter.base).get("envs") or []
+    layers = adapter.layers + [layer for env in sub_envs[:1] for layer in layers_of(env)]
+    found = any(wrapper in [parent.__name__ for parent in type(layer).__mro__] for layer in layers)
+    if isinstance(adapter.base, AsyncVectorEnv):
+        found = found or any(adapter.base.call("has_wrapper_attr", attribute))
+    if found:
+        adapter.warn_once(
+            f"A recorder outside {wrapper} stores normalized {kind}, not the env's own. For those, "
+            "put it inside: wrap the vector env in the recorder, and that in "
+            f"gymnasium.wrappers.vector.{wrapper}"
+        )
+
+
+def warn_if_stored_twice(captures: list[Capture]) -> None:
+    """Warns if the newest recorder stores leaves of the observation that another one does."""
+    *others, newest = captures
+    twice = newest.observation_leaves & {keys for x in others for keys in x.observation_leaves}
+    if twice:
+        names = ", ".join(sorted(name_of(("observations", *keys)) for keys in twice))
+        newest.adapter.warn_once(
+            f"RecordDataset and RecordImages both store {names}, which doubles the size. Leave "
+            "them out with keys=, or drop RecordImages, or give it other sources="
+        )
