@@ -53,7 +53,7 @@ class _VecEnvAdapter(VectorAdapter):
         return self._of_envs(self.env.get_images(), envs)
 
 
-class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):
+class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):  # type: ignore[misc]
     """Calls a wrapper's hooks around the methods of a `VecEnv`."""
 
     step = VecEnvWrapper.step

@@ -204,8 +204,8 @@ def test_key_escaping(key):
 @given(st.lists(st.lists(keys | st.integers(0, 2), min_size=1, max_size=3).map(tuple), unique=True))
 def test_no_column_is_on_or_inside_anothers_path(columns):
     allocator = paths.PathAllocator()
-    paths = [allocator.allocate(keys).lower() + "/" for keys in columns]
-    assert sum(first.startswith(second) for first in paths for second in paths) == len(paths)
+    found = [allocator.allocate(keys).lower() + "/" for keys in columns]
+    assert sum(first.startswith(second) for first in found for second in found) == len(found)
 
 
 def test_ordinary_keys_stay_readable():

@@ -137,7 +137,7 @@ def test_the_next_try_cleans_up_after_a_killed_one(example_dataset, tmp_path):
 
 
 def test_a_conversion_that_is_running_is_left_alone(example_dataset, tmp_path, monkeypatch):
-    close = gr.DatasetWriter.close
+    close = GuardedWriter.close
 
     def try_again_meanwhile(writer):
         monkeypatch.undo()
