@@ -67,6 +67,7 @@ class Chooser:
         self._warn = warn
         self._begun = 0
         self._is_full = False
+        self._error: Exception | None = None
         self._measured = _Measurement(0, Tally(), 0)
 
     def choose(
@@ -81,7 +82,17 @@ class Chooser:
         self._begun += len(envs)
         if trigger is None:
             return envs
-        return envs[[number - first for number in filter(trigger, range(first, self._begun))]]
+        try:
+            return envs[[number - first for number in filter(trigger, range(first, self._begun))]]
+        except Exception as error:  # the env has stepped, and its caller must get the results
+            error.add_note("This came from episode_trigger=. The episode is being recorded.")
+            self._error = self._error or error
+            return envs
+
+    def raise_triggers_error(self) -> None:
+        error, self._error = self._error, None
+        if error:
+            raise error
 
     def note(self, ended: Array | slice = NOBODY, begun: Array = NOBODY) -> None:
         """Takes note of a call that has been published."""

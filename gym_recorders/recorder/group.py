@@ -72,8 +72,7 @@ class RecorderGroup(GuardedWriter):
             return
         self._last_hook = None  # so that a call that this one interrupts notices, even if it fails
         recorder = self._recorder
-        if recorder.destination:
-            recorder.destination.get_ready()
+        recorder.get_ready()
         if self._env_is_ahead:
             recorder.cut()
             recorder.boundaries.lose_track()

@@ -80,6 +80,12 @@ class Recorder:
             is_open = is_open & adapter.present[self._envs]
         return is_open.nonzero()[0]
 
+    def get_ready(self) -> None:
+        """Comes before each call of the env, and raises what has gone wrong since the last."""
+        if self.destination:
+            self.destination.get_ready()
+        self._chooser.raise_triggers_error()
+
     def cut(self, mask: Array | None = None) -> None:
         """Ends the open episodes of some envs, or of all, at their last published step."""
         mask = None if mask is None else mask[self._envs]
@@ -265,3 +271,4 @@ class Recorder:
         self.annotations.warn_if_waiting()
         if self._infos and self.destination.has_steps:
             self._infos.warn_of_unseen_keys()
+        self._chooser.raise_triggers_error()

@@ -269,6 +269,21 @@ def test_max_bytes_alone_keeps_open_episodes_and_hides_discards(path):
     assert (len(dataset), len(dataset.deleted_keys)) == (envs.num_envs - 1, 1)
 
 
+def test_an_error_in_the_trigger_comes_before_the_next_step_and_loses_nothing(path):
+    def trigger(number):
+        return {0: True, 2: False}[number]
+
+    with gr.RecordDataset(counters(1, SAME_STEP), path, episode_trigger=trigger) as envs:
+        play(envs, 2)
+        with pytest.raises(KeyError, match="episode_trigger"):
+            envs.step([0])
+        play(envs, 3, reset=False)
+    dataset = gr.open_dataset(path)
+    assert dataset.episodes["terminated"].tolist() == [True, True]
+    for episode in dataset:
+        assert_counts(episode)
+
+
 def test_a_failed_write_is_raised(path, monkeypatch):
     envs = gr.RecordDataset(counters(), path, keep=bool, buffer_bytes=1)
     monkeypatch.setattr(EpisodeLog, "spill", lambda *a: open("/no/such/folder"))  # noqa: SIM115
