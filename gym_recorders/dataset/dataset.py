@@ -323,6 +323,9 @@ class Dataset(Sequence[Episode]):
         `next_observations` and the flags are those at its end. Items then also have `discounts`:
         gamma to the number of steps taken, or 0 after a termination.
 
+        An episode that did not terminate, and whose final observation is missing, ends a step
+        earlier here: at its last real observation, as truncated.
+
         Args:
             flatten: As for `windows`.
             normalize: As for `windows`. Rewards are normalized before they are summed.
@@ -337,7 +340,7 @@ class Dataset(Sequence[Episode]):
             ((3, 4), (3,))
         """
         lookahead = Lookahead.check(n_step, gamma)
-        options = WindowOptions(flatten, normalize, dtype=dtype, lookahead=lookahead)
+        options = WindowOptions(flatten, normalize, "edge", dtype, lookahead, are_transitions=True)
         longest = int(self.catalog.table["length"][self.ids].max(initial=0))
         return Windows(self.catalog, self.ids, transition_spec(lookahead, longest), options)
 

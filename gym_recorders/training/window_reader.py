@@ -47,11 +47,16 @@ class _Read(NamedTuple):
 
 
 class WindowReader:
-    """Reads the fields of a `Windows`, each column once however many fields have it."""
+    """Reads the fields of a `Windows`, each column once however many fields have it.
+
+    Attributes:
+        lengths: The steps that count of each episode in the catalog's table.
+    """
 
     def __init__(
         self,
         catalog: Catalog,
+        episodes: Array,
         fields: list[Field],
         scalings: dict[Keys, Normalization],
         options: WindowOptions,
@@ -60,6 +65,9 @@ class WindowReader:
         self._fields = fields
         self._scalings = scalings
         self._options = options
+        self.lengths = catalog.table["length"]
+        if options.are_transitions:
+            self._leave_out_steps_to_nowhere(episodes)
         for keys in scalings:
             is_choice = isinstance(catalog.space_at(keys), spaces.Discrete | spaces.MultiDiscrete)
             if is_choice and options.flatten:
@@ -79,6 +87,15 @@ class WindowReader:
                 column.expect_sampling()
             key = (column.is_state, tuple(field.offsets for field in of_column))
             self._groups.setdefault(key, []).append((column, of_column))
+
+    def _leave_out_steps_to_nowhere(self, episodes: Array) -> None:
+        """Without its next observation, a step can be learned from only if it terminated."""
+        lengths, observations = self.lengths.take(episodes), self._catalog.under(("observations",))
+        terminated = self._catalog.table["terminated"].take(episodes)
+        usable = np.where(terminated, lengths, self._last_existing(observations, episodes, lengths))
+        if (usable < lengths).any():
+            self.lengths = self.lengths.copy()
+            self.lengths[episodes] = usable
 
     @property
     def needs(self) -> Needs:
@@ -113,7 +130,7 @@ class WindowReader:
         return lengths - missing
 
     def read(self, episodes: Array, steps: Array, picks: Picks) -> Batch:
-        items = _Items(episodes, steps, self._catalog.table["length"].take(episodes), {})
+        items = _Items(episodes, steps, self.lengths.take(episodes), {})
         for stream, (goal, columns) in enumerate(self._goals.items(), Stream.FIRST_GOAL):
             later = self._last_existing(columns, episodes, items.lengths) - steps
             if isinstance(goal, Future):
@@ -129,8 +146,11 @@ class WindowReader:
             if field.is_goal:
                 is_state = all(column.is_state for column in field.columns)
                 batch[f"{field.name}_offset"] = _reach(items, is_state, field.offsets)[1] - steps
-        if self._options.lookahead:
-            self._options.lookahead.fold(batch)
+        if lookahead := self._options.lookahead:
+            lookahead.fold(batch)
+        if self.lengths is not (stored_lengths := self._catalog.table["length"]):
+            reaches_end = items.lengths - steps <= (lookahead.n_step if lookahead else 1)
+            batch["truncations"] |= reaches_end & (items.lengths < stored_lengths.take(episodes))
         if self._options.dtype is not None:
             batch = map_leaves(self._cast, batch)
         return batch | {"episode_id": episodes, "step": steps}

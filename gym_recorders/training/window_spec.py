@@ -150,6 +150,7 @@ class WindowOptions:
     padding: str = "edge"
     dtype: Any = None
     lookahead: Lookahead | None = None
+    are_transitions: bool = False
 
     def __post_init__(self) -> None:
         if self.padding not in ("edge", "zeros", "skip"):

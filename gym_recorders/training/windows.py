@@ -75,8 +75,11 @@ class Windows:
         scalings = resolve(catalog, self._ids, options.normalize or {}, aliases)
         self._options = dataclasses.replace(options, normalize=dict(scalings.items()))
         self.normalization: dict[Name, Normalization] = ByColumn(catalog, scalings, aliases)
-        self.reader = WindowReader(catalog, self._fields, scalings, options)  # it is not public
-        self._first_step, self._counts = 0, catalog.table["length"].take(self._ids)
+        # The reader is not public.
+        self.reader = WindowReader(catalog, self._ids, self._fields, scalings, options)
+        self._first_step, self._counts = 0, self.reader.lengths.take(self._ids)
+        if not self._counts.any():
+            raise ValueError("No step has its next observation, so there are no transitions")
         if options.padding == "skip":
             self._first_step, self._counts = self.reader.unpadded(self._ids)
             if not self._counts.any():
