@@ -66,7 +66,9 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
 @click.argument("sources", nargs=-1, required=True, metavar="SRC...")
 @click.argument("target", metavar="DST")
 @episodes_option("The default is all.")
-@click.option("--min-return", type=float, metavar="R", help="Only returns of R or more.")
+@click.option(
+    "--min-return", type=float, metavar="R", help="Only whole episodes with a return of R or more."
+)
 @click.option("--complete", is_flag=True, help="Leave out the interrupted episodes.")
 @options.names("--columns", "The columns or subtrees to keep. Rewards are always kept.")
 @click.option(
@@ -110,7 +112,7 @@ def copy(
         storage_options=options.settings_for(sources, [target], storage_options),
     )
     view = chosen_episodes(everything, episodes)
-    if complete:
+    if complete or min_return is not None:
         view = view[~view.episodes["interrupted"]]
     if min_return is not None:
         view = view[view.episodes["return"] >= min_return]
@@ -130,8 +132,6 @@ def copy(
         )
     tally = f"{len(saved):,} of {counted(len(everything), 'episode')}"
     say(f"Copied {tally} ({counted(saved.total_steps, 'step')}) to {target}")
-    if min_return is not None and (cut_short := int(view.episodes["interrupted"].sum())):
-        say(f"{cut_short:,} of them were interrupted, so their returns are partial; see --complete")
     _say_left_out(everything)
 
 

@@ -25,6 +25,8 @@ ColumnFunction: TypeAlias = Callable[[Episode], Any]
 def returns_to_go(gamma: float = 1.0) -> ColumnFunction:
     """Returns a function for `Dataset.with_columns` that sums the rewards from each step on.
 
+    Nobody knows what an interrupted episode would have earned, so `with_columns` leaves those out.
+
     Args:
         gamma: The discount, from 0 to 1.
 
@@ -45,29 +47,40 @@ class _ReturnsToGo:
     gamma: float
 
     def __call__(self, episode: Episode) -> Array:
-        backwards = episode.rewards[::-1].tolist()
+        if episode.interrupted:
+            raise ValueError(
+                f"Episode {episode.id} was interrupted, so its returns to go are unknown. Leave "
+                'such episodes out first: dataset[~dataset.episodes["interrupted"]]'
+            )
+        backwards = (
+            Episode(episode.catalog, episode.id)[episode.steps.start :].rewards[::-1].tolist()
+        )
         sums = itertools.accumulate(backwards, lambda later, reward: reward + self.gamma * later)
-        return np.fromiter(sums, np.float64)[::-1]
+        return np.fromiter(sums, np.float64)[::-1][: len(episode)]
 
 
 def compute_columns(
-    catalog: Catalog, ids: Array, functions: Mapping[Name, ColumnFunction]
-) -> Catalog:
+    catalog: Catalog, view: Array, functions: Mapping[Name, ColumnFunction]
+) -> tuple[Catalog, Array]:
+    """Returns a catalog with the new columns, and those of a view's episodes that have them."""
     if not isinstance(functions, Mapping) or not all(map(callable, functions.values())):
         raise TypeError(
             'with_columns takes functions of an episode, as {"extras/rtg": f}; '
             f"got {reprlib.repr(functions)}"
         )
-    if not len(ids):
+    if not len(view):
         raise ValueError("The dataset is empty: it has no episodes to compute columns from")
-    ids, known = np.unique(ids), KeyIndex(catalog.columns)
+    sums_rewards = any(isinstance(function, _ReturnsToGo) for function in functions.values())
+    if sums_rewards and not len(view := view[~catalog.table["interrupted"][view]]):
+        raise ValueError("All of these episodes were interrupted, so no returns to go are known")
+    ids, known = np.unique(view), KeyIndex(catalog.columns)
     by_keys: dict[Keys, ColumnFunction] = {}
     for name, function in functions.items():
         by_keys[keys := _keys_for(catalog, name, known)] = function
         known.add(keys)
     if any(function is returns_to_go for function in list[Any](by_keys.values())):
         raise TypeError("Call returns_to_go to get the function, as in gr.returns_to_go(gamma=1.0)")
-    if ("rewards",) in by_keys and any(isinstance(x, _ReturnsToGo) for x in by_keys.values()):
+    if ("rewards",) in by_keys and sums_rewards:
         raise ValueError(
             "All functions of one call see the old rewards. Give returns_to_go to a with_columns "
             "of its own: after this one for the new rewards, or before it for the old"
@@ -87,7 +100,7 @@ def compute_columns(
     for keys in by_keys:
         present = np.concatenate(masks[keys]) if keys in masks else None
         columns[keys] = Values(np.concatenate(found.pop(keys)), present)
-    return with_computed(catalog, ids, columns)
+    return with_computed(catalog, ids, columns), view
 
 
 def _present(keys: Keys, result: Any, episode: Episode) -> Array:

@@ -166,7 +166,7 @@ class Dataset(Sequence[Episode]):
             >>> scaled.episodes["return"][:2]
             array([4. , 4.5])
         """
-        return Dataset(compute_columns(self.catalog, self.ids, functions), self.ids)
+        return Dataset(*compute_columns(self.catalog, self.ids, functions))
 
     def refresh(self) -> Dataset:
         """Returns the dataset as it is now, and reads only what is new. This one stays as it is.

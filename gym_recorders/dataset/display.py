@@ -43,8 +43,8 @@ _SHOWN_EPISODES = 10
 _SHOWN_COLUMNS = 40
 
 
-def ranked(table: dict[str, Array]) -> Array:
-    """Returns a mask of the episodes to rank: those that ran to their end, or all if none did."""
+def measured(table: dict[str, Array]) -> Array:
+    """Returns a mask of the episodes for statistics: those that ran to their end, or else all."""
     whole = ~table["interrupted"]
     return whole if whole.any() else ~whole
 
@@ -55,7 +55,7 @@ def _headline(catalog: Catalog, table: dict[str, Array]) -> str:
     line += f": {counted(count, 'episode')}, {counted(table['length'].sum(), 'step')}"
     if count:
         with np.errstate(all="ignore"):
-            line += f", mean return {table['return'][ranked(table)].mean():g}"
+            line += f", mean return {table['return'][measured(table)].mean():g}"
         if cut_short := int(table["interrupted"].sum()):
             line += (
                 " (all interrupted)"

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.display import counted, printable, ranked
+from gym_recorders.dataset.display import counted, measured, printable
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs import env_id
 from gym_recorders.errors import needs_extra
@@ -60,7 +60,7 @@ def draw(dataset: Dataset, inches: tuple[float, float]) -> Figure:
         from matplotlib.ticker import EngFormatter, MaxNLocator
     if not len(dataset):
         raise ValueError("The dataset has no episodes yet. Wait for its writer, or see unfinished")
-    table, whole = dataset.episodes, ranked(dataset.episodes)
+    table, whole = dataset.episodes, measured(dataset.episodes)
     steps = np.cumsum(table["length"])
     owners = dataset.catalog.table["part"][dataset.ids]
     borders = steps[np.flatnonzero(np.diff(owners))]

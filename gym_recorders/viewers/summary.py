@@ -9,7 +9,7 @@ import numpy as np
 
 from gym_recorders.concurrency import run_all
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.display import ranked
+from gym_recorders.dataset.display import measured
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs import env_id
 from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
@@ -56,8 +56,8 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         "truncated": int((~table["terminated"] & ~table["interrupted"]).sum()),
         "interrupted": int(table["interrupted"].sum()),
         "unfinished": dataset.catalog.left_out + int(table["unfinished"].sum()),
-        "return": _statistics(table["return"], ranked(dataset.episodes)),
-        "length": _statistics(table["length"], ranked(dataset.episodes)),
+        "return": _statistics(table["return"], measured(dataset.episodes)),
+        "length": _statistics(table["length"], measured(dataset.episodes)),
         "env_id": env_id(dataset.env_spec),
         "render_fps": dataset.render_fps,
         "stored_bytes": sum(of_part.total() for of_part in sizes),

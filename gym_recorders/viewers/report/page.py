@@ -14,7 +14,7 @@ import numpy as np
 
 from gym_recorders.concurrency import progress_bar
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.display import counted, ending, html_table, printable, ranked
+from gym_recorders.dataset.display import counted, ending, html_table, measured, printable
 from gym_recorders.dataset.episode import Episode, labels_of
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.errors import needs_extra
@@ -88,7 +88,9 @@ def save_report(
         texts = {
             "title": ", ".join(map(os.path.basename, catalog.locations)),
             "subtitle": summary["env_id"] or "",
-            "picked": "" if episodes is not None or ranked(dataset.episodes).all() else _NOT_RANKED,
+            "picked": ""
+            if episodes is not None or measured(dataset.episodes).all()
+            else _NOT_RANKED,
             "listed": _say_listed(len(listed), len(dataset)),
         }
         page = string.Template(_asset("report.html")).substitute(
@@ -133,15 +135,13 @@ def _picks(dataset: Dataset, chosen: Dataset | None) -> list[tuple[str, Episode]
 
 def _ranks(dataset: Dataset) -> dict[int, str]:
     returns = dataset.episodes["return"]
-    candidates = np.flatnonzero(ranked(dataset.episodes) & ~np.isnan(returns))
-    if not candidates.size:
-        return {0: "First"}
+    candidates = np.flatnonzero(~dataset.episodes["interrupted"] & ~np.isnan(returns))
     order = candidates[np.argsort(returns[candidates], kind="stable")].tolist()
+    names = ("Best", "Median", "Worst")
+    if not order or returns[order[0]] == returns[order[-1]]:  # as in takes without rewards
+        order, names = (order or range(len(dataset)))[::-1], ("First", "Middle", "Last")
     if len(order) == 1:
         return {order[0]: "Only"}
-    names = ("Best", "Median", "Worst")
-    if returns[order[0]] == returns[order[-1]]:  # as in demonstrations without rewards
-        order, names = order[::-1], ("First", "Middle", "Last")
     between = {order[len(order) // 2]: names[1]} if len(order) > 2 else {}
     return {order[-1]: names[0], **between, order[0]: names[2]}
 
@@ -150,7 +150,7 @@ def _listed(dataset: Dataset) -> Array:
     """Returns all episodes, or so many that sorting by return still finds both extremes."""
     if len(dataset) <= _MAX_ROWS:
         return np.arange(len(dataset))
-    complete, each = np.flatnonzero(ranked(dataset.episodes)), _MAX_ROWS // 4
+    complete, each = np.flatnonzero(~dataset.episodes["interrupted"]), _MAX_ROWS // 4
     order = complete[np.argsort(dataset.episodes["return"][complete], kind="stable")]
     extremes = np.union1d(order[:each], order[-each:])
     rest = np.setdiff1d(np.arange(len(dataset)), extremes)
