@@ -24,6 +24,11 @@ def downscaled_shape(shape: Shape, factor: int, axes: PixelAxes) -> Shape:
 
 def downscale(frames: Array, factor: int, axes: PixelAxes) -> Array:
     """Shrinks `(frames, ...)`, keeping the dtype. A block at the edge averages what it has."""
+    if frames.dtype.kind != "f" and frames.dtype != np.uint8:  # a mean of ids would be no id
+        for axis in axes:
+            size = frames.shape[axis]
+            frames = frames.take(np.arange(0, size, factor) + factor // 2, axis, mode="clip")
+        return frames
     # float32 holds these sums exactly, and divides them finely enough to round rightly.
     exact_in_float32 = frames.dtype.itemsize == 1 and factor <= 64
     total = frames

@@ -265,7 +265,8 @@ class RecordImages(RecordingWrapper):
             `"infos/<key>"`, or a function from `(observations, infos)` to frames of shape
             `(num_envs, H, W, ...)`. The default is `{"render": "render"}` for an env that renders
             `rgb_array`, and otherwise the observation's images under their keys.
-        downscale: Averages this many by this many pixels.
+        downscale: Averages this many by this many pixels. Integers other than uint8, such as
+            object ids, and bools take the middle one.
         pixel_axes: The axes of a frame's height and width, such as `(0, 1)`, or a dict of them by
             source. `downscale` needs them only where the shape leaves doubt, and then says so.
         autoreset_mode: For a vector env that does not state its own.
