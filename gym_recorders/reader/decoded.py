@@ -92,30 +92,35 @@ class Handle(NamedTuple):
 
 
 class SharedFile:
-    """Zeros that only this user can read. It takes no room on the disk until `map`."""
+    """Zeros on the disk that only this user can read."""
 
-    def __init__(self, file: IO[bytes], token: bytes, size: int, folder: str) -> None:
+    def __init__(self, file: IO[bytes], token: bytes, size: int) -> None:
         self._file = file
         self._token = token
         self._size = _HEADER_BYTES + size
-        self._folder = folder
         weakref.finalize(self, file.close)
 
     @classmethod
     def create(cls, folder: str, size: int) -> Self:
+        """Takes all of its room now. Later, that could zero what another process has written."""
         os.makedirs(folder, exist_ok=True)
+        if size > _MOST_OF_FREE * shutil.disk_usage(folder).free:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         file = tempfile.TemporaryFile(buffering=0, prefix=".tmp-", dir=folder)  # noqa: SIM115
-        made = cls(file, secrets.token_bytes(16), size, folder)
+        made = cls(file, secrets.token_bytes(16), size)
+        if hasattr(os, "posix_fallocate"):  # or else a full disk would kill a later write
+            os.posix_fallocate(file.fileno(), 0, made._size)
+        file.truncate(made._size)
         file.write(made._token)
         return made
 
     @classmethod
-    def open(cls, handle: Handle, folder: str, size: int) -> Self | None:
+    def open(cls, handle: Handle, size: int) -> Self | None:
         """Returns None on another machine or system, or if the owner has gone."""
         with contextlib.suppress(OSError):
             if os.stat(handle.path).st_ino == handle.inode:
                 file = open(handle.path, "r+b", buffering=0)  # noqa: SIM115
-                opened = cls(file, handle.token, size, folder)
+                opened = cls(file, handle.token, size)
                 if file.read(len(handle.token)) == handle.token:
                     return opened
         return None
@@ -126,17 +131,7 @@ class SharedFile:
         return Handle(f"/proc/{os.getpid()}/fd/{number}", os.fstat(number).st_ino, self._token)
 
     def map(self) -> Array:
-        """Returns the bytes. Their room is taken first, as a full disk would kill a later write."""
-        number = self._file.fileno()
-        lacking = self._size - os.fstat(number).st_size
-        if lacking > 0:
-            if lacking > _MOST_OF_FREE * shutil.disk_usage(self._folder).free:
-                raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
-            if hasattr(os, "posix_fallocate"):
-                os.posix_fallocate(number, 0, self._size)
-            else:
-                self._file.truncate(self._size)
-        return np.frombuffer(mmap.mmap(number, self._size), np.uint8)[_HEADER_BYTES:]
+        return np.frombuffer(mmap.mmap(self._file.fileno(), self._size), np.uint8)[_HEADER_BYTES:]
 
 
 class Decoded(NamedTuple):

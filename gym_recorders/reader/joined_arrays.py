@@ -111,7 +111,7 @@ class JoinedArray:
         if self.file or not self._may_keep:
             return
         if handle := self._handles.get(self._name):
-            self.file = SharedFile.open(handle, self._folder, self._bytes)
+            self.file = SharedFile.open(handle, self._bytes)
         if not (self.file or self._allocate()):
             try:
                 self.file = SharedFile.create(self._folder, self._bytes)
