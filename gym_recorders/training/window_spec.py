@@ -25,8 +25,9 @@ _DEFAULT_GAMMA = 0.99
 class Future:
     """An offset for `Dataset.windows` that leads to a later step of the episode, as a goal.
 
-    Each item draws its own, anew in each epoch of `Windows.batches`, and `<name>_offset` says how
-    far ahead it is. Names that are given the same `Future` object share their draws.
+    Each item draws its own, anew in each epoch of `Windows.batches` or of a PyTorch `DataLoader`,
+    and `<name>_offset` says how far ahead it is. Names that are given the same `Future` object
+    share their draws.
 
     Attributes:
         discount: None makes all later steps equally likely. Otherwise each is this many times as

@@ -3,6 +3,8 @@
 import dataclasses
 import functools
 import numbers
+import operator
+import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -29,7 +31,7 @@ from gym_recorders.training.batches import (
 )
 from gym_recorders.training.normalization import ByColumn, Normalization, resolve
 from gym_recorders.training.window_reader import WindowReader
-from gym_recorders.training.window_spec import WindowOptions, parse_spec
+from gym_recorders.training.window_spec import Future, WindowOptions, parse_spec
 
 
 @public()
@@ -98,16 +100,17 @@ class Windows:
         return map(self.__getitem__, range(len(self)))
 
     def __getitem__(self, index: int | np.integer[Any] | slice | Sequence[int] | Array) -> Batch:
+        loading = sys.modules.get("torch.utils.data")
+        is_loader = bool(loading and loading.get_worker_info())
         if isinstance(index, numbers.Integral):
-            return self.__getitems__([int(index)])[0]
+            return _items_of(self._at([int(index)], is_loader))[0]
         if isinstance(index, slice):
-            return self._at(np.arange(*index.indices(len(self))))
-        return self._at(as_indices(index, len(self), "windows"))
+            index = np.arange(*index.indices(len(self)))
+        return self._at(index, is_loader)
 
     def __getitems__(self, indices: Sequence[int]) -> list[Batch]:
         """Returns a list of items that are read together, as a PyTorch `DataLoader` wants it."""
-        batch = self[indices]
-        return [map_leaves(lambda leaf, i=i: leaf[i], batch) for i in range(len(batch["step"]))]  # type: ignore[misc]
+        return _items_of(self._at(indices, is_loader=True))
 
     def __repr__(self) -> str:
         return f"<Windows: {len(self):,} steps of {[field.name for field in self._fields]}>"
@@ -190,9 +193,18 @@ class Windows:
         )
         return self.reader.read(self._ids.take(positions), steps, picks)
 
-    def _at(self, numbers: Array) -> Batch:
-        return self._batch(Picks(numbers, np.full(len(numbers), epoch_key(0, 0))))
+    def _at(self, indices: object, is_loader: bool) -> Batch:
+        """A `DataLoader` does not say which epoch it is in, so its own generator draws the goals."""
+        numbers, seed = as_indices(indices, len(self), "windows"), 0
+        has_future = any(isinstance(field.offsets, Future) for field in self._fields)
+        if is_loader and has_future and (torch := sys.modules.get("torch")):
+            seed = int(torch.randint(2**62, (), device="cpu"))
+        return self._batch(Picks(numbers, np.full(len(numbers), epoch_key(seed, 0))))
 
     def _batch(self, picks: Picks) -> Batch:
         episodes, steps = self._index.locate(picks.numbers)
         return self.reader.read(episodes, steps + self._first_step, picks)
+
+
+def _items_of(batch: Batch) -> list[Batch]:
+    return [map_leaves(operator.itemgetter(at), batch) for at in range(len(batch["step"]))]
