@@ -23,7 +23,7 @@ def check_gamma(gamma: Any) -> float:
 
 def check_weights(weights: Any, count: int, owner: str) -> Array:
     """Returns a weight for each of `count` things, with the largest scaled to 1."""
-    array = to_numpy(weights)
+    array = to_numpy(weights.filled(0) if isinstance(weights, np.ma.MaskedArray) else weights)
     if array.shape != (count,) or array.dtype.kind not in "biuf":
         raise ValueError(
             f"weights must have a number for each of the {count} {owner}, got {array.dtype} of "

@@ -12,6 +12,7 @@ from gym_recorders.cli.terminal import say
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
+from gym_recorders.format.edits import LABELS
 from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
 
 _SHOWN_KEYS = 20
@@ -36,7 +37,10 @@ def label(path: str, labels: tuple[str, ...], episodes: str, **opening: Any) -> 
     for name, equals, text in (setting.partition("=") for setting in labels):
         if not (name and equals):
             raise click.UsageError(f"Write a label as NAME=VALUE, got {name + equals + text!r}")
-        values[name] = [_parse_value(text)] * len(view)
+        known, value = view.catalog.labels.get((LABELS, name)), _parse_value(text)
+        if known and known.pieces[0].values.dtype == object and not isinstance(value, str):
+            value = text  # the label holds text, so `room=12` is text too
+        values[name] = [value] * len(view)
     label_episodes(view, **values)
     say(f"Labelled {counted(len(view), 'episode')} with {', '.join(values)}")
 
@@ -103,8 +107,9 @@ def _chosen(path: str, episodes: str, opening: dict[str, Any]) -> Dataset:
 
 
 def _parse_value(text: str) -> Any:
+    is_bool = text.lower() in ("true", "false")
     try:
-        value = json.loads({"True": "true", "False": "false"}.get(text, text), parse_constant=str)
+        value = json.loads(text.lower() if is_bool else text, parse_constant=str)
     except (RecursionError, ValueError):
         return text
     return text if value is None or isinstance(value, dict) else value

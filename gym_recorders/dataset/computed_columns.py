@@ -106,7 +106,7 @@ def compute_columns(
 def _present(keys: Keys, result: Any, episode: Episode) -> Array:
     """An info or an extra keeps the gaps of the one that it replaces, unless it has its own."""
     if isinstance(result, np.ma.MaskedArray):
-        return np.asarray(~np.ma.getmaskarray(result).reshape(len(result), -1).any(axis=1))
+        return Values.of_masked(result).mask()
     present = read(episode, keys).present if keys in episode.catalog.columns else None
     return np.ones(len(result), bool) if present is None else present
 

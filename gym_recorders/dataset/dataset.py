@@ -229,12 +229,13 @@ class Dataset(Sequence[Episode]):
 
     @property
     def labels(self) -> dict[Any, Any]:
-        """An array of shape `(episodes, ...)` for each label, with a `_name` mask beside it.
+        """A masked array of shape `(episodes, ...)` for each label, and `_name` beside it.
 
-        Where an episode has no such label, the value is zero, False or empty.
+        Where an episode has no such label, it is masked and `_name` is False. No comparison with
+        a masked value selects its episode.
         """
-        ids = self.ids
-        found = {keys[1:]: label.of_episodes(ids) for keys, label in self.catalog.labels.items()}
+        read = {keys[1:]: x.of_episodes(self.ids) for keys, x in self.catalog.labels.items()}
+        found = {keys: (x.as_masked(), x.present) for keys, x in read.items()}
         labels: dict[Any, Any] = nest_masked(found)[0]
         return labels
 

@@ -57,12 +57,8 @@ def _as_before(origins: dict[int, Episode], keys: Keys, episode: Episode) -> Arr
             f"Only some of these views have {name_of(keys)}. Call with_columns on each of them, or "
             "on their union"
         )
-    values, present = read(origin, keys)
-    if present is None:
-        return values
-    masked = np.ma.MaskedArray(values, np.zeros(values.shape, bool))
-    masked[~present] = np.ma.masked
-    return masked
+    entries = read(origin, keys)
+    return entries.values if entries.present is None else entries.as_masked()
 
 
 def _first_of_each(values: Array) -> Array:

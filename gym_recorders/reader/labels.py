@@ -24,6 +24,10 @@ class LabelColumn(Column):
     def __init__(self, keys: Keys, pieces: list[FieldValues], count: int) -> None:
         super().__init__(keys)
         self.is_masked = True
+        numbers = [values for _, values in pieces if values.dtype != bool]
+        if len(numbers) < len(pieces) and all(map(_has_only_bools, numbers)):
+            # Writers do not read each other's labels, so one may have given 1 for True.
+            pieces = [FieldValues(episodes, values.astype(bool)) for episodes, values in pieces]
         self.pieces = pieces
         self._count = count
         types = {(values.dtype, values.shape[1:]) for _, values in pieces}
@@ -62,3 +66,7 @@ class LabelColumn(Column):
 
     def read(self, located: EntryLocator) -> Values:
         return self.of_episodes(located.episodes)
+
+
+def _has_only_bools(values: Array) -> bool:
+    return values.dtype != object and bool(((values == 0) | (values == 1)).all())

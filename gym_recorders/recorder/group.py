@@ -17,8 +17,8 @@ from gym_recorders.spaces.arrays import Values, as_indices, refuse_repeats
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
-from gym_recorders.writer.flattener import check_labels
 from gym_recorders.writer.guard import GuardedWriter
+from gym_recorders.writer.labels import LabelKinds, check_labels
 from gym_recorders.writer.part_folder import PartFolder
 
 _SLOW_SECONDS = 0.5
@@ -44,6 +44,7 @@ class RecorderGroup(GuardedWriter):
         # Whether the env may have moved on from what is published.
         self._env_is_ahead = False
         self._patience = _SLOW_SECONDS
+        self._label_kinds = LabelKinds()
         super().__init__()
 
     def join(self, capture: Capture, given: dict[str, Any]) -> None:
@@ -159,7 +160,8 @@ class RecorderGroup(GuardedWriter):
 
     def label(self, values: dict[str, Any], where: Any) -> None:
         adapter = self._settings.adapter
-        self._edit(check_labels(values, None if adapter.is_single else adapter.batch_size), where)
+        labels = check_labels(values, None if adapter.is_single else adapter.batch_size)
+        self._edit(self._label_kinds.fit(labels), where)
 
     def discard(self, where: Any) -> None:
         everyone = Values(np.ones(self._settings.adapter.batch_size, bool))
@@ -168,7 +170,8 @@ class RecorderGroup(GuardedWriter):
     def _edit(self, fields: Columns, where: Any) -> None:
         if where is not None:
             mask = np.zeros(self._settings.adapter.batch_size, bool)
-            indices = as_indices(np.atleast_1d(to_numpy(where)), len(mask), "envs")
+            where = where if isinstance(where, np.ndarray) else to_numpy(where)
+            indices = as_indices(np.atleast_1d(where), len(mask), "envs")
             refuse_repeats(indices, "envs")
             mask[indices] = True
             fields = {key: values.only(mask) for key, values in fields.items()}

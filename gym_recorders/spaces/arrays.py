@@ -15,6 +15,17 @@ class Values(NamedTuple):
     values: Array
     present: Array | None = None
 
+    @classmethod
+    def of_masked(cls, values: np.ma.MaskedArray[Any, Any]) -> Values:
+        """An entry is absent if any of its numbers is masked."""
+        absent = np.ma.getmaskarray(values).any(axis=tuple(range(1, values.ndim)))
+        return cls(np.asarray(values.data), np.asarray(~absent))
+
+    def as_masked(self) -> np.ma.MaskedArray[Any, Any]:
+        absent = np.zeros(self.values.shape, bool)
+        absent[~self.mask()] = True
+        return np.ma.MaskedArray(self.values, absent)
+
     def at(self, index: Any) -> Values:
         """Indexes the values and their mask alike."""
         values, present = self
@@ -42,6 +53,13 @@ class Values(NamedTuple):
 
 def as_indices(selection: object, size: int, owner: str) -> Array:
     """Returns integers, negative ones too, or a mask as indices from 0 to `size - 1`."""
+    if isinstance(selection, np.ma.MaskedArray):  # labels, of which some may be unknown
+        if selection.dtype != bool:
+            raise TypeError(
+                f"A label of {selection.dtype} selects no {owner}. Compare it, as in "
+                'dataset.labels["success"] == 1'
+            )
+        selection = selection.filled(False)
     array = np.asarray(selection)
     if array.dtype == bool:
         if array.shape != (size,):

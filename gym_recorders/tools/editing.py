@@ -19,7 +19,7 @@ from gym_recorders.spaces.arrays import Values, refuse_repeats
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
-from gym_recorders.writer.flattener import check_labels
+from gym_recorders.writer.labels import LabelKinds, check_labels
 
 
 def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None:
@@ -28,7 +28,8 @@ def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None
     Args:
         view: A dataset, a view, one episode, or the path of a dataset.
         **values: Numbers, bools, text or small arrays, of shape `(len(view), ...)` or one for
-            all. For one episode, the values themselves.
+            all. For one episode, the values themselves. A label keeps its kind: for one of bools,
+            `1` and `"no"` are taken as bools, and `0.5` is refused.
 
     Examples:
         >>> import gym_recorders as gr
@@ -39,7 +40,10 @@ def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None
         4
     """
     chosen = _view_of(view)
-    _edit(chosen, check_labels(values, None if isinstance(view, Episode) else len(chosen)))
+    labels = check_labels(values, None if isinstance(view, Episode) else len(chosen))
+    known = chosen.catalog.labels
+    dtypes = {keys: known[keys].pieces[0].values.dtype for keys, _ in labels if keys in known}
+    _edit(chosen, LabelKinds(dtypes).fit(labels))
 
 
 def delete_episodes(view: Dataset | Episode | Location) -> list[str]:

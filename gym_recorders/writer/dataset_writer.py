@@ -14,7 +14,8 @@ from gym_recorders.spaces.trees import KeyIndex, flatten_tree
 from gym_recorders.stores.locations import Location
 from gym_recorders.writer.block import Columns, is_storable_seed
 from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Rollout, Stretch
-from gym_recorders.writer.flattener import check_labels, flatten_all
+from gym_recorders.writer.flattener import flatten_all
+from gym_recorders.writer.labels import LabelKinds, check_labels
 from gym_recorders.writer.options import WriterOptions
 
 
@@ -54,6 +55,7 @@ class DatasetWriter:
     ) -> None:
         about: dict[str, Any] = {"env_spec": env_spec, "render_fps": render_fps, "names": names}
         self._blocks = BlockWriter(path, observation_space, action_space, **about, **options)
+        self._label_kinds = LabelKinds()
 
     def add_episode(
         self,
@@ -100,7 +102,7 @@ class DatasetWriter:
             raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not is_storable_seed(seed):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
-        checked = {} if labels is None else check_labels(labels, None)
+        checked = {} if labels is None else self._label_kinds.fit(check_labels(labels, None))
         end = EpisodeEnd(terminated, truncated, interrupted, seed, checked, metadata)
         batches = self._leaves(observations, actions, images)
         states = {keys for keys in [*batches, ("infos",)] if kind_of(keys).has_final}

@@ -8,12 +8,11 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.envs.finals import masks_in
-from gym_recorders.format.edits import LABELS
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.serialization import DTYPES
-from gym_recorders.writer.block import Columns, copied
+from gym_recorders.writer.block import Columns
 
 _STORABLE = frozenset(map(np.dtype, DTYPES))
 
@@ -84,6 +83,9 @@ class Flattener:
                 if key not in masks:
                     self._visit(keys, key, inner, masks.get(f"_{key}", present), chosen)
             return
+        if isinstance(values, np.ma.MaskedArray) and values.ndim:
+            known = Values.of_masked(values).mask()
+            present = known if present is None or present.shape != known.shape else present & known
         if not isinstance(values, list | tuple):
             values = np.array(values, object) if isinstance(values, str) else to_numpy(values)
             if not values.ndim:  # one value for all
@@ -115,7 +117,7 @@ class Flattener:
                     if key not in inner:
                         inner[key] = [None] * self._count
                     inner[key][index] = value
-            elif item is not None and chosen:
+            elif item is not None and item is not np.ma.masked and chosen:
                 value = _plain_value(item)
                 if value is None:
                     self.problems[keys] = (
@@ -154,24 +156,6 @@ def split_by_type(keys: Keys, values: Array, present: Array | None) -> Columns:
     if flat.problems:
         raise ValueError(f"Cannot store {name_of(keys)} ({min(flat.problems.values())})")
     return {(keys, dtype): found for (_, dtype), found in flat.columns.items()}
-
-
-def check_labels(values: Any, count: int | None) -> Columns:
-    """Returns copies of labels for `count` episodes, or for one whose values have no such axis."""
-    if not isinstance(values, Mapping):
-        raise TypeError(f"labels must be a dict of names and values, got {type(values).__name__}")
-    flat = Flattener(LABELS, [values], 1) if count is None else Flattener(LABELS, values, count)
-    advice = ". Give one value, or one for every env or episode" if flat.has_wrong_count else ""
-    empty = [name for name, value in values.items() if value is None]
-    problems = flat.problems | {(LABELS, name): "None is no text and no number" for name in empty}
-    for (keys, _), (array, _) in flat.columns.items():
-        is_text = array.dtype == object
-        size = max(map(len, map(str, array)), default=0) if is_text else array[:1].nbytes
-        if size > limits.MAX_LABEL_BYTES or array.ndim > limits.MAX_AXES:
-            problems[keys] = f"a label has at most {limits.MAX_LABEL_BYTES} bytes or characters"
-    if problems:
-        raise ValueError(f"Cannot label with {listed(problems, 1)}{advice}")
-    return copied(flat.columns)
 
 
 def _plain_key(key: Any) -> str | int:
