@@ -377,13 +377,17 @@ class Dataset(Sequence[Episode]):
 
         return catalog.nest(catalog.find(column), of_leaf)
 
-    def recover_environment(self, **overrides: Any) -> gym.Env[Any, Any]:
+    def recover_environment(
+        self, *, approximate: bool = False, **overrides: Any
+    ) -> gym.Env[Any, Any]:
         """Makes a single env like the one that was recorded. It does not record.
 
         The id must be registered already: a dataset never chooses code to import. Of wrappers,
-        only Gymnasium's own are restored; a warning names the others.
+        only Gymnasium's own are restored.
 
         Args:
+            approximate: Accept an env that lacks a wrapper or an argument, or has other spaces.
+                Otherwise that is a `DatasetError`, which names the differences.
             **overrides: Arguments for `gymnasium.make`, such as `render_mode`.
 
         Examples:
@@ -391,7 +395,7 @@ class Dataset(Sequence[Episode]):
             >>> gr.open_dataset("cartpole.zarr").recover_environment().spec.id
             'CartPole-v1'
         """
-        return recover_environment(self.catalog, self.ids, overrides)
+        return recover_environment(self.catalog, self.ids, overrides, approximate)
 
     def __repr__(self) -> str:
         return display.as_text(self.catalog, self.episodes)

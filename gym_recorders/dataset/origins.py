@@ -5,12 +5,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from gym_recorders.envs.specs import (
-    make_environment,
-    outline,
-    transformed_kinds,
-    warn_if_spaces_differ,
-)
+from gym_recorders.envs.specs import make_environment, outline, space_differences, transformed_kinds
 from gym_recorders.errors import DatasetError
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.computed import ComputedColumn
@@ -48,17 +43,20 @@ def names_of(catalog: Catalog, ids: Array) -> dict[str, list[str]]:
 
 
 def recover_environment(
-    catalog: Catalog, ids: Array, overrides: dict[str, Any]
+    catalog: Catalog, ids: Array, overrides: dict[str, Any], approximate: bool
 ) -> gym.Env[Any, Any]:
     spec = copy_of_json(catalog.common(ids, "env_spec"))
     if spec is None and any(x.env_spec for x in catalog.records_of(ids)):
         raise DatasetError("The parts are from different envs. Take a view of one of them")
-    env, transformed = (
-        make_environment(spec, overrides),
-        transformed_kinds(spec),
-    )
+    env, differences = make_environment(spec, overrides)
     # A copy, or a part of format 1, knows only the spaces that it stores.
-    stored = {kind: x for kind, x in catalog.spaces.items() if kind not in transformed}
+    stored = {kind: x for kind, x in catalog.spaces.items() if kind not in transformed_kinds(spec)}
     recorded = catalog.common(ids, "env_spaces")
-    warn_if_spaces_differ(env, recorded or outline(stored), whole=bool(recorded))
+    differences += space_differences(env, recorded or outline(stored), whole=bool(recorded))
+    if differences and not approximate:
+        env.close()
+        raise DatasetError(
+            f"The recovered env would differ from the recorded one: {'; '.join(differences[:5])}. "
+            "Pass approximate=True to get it all the same, and add what it lacks yourself"
+        )
     return env

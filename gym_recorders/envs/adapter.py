@@ -42,7 +42,7 @@ class VectorAdapter:
     """How the wrappers talk to a vector env. Subclasses make other envs look like one.
 
     Attributes:
-        mode_is_assumed: Whether nothing said how the env resets, so that `mode` is a guess.
+        knows_mode: Whether anything said how the env resets. If not, no wrapper takes it.
         batch_size: The rows of the batch at hand. Only a pool has fewer than envs.
         present: A mask of the envs in that batch, or None for all.
         ignores_terminations: Whether only truncations and resets end episodes.
@@ -64,7 +64,7 @@ class VectorAdapter:
         self.batch_size = self.num_envs
         self.present: Array | None = None
         mode = self.given_mode or self._stated_mode()
-        self.mode_is_assumed = mode is None
+        self.knows_mode = mode is not None
         self.mode = mode or AutoresetMode.NEXT_STEP
         self.quirks = Quirks(self.base, self.mode)
 
@@ -191,9 +191,10 @@ class VectorAdapter:
             )
         return self.quirks.really_reset(mask.copy())
 
-    def seeds(self, seed: Any) -> Seeds:
-        """Returns what a single env would need to replay each env after `reset(seed=seed)`."""
-        if seed is None or not self.quirks.seeds_each_env:
+    def seeds(self, seed: Any, options: Mapping[str, Any] | None) -> Seeds:
+        """Returns what a single env would need to replay each env after a reset."""
+        has_options = set(options or ()) - {"reset_mask"}  # the seed alone would not do then
+        if seed is None or has_options or not self.quirks.seeds_each_env:
             return None
         if isinstance(seed, numbers.Integral):
             return list(range(int(seed), int(seed) + self.num_envs))

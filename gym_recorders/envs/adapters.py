@@ -55,8 +55,8 @@ class SingleAdapter(VectorAdapter):
     def reset_mask(self, options: Mapping[str, Any] | None) -> Array:
         return np.ones(1, bool)
 
-    def seeds(self, seed: Any) -> Seeds:
-        return [int(seed)] if isinstance(seed, numbers.Integral) else None
+    def seeds(self, seed: Any, options: Mapping[str, Any] | None) -> Seeds:
+        return [int(seed)] if isinstance(seed, numbers.Integral) and not options else None
 
     def render(self, envs: Array | None) -> Any:
         return [self.env.render()]
@@ -105,20 +105,13 @@ class SimulatorAdapter(VectorAdapter):
 
         return count, single("observation_space"), single("action_space")
 
-    def _stated_mode(self) -> AutoresetMode:
+    def _stated_mode(self) -> AutoresetMode | None:
         if comes_from(self.base, "mani_skill"):  # whose metadata says same-step in any case
             vector_envs = (layer for layer in self.layers if isinstance(layer, VectorEnv))
             resets_itself = any(vars(layer).get("auto_reset") for layer in vector_envs)
             return AutoresetMode.SAME_STEP if resets_itself else AutoresetMode.DISABLED
-        mode = super()._stated_mode()
-        if mode is None and not comes_from(self.base, "isaaclab"):
-            self.warn_once(
-                f"{type(self.base).__name__} does not say how it resets, so it is taken to reset "
-                "each env in the step that ends its episode (SAME_STEP). If you reset them "
-                "yourself, pass "
-                'autoreset_mode="disabled". Pass autoreset_mode="same_step" to silence this'
-            )
-        return mode or AutoresetMode.SAME_STEP
+        usual = AutoresetMode.SAME_STEP if comes_from(self.base, "isaaclab") else None
+        return super()._stated_mode() or usual
 
     def leaf(self, value: Any, keys: Keys, owner: str) -> Any:
         leaf = pick(value, keys, owner)

@@ -33,6 +33,8 @@ class Boundaries:
         self._adapter = adapter
         self._unready = np.ones(adapter.num_envs, bool)
         self.refusal: str | None = _NOT_RESET
+        # The envs that have been stepped past their end. Their flags mean nothing until a reset.
+        self._overrun = NOBODY
 
     @property
     def beginning(self) -> Array:
@@ -59,6 +61,7 @@ class Boundaries:
         if not (self.gap and quirks.autoreset_survives_reset):
             self.ended = self.ended[~mask[self.ended]]
         self._unready &= ~mask
+        self._overrun = self._overrun[~mask[self._overrun]]
         if not self._unready.any():
             self.refusal = None
         pending = np.zeros_like(mask)
@@ -73,10 +76,12 @@ class Boundaries:
             self.idle = before
             if before.size:
                 done[before] = _FALSE
-        elif before.size and not self.resets_in_step:
+        elif (before.size or self._overrun.size) and not self.resets_in_step:
+            self._overrun = np.union1d(self._overrun, before)
+            done[self._overrun] = _FALSE
             self._adapter.warn_once(
                 "step() was called on an env whose episode had ended, without a reset(). "
-                "Such steps count as a new episode that begins at the final observation"
+                "The steps until the next reset count as one interrupted episode"
             )
         self.ended = ended = done.nonzero()[0]
         if self._adapter.quirks.is_ale:

@@ -18,10 +18,11 @@ from gymnasium.vector import VectorWrapper
 
 from gym_recorders.envs.adapter import VectorAdapter, has_adapter
 from gym_recorders.envs.adapters import adapter_for
-from gym_recorders.errors import DatasetError, RecordingWarning
+from gym_recorders.errors import DatasetError
 from gym_recorders.spaces.leaves import Space, leaves, name_of
 from gym_recorders.spaces.serialization import plain_json
 
+_ARGUMENT = "the argument "
 _VECTOR_ARGUMENTS = ("num_envs", "vectorization_mode", "vector_kwargs", "wrappers")
 # Vector wrappers that change nothing that is stored.
 _HARMLESS = ("DictInfoToList", "NumpyToTorch", "RecordEpisodeStatistics", "RecordVideo")
@@ -86,7 +87,7 @@ def _describe(spec: EnvSpec, adapter: VectorAdapter) -> dict[str, Any]:
             try:
                 kwargs[name] = plain_json(value)
             except (TypeError, ValueError):
-                omitted.append(f"the argument {name}")
+                omitted.append(_ARGUMENT + name)
     wrappers = []
     for wrapper in spec.additional_wrappers:
         if wrapper.entry_point.startswith("gym_recorders"):
@@ -129,7 +130,8 @@ _ENV_PACKAGES = ("ale_py", "minigrid")
 _NEEDLESS_WRAPPERS = ("Autoreset", "Monitor", "OrderEnforcing", "PassiveEnvChecker", "TimeLimit")
 
 
-def make_environment(spec: Any, overrides: dict[str, Any]) -> gym.Env[Any, Any]:
+def make_environment(spec: Any, overrides: dict[str, Any]) -> tuple[gym.Env[Any, Any], list[str]]:
+    """Also returns how the env differs from the recorded one, as far as the spec tells."""
     if spec is None:
         raise DatasetError("The dataset does not say which env it is from: that env had no spec")
     try:
@@ -159,10 +161,8 @@ def make_environment(spec: Any, overrides: dict[str, Any]) -> gym.Env[Any, Any]:
             env = getattr(gym.wrappers, name)(env, **arguments)
         elif name not in _NEEDLESS_WRAPPERS:
             omitted.append(name)
-    if omitted:
-        message = f"The recovered env lacks what cannot be stored or trusted: {omitted}"
-        warnings.warn(message, RecordingWarning, stacklevel=3)
-    return env
+    lacking = [x for x in omitted if x.removeprefix(_ARGUMENT) not in overrides]
+    return env, [f"it lacks {name}, which cannot be stored or trusted" for name in lacking]
 
 
 def find_env(env_id: str) -> None:
@@ -184,20 +184,15 @@ def transformed_kinds(spec: Any) -> list[Any]:
     return kinds if isinstance(kinds, list) else []
 
 
-def warn_if_spaces_differ(env: gym.Env[Any, Any], recorded: Mapping[str, str], whole: bool) -> None:
+def space_differences(
+    env: gym.Env[Any, Any], recorded: Mapping[str, str], whole: bool
+) -> list[str]:
     """Compares an env with the `outline` of the recorded env's spaces, or of some leaves."""
     with warnings.catch_warnings(action="ignore"):
         own = describe_spaces(adapter_for(env, None))
     names = recorded.keys() | own.keys() if whole else recorded.keys()
-    differences = [
+    return [
         f"{name} was {recorded.get(name, 'absent')} and is {own.get(name, 'absent')}"
         for name in sorted(names)
         if recorded.get(name) != own.get(name)
     ]
-    if differences:
-        message = (
-            "The recovered env has other spaces than the recorded one: "
-            f"{'; '.join(differences[:5])}. A native vector env, such as ALE's, preprocesses where "
-            "a single env does not. Add the wrappers that make them match"
-        )
-        warnings.warn(message, RecordingWarning, stacklevel=3)

@@ -1,5 +1,6 @@
 """The three wrappers for a Stable-Baselines3 `VecEnv`. They take the same arguments."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -46,8 +47,10 @@ class _VecEnvAdapter(VectorAdapter):
             return None, list(infos)
         return [info.get(_FINAL) for info in infos], list(infos)
 
-    def seeds(self, seed: Any) -> Seeds:
-        return list(getattr(self.base, "_seeds", ())) or None
+    def seeds(self, seed: Any, options: Mapping[str, Any] | None) -> Seeds:
+        """A `VecEnv` keeps both until its next reset."""
+        given = zip(*(getattr(self.base, x, ()) for x in ("_seeds", "_options")), strict=True)
+        return [None if own_options else own_seed for own_seed, own_options in given] or None
 
     def render(self, envs: Array | None) -> Any:
         return self._of_envs(self.env.get_images(), envs)

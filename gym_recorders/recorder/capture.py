@@ -9,6 +9,7 @@ import numpy as np
 
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
+from gym_recorders.spaces.arrays import same_entries
 from gym_recorders.spaces.leaves import Array, Keys, Space
 from gym_recorders.writer.row_buffer import ValueType
 
@@ -83,7 +84,7 @@ class FinalCheck:
         self, finals: Finals, final: Final, values: Array, before: Callable[[], Array], after: Array
     ) -> Array:
         """Returns which finals are not to be trusted, given the entries before and after them."""
-        is_next = _equal(values, after)
+        is_next = same_entries(values, after)
         unknown: Array = ~finals.known
         if final.may_be_next:
             return np.asarray(unknown | is_next)
@@ -96,12 +97,14 @@ class FinalCheck:
             self._sound.add(keys)
         # An entry that never changes equals the next episode's too, and is right all the same.
         if keys not in self._overwritten and (finals.known & is_next).any():
-            for index in np.flatnonzero(finals.known & is_next & ~_equal(values, before())):
-                if keys not in self._overwritten:
-                    self._look_into(keys, int(finals.envs[index]))
+            for index in np.flatnonzero(finals.known & is_next & ~same_entries(values, before())):
+                unknown[index] = keys in self._overwritten or self._is_suspect(
+                    keys, int(finals.envs[index])
+                )
         return np.asarray(unknown | (is_next & (keys in self._overwritten)))
 
-    def _look_into(self, keys: Keys, env: int) -> None:
+    def _is_suspect(self, keys: Keys, env: int) -> bool:
+        """Says whether a final that equals the next episode's first may have been overwritten."""
         reuses = self._adapter.quirks.reuses_buffer(env, keys)
         if reuses:
             self._overwritten.add(keys)
@@ -110,11 +113,8 @@ class FinalCheck:
             self._suspects[keys] += 1
             if self._suspects[keys] == _SUSPECTS:
                 self._adapter.warn_once(
-                    f"Each final observation so far equals the next episode's first. If that is "
-                    f"not how the env works: {_ADVICE}"
+                    "Each final observation so far equals the next episode's first, so they are "
+                    f"marked as missing. {_ADVICE}"
                 )
-
-
-def _equal(first: Array, second: Array) -> Array:
-    same = (first == second) | ((first != first) & (second != second))
-    return np.asarray(same.reshape(len(first), -1).all(axis=1))
+            return True
+        return bool(reuses)

@@ -121,16 +121,16 @@ class DatasetCapture(Capture):
         infos = [infos] if isinstance(infos, str) else infos or ()
         self.infos = infos is True or [name_of(k if isinstance(k, tuple) else [k]) for k in infos]
         if adapter.quirks.shares_memory:
-            self._warn_of_garbage()
+            self._refuse_garbage()
 
-    def _warn_of_garbage(self) -> None:
+    def _refuse_garbage(self) -> None:
         stored = set(self._observations.origins.values())
         for keys, leaf in leaves(self.adapter.observation_space).items():
             if isinstance(leaf, spaces.Text | spaces.OneOf) and keys in stored:
-                self.adapter.warn_once(
+                raise ValueError(
                     f"AsyncVectorEnv can garble a {type(leaf).__name__} space such as "
                     f"{name_of(('observations', *keys))} in shared memory. "
-                    "Make it with shared_memory=False"
+                    "Make it with shared_memory=False, or leave that out with keys="
                 )
 
     def types(self) -> dict[Keys, ValueType]:

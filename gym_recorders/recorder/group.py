@@ -100,7 +100,7 @@ class RecorderGroup(GuardedWriter):
         self._enter("before_reset", depth)
         if depth == 0:
             adapter = self._settings.adapter
-            self._resetting, self._seeds = adapter.reset_mask(options), adapter.seeds(seed)
+            self._resetting, self._seeds = adapter.reset_mask(options), adapter.seeds(seed, options)
             if self._recorder.has_reset:
                 self._recorder.annotations.warn_if_waiting(self._resetting)
             else:

@@ -51,6 +51,12 @@ class Values(NamedTuple):
         return values.nbytes + (sum(map(len, values.flat)) if values.dtype.kind == "O" else 0)
 
 
+def same_entries(first: Array, second: Array, leading_axes: int = 1) -> Array:
+    """Says which entries are equal. Here, NaN equals NaN."""
+    same = (first == second) | ((first != first) & (second != second))
+    return np.asarray(same.all(axis=tuple(range(leading_axes, same.ndim))))
+
+
 def as_indices(selection: object, size: int, owner: str) -> Array:
     """Returns integers, negative ones too, or a mask as indices from 0 to `size - 1`."""
     if isinstance(selection, np.ma.MaskedArray):  # labels, of which some may be unknown

@@ -4,6 +4,7 @@ import collections
 import contextlib
 import dataclasses
 import reprlib
+import warnings
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -17,7 +18,7 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode, missing_finals, pieces_of, read
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs import make_environment, transformed_kinds
-from gym_recorders.errors import DatasetError
+from gym_recorders.errors import DatasetError, RecordingWarning
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog
@@ -298,12 +299,16 @@ def _plan(
 
 def _recover(record: CommitRecord) -> gym.Env[Any, Any]:
     try:
-        return make_environment(record.env_spec, {})
+        env, differences = make_environment(record.env_spec, {})
     except TypeError as error:
         raise DatasetError(
             f"The env does not take the stored arguments ({error}). Install the version of it that "
             "was recorded"
         ) from error
+    if differences:  # if they matter, the comparison shows it
+        message = f"The env for the replay is not quite the recorded one: {'; '.join(differences)}"
+        warnings.warn(message, RecordingWarning, stacklevel=3)
+    return env
 
 
 def _obstacle(record: CommitRecord, has_env: bool) -> str | None:

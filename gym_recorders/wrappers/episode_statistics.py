@@ -112,10 +112,6 @@ class RecordEpisodeStatistics(EnvWrapper, gym.utils.RecordConstructorArgs):
         self._dtype: np.dtype[Any] = np.dtype(dtype)
         if self._dtype not in _LENGTH_DTYPES:
             raise ValueError(f"dtype must be float32 or float64, got {self._dtype}")
-        if self._adapter.mode_is_assumed:
-            self._adapter.warn_once(
-                "The env does not say how it resets, so NEXT_STEP is assumed. Pass autoreset_mode="
-            )
         # For `env.spec`, as JSON can hold them. A subclass need take only Gymnasium's two.
         arguments: dict[str, Any] = {"buffer_length": buffer_length, "stats_key": stats_key}
         if self._dtype != np.float32:

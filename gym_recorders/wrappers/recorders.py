@@ -50,11 +50,6 @@ class RecordingWrapper(EnvWrapper):
         super().__init__(env, autoreset_mode, ignore_terminations)
         store = open_store(path, options.get("storage_options"))
         adapter, capture = self._adapter, make_capture(self._adapter)
-        if adapter.mode_is_assumed:
-            raise ValueError(
-                "The env does not say how it resets, and a wrong guess would store wrong episodes. "
-                "Pass autoreset_mode=AutoresetMode.NEXT_STEP, SAME_STEP or DISABLED"
-            )
         # None means "not given", except for the compression.
         defaults = RecorderOptions.__annotations__.keys() - {"compression"}
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}

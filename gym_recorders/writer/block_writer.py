@@ -10,11 +10,11 @@ import numpy as np
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import OWN_METADATA, Edit
 from gym_recorders.format.record import CommitRecord
-from gym_recorders.spaces.arrays import Values
+from gym_recorders.spaces.arrays import Values, same_entries
 from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
 from gym_recorders.spaces.serialization import DTYPES, plain_json, storable, to_json
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writer.block import SEED, Block, Columns, Endings, take
+from gym_recorders.writer.block import SEED, Block, Columns, Endings, copied, take
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
 from gym_recorders.writer.part_folder import PartFolder
@@ -102,6 +102,8 @@ class BlockWriter(GuardedWriter):
         self._part: PartWriter | None = None
         self._schema = Schema(dict)
         self._last_was_rollout = False
+        # The observations that the last rollout's last actions led to, if it had them.
+        self._led_to: Columns = {}
         # The number of each metadata document in the log, by its JSON.
         self._documents: dict[str, int] = {}
         store = open_store(path, options.get("storage_options"))
@@ -196,13 +198,20 @@ class BlockWriter(GuardedWriter):
         for key, (values, present) in self._schema.check_masked(masked, strict=True).items():
             values = values.reshape(*shape, *values.shape[1:])
             steps[key] = Values(values, None if present is None else present.reshape(shape))
-        if shape[0]:
-            ends = rows, envs = np.nonzero(terminated | truncated)
-            endings = Endings(
-                rows + 1, envs, terminated[ends], truncated[ends], False, take(after, ends)
-            )
-            block = Block(shape[0], steps, endings if rows.size else None, take(after, -1), [])
-            self._open_part(shape[1]).append(block)
+        if not shape[0]:
+            return
+        part, was_reset = self._open_part(shape[1]), np.zeros((shape[0] + 1, shape[1]), bool)
+        for key, (values, _) in after.items():
+            was_reset[1:-1] |= ~same_entries(values[:-1], steps[key].values[1:], leading_axes=2)
+        for key, (values, _) in self._led_to.items():
+            was_reset[0] |= ~same_entries(values, steps[key].values[0])
+        part.cut(was_reset[0])
+        is_cut = was_reset[1:] & ~(terminated | truncated)
+        ends = rows, envs = np.nonzero(terminated | truncated | is_cut)
+        flags = terminated[ends], (truncated | is_cut)[ends], is_cut[ends]
+        endings = Endings(rows + 1, envs, *flags, take(after, ends)) if rows.size else None
+        self._led_to = copied(take(after, -1))
+        part.append(Block(shape[0], steps, endings, self._led_to, []))
 
     def _get_ready(self, batches: dict[Keys, Any], envs: int, *, is_rollout: bool) -> bool:
         """Refuses steps of another kind than the earlier ones. Returns whether any are open."""

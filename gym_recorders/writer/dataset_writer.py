@@ -162,6 +162,7 @@ class DatasetWriter:
             truncated: `(T, N)`.
             next_observations: What each action led to, *before* any reset. Final observations come
                 from here. Without it they are marked as missing, as those of images always are.
+                Where it differs from the next row's observation, the episode is interrupted.
             images: `(T, N, H, W, ...)` by name, of the same moment as the observations.
             infos: A dict of `(T, N, ...)` that came with the observations, with optional `_key`
                 masks.
