@@ -28,6 +28,8 @@ class Quirks:
     def __init__(self, base: Any, mode: AutoresetMode) -> None:
         self._base = base
         self._is_envpool = comes_from(base, "envpool")
+        # Isaac Lab declares float32 for all observations, also for cameras that give uint8.
+        self.misstates_frames = comes_from(base, "isaaclab")
         self.is_ale = is_ales_vector_env(base)
         # Gymnasium's native vector envs reset every env, whatever the mask says.
         self._ignores_mask = comes_from(base, "gymnasium.envs")

@@ -11,7 +11,8 @@ from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, merged_info
 from gym_recorders.reader.slots import EntryLocator
 from gym_recorders.spaces.arrays import Values
-from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, children, with_children
+from gym_recorders.spaces.leaves import Array, Keys, Space, array_type
+from gym_recorders.spaces.trees import with_leaf
 
 
 class ComputedColumn(Column):
@@ -52,7 +53,9 @@ def with_computed(base: Catalog, episodes: Array, columns: Mapping[Keys, Values]
     own_spaces, table = dict(base.spaces), base.table
     for (kind, *below), (values, _) in columns.items():
         if kind in ("observations", "actions"):
-            own_spaces[str(kind)] = _with_leaf(own_spaces.get(str(kind)), tuple(below), values)
+            before = base.space_at((kind, *below)) if (kind, *below) in base.columns else None
+            leaf = _space_for(values, before)
+            own_spaces[str(kind)] = with_leaf(own_spaces.get(str(kind)), tuple(below), leaf)
         elif kind == "rewards":
             table = table | {"return": table["return"].copy()}
             pieces = np.split(values, np.cumsum(table["length"][episodes])[:-1])
@@ -70,13 +73,8 @@ def with_computed(base: Catalog, episodes: Array, columns: Mapping[Keys, Values]
     )
 
 
-def _with_leaf(space: Space | None, keys: Keys, values: Array) -> Space:
-    if keys:
-        space = spaces.Dict() if space is None else space
-        inner = children(space) or {}
-        return with_children(
-            space, inner | {keys[0]: _with_leaf(inner.get(keys[0]), keys[1:], values)}
-        )
+def _space_for(values: Array, space: Space | None) -> Space:
+    """Returns the space that a column had, if it still fits."""
     dtype, shape = values.dtype, values.shape[1:]
     is_alike = space is not None and array_type(space) == (dtype, shape)
     if space is not None and is_alike and values.min(0) in space and values.max(0) in space:

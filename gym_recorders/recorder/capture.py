@@ -34,6 +34,7 @@ class Capture(abc.ABC):
         schema: The sections of the dataset's schema that are known before the first reset.
         infos: The info keys to store, True for all, or none.
         spaces: Those of its "observations" and "actions".
+        settled_spaces: Those of them whose dtypes the first observations cannot change.
         observation_leaves: The leaves of the env's observation that it stores as they are.
         transforms: Which of "observations" and "actions" are not stored as the env has them.
     """
@@ -44,6 +45,7 @@ class Capture(abc.ABC):
         self.schema: dict[str, Any] = {}
         self.infos: Collection[str] | bool = ()
         self.spaces: dict[str, Space] = {}
+        self.settled_spaces: dict[str, Space] = {}
         self.observation_leaves: set[Keys] = set()
         self.transforms: tuple[str, ...] = ()
 

@@ -3,14 +3,16 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
+import numpy as np
 from gymnasium import spaces
 
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.envs.finals import Finals
 from gym_recorders.recorder.capture import Capture, Final
+from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Key, Keys, Space, array_type, leaves, name_of, pick
 from gym_recorders.spaces.serialization import require_space, storable, to_json
-from gym_recorders.spaces.trees import find_in_space, read_only, subspace
+from gym_recorders.spaces.trees import find_in_space, read_only, subspace, with_leaf
 from gym_recorders.writer.row_buffer import ValueType, types_of
 
 
@@ -19,6 +21,7 @@ class SpaceSelection:
 
     Attributes:
         space: The dataset's space.
+        is_settled: False while the first frames may yet show that they are uint8.
         origins: For each column, the keys of its leaf in the env's or the transform's value.
     """
 
@@ -51,6 +54,9 @@ class SpaceSelection:
             self._check_against_env(chosen, origins)
         self.space = storable(chosen, kind)
         self.origins = {(kind, *keys): origin for keys, origin in origins.items()}
+        is_envs_own = kind == "observations" and space is None and transform is None
+        may_be_bytes = is_envs_own and adapter.quirks.misstates_frames
+        self.is_settled = not (may_be_bytes and any(map(_is_frame, leaves(self.space).values())))
         self.is_transformed = transform is not None or any(k != o for k, o in origins.items())
 
     def _check_against_env(self, chosen: Space, origins: dict[Keys, Keys]) -> None:
@@ -70,6 +76,14 @@ class SpaceSelection:
                     f"{name} has shape {ours[1]} in the dataset's space, "
                     f"but {theirs[1]} in the env's. {advice}"
                 )
+
+    def settle(self, batches: dict[Keys, Any]) -> None:
+        """Gives the frames that come as uint8 a space that says so."""
+        for keys, leaf in leaves(self.space, (self._kind,)).items():
+            if _is_frame(leaf) and to_numpy(batches[keys][0]).dtype == np.uint8:
+                narrow = spaces.Box(0, 255, leaf.shape, np.uint8)
+                self.space = with_leaf(self.space, keys[1:], narrow)
+        self.is_settled = True
 
     def batches(self, value: Any, envs: Array | None) -> dict[Keys, Any]:
         adapter, kind = self._adapter, self._kind
@@ -110,18 +124,19 @@ class DatasetCapture(Capture):
         self._observations, self._actions = observations, actions
         self._both = {"observations": observations, "actions": actions}
         self.names = [(kind,) for kind in self._both]
-        self.spaces = {kind: part.space for kind, part in self._both.items()}
+        self._state_spaces()
         if not observations.is_transformed:
             self.observation_leaves = set(observations.origins.values())
         self.transforms = tuple(kind for kind, part in self._both.items() if part.is_transformed)
-        self.schema = {
-            "observation_space": to_json(observations.space),
-            "action_space": to_json(actions.space),
-        }
         infos = [infos] if isinstance(infos, str) else infos or ()
         self.infos = infos is True or [name_of(k if isinstance(k, tuple) else [k]) for k in infos]
         if adapter.quirks.shares_memory:
             self._refuse_garbage()
+
+    def _state_spaces(self) -> None:
+        self.spaces = {kind: part.space for kind, part in self._both.items()}
+        self.settled_spaces = {k: x.space for k, x in self._both.items() if x.is_settled}
+        self.schema = {f"{kind[:-1]}_space": to_json(x) for kind, x in self.settled_spaces.items()}
 
     def _refuse_garbage(self) -> None:
         stored = set(self._observations.origins.values())
@@ -134,16 +149,24 @@ class DatasetCapture(Capture):
                 )
 
     def types(self) -> dict[Keys, ValueType]:
-        return types_of(self.spaces)
+        return types_of(self.settled_spaces)
 
     def states(self, observations: Any, infos: Any, envs: Array | None) -> dict[Keys, Any]:
-        return self._observations.batches(observations, envs)
+        batches = self._observations.batches(observations, envs)
+        if not self._observations.is_settled:
+            self._observations.settle(batches)
+            self._state_spaces()
+        return batches
 
     def finals(self, finals: Finals) -> dict[Keys, Final]:
         return self._observations.finals(finals) if finals.known.any() else {}
 
     def actions(self, actions: Any, envs: Array | None) -> dict[Keys, Any]:
         return self._actions.batches(actions, envs)
+
+
+def _is_frame(leaf: Space) -> bool:
+    return isinstance(leaf, spaces.Box) and len(leaf.shape) >= 3
 
 
 def _squeezed(shape: tuple[int, ...]) -> list[int]:

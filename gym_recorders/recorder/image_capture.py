@@ -75,6 +75,9 @@ class ImageCapture(Capture):
             if not source.types:
                 known[name_of(name[1:])] = None
             for keys, (dtype, shape) in source.types.items():
+                if adapter.quirks.misstates_frames:
+                    known[name_of(name[1:] + keys)] = None
+                    continue
                 self._raw[name + keys] = (dtype, shape, Caster(name_of(name + keys)))
                 known[name_of(name[1:] + keys)] = (dtype.name, self._stored_shape(name + keys))
         if factor == 1:

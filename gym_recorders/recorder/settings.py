@@ -66,7 +66,7 @@ class Settings:
         for capture in captures:
             schema |= capture.schema  # of images, the newest: the others have been checked
             spaces |= capture.spaces
-        options.frame_codecs.check_spaces(spaces)
+            options.frame_codecs.check_spaces(capture.settled_spaces)
         # Names may be for the spaces of a recorder that is still to come.
         self._names = functools.partial(check_names, given.get("names"), spaces)
         self._record = CommitRecord(
@@ -129,10 +129,13 @@ class Settings:
     def open(self, declared: dict[Keys, ValueType]) -> PartWriter | EpisodeQueue:
         """Puts the part on disk, and returns what takes its steps."""
         envs, options, store = self.env_indices, self._options, self.folder.store
+        record = self._record
+        for capture in filter(lambda capture: capture.spaces, self.captures):
+            record = dataclasses.replace(record, **capture.schema)
         if not self.queues:
-            return PartWriter(self.folder, self._record, declared, options)
+            return PartWriter(self.folder, record, declared, options)
         # One episode does not follow from the one before, as it would after an autoreset.
-        record = dataclasses.replace(self._record, env_indices=envs[:1], autoreset_mode=None)
+        record = dataclasses.replace(record, env_indices=envs[:1], autoreset_mode=None)
         options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
         part = PartWriter(self.folder, record, declared, options, keeps_vector_envs=len(envs) > 1)
         # The system's temporary folder may be in memory.

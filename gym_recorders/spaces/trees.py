@@ -133,6 +133,15 @@ def find_in_space(names: Iterable[Key | Keys], space: Space) -> list[Keys]:
     return found
 
 
+def with_leaf(space: Space | None, keys: Keys, leaf: Space) -> Space:
+    """Returns a space with a leaf added or replaced."""
+    if not keys:
+        return leaf
+    space = spaces.Dict() if space is None else space
+    inner = children(space) or {}
+    return with_children(space, inner | {keys[0]: with_leaf(inner.get(keys[0]), keys[1:], leaf)})
+
+
 def subspace(space: Space, wanted: list[Keys]) -> tuple[Space, dict[Keys, Keys]]:
     """Returns the part of a space under the wanted keys, and where each of its leaves was.
 
