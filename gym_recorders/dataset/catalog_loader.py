@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
 from gym_recorders.format import root
+from gym_recorders.format.earlier_releases import upgraded_snapshot
 from gym_recorders.format.edits import Edit, edit_files, read_edit_file
 from gym_recorders.format.paths import base_name, metadata_of
-from gym_recorders.format.version_1 import upgraded_snapshot
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.decoded import Cache

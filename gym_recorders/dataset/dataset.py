@@ -241,7 +241,7 @@ class Dataset(Sequence[Episode]):
 
     @property
     def names(self) -> dict[str, list[str]]:
-        """For some columns, the names along their last axis, unless the parts disagree on them."""
+        """For some columns, the names along their last axis."""
         return names_of(self.catalog, self.ids)
 
     @property

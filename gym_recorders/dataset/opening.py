@@ -65,12 +65,19 @@ def open_dataset(
             raise ValueError(
                 "snapshot, unfinished and skip_damaged are for paths. A view keeps its episodes"
             )
-        return union([_opened(source, opening) for source in paths], folder)
+        return _agreeing(union([_opened(source, opening) for source in paths], folder))
     pinned = None
     if snapshot is not None:
         pinned, was_unfinished = parse_snapshot(snapshot, len(paths))
         opening = opening._replace(unfinished=opening.unfinished or was_unfinished)
-    return Dataset(load_catalog(opening, pinned))
+    return _agreeing(Dataset(load_catalog(opening, pinned)))
+
+
+def _agreeing(dataset: Dataset) -> Dataset:
+    """Refuses a union whose names differ. One dataset always opens, whatever it holds."""
+    if len(set(dataset.catalog.locations)) > 1:
+        dataset.catalog.require_same_names(dataset.ids, dataset.catalog.columns)
+    return dataset
 
 
 def _opened(source: Dataset | Location, opening: Opening) -> Dataset:

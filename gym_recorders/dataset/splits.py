@@ -16,7 +16,7 @@ from gym_recorders.spaces.leaves import Array
 def split_episodes(
     catalog: Catalog, ids: Array, fractions: Sequence[float], seed: int
 ) -> list[Array]:
-    """Returns the positions on each side. A side depends on an episode's part, env and start."""
+    """Returns the positions on each side. It depends on the part's salt, the env and the start."""
     shares = np.asarray(fractions, np.float64)
     adds_up = math.isclose(shares.sum(), 1, abs_tol=1e-6)
     if shares.ndim != 1 or (shares < 0).any() or not adds_up:
@@ -24,7 +24,7 @@ def split_episodes(
     if not isinstance(seed, numbers.Integral):
         raise TypeError(f"seed must be an integer, got {seed!r}")
     part, env, start = (catalog.table[name][ids] for name in ("part", "env", "start"))
-    keys = np.array([key_of("split", seed, p.name) for p in catalog.parts], np.uint64)
+    keys = np.array([key_of("split", seed, p.salt) for p in catalog.parts], np.uint64)
     draws = scramble(start, scramble(env, keys[part]))
     edges = np.cumsum(shares) / shares.sum()
     sides = np.searchsorted(edges[:-1], (draws >> np.uint64(11)) / 2**53, "right")

@@ -1,6 +1,7 @@
-"""What all parts of a dataset have in common: their spaces and their images."""
+"""What all parts of a dataset have in common: their spaces, their images and their names."""
 
 import reprlib
+from collections.abc import Mapping
 from typing import Any
 
 from gym_recorders.format.paths import Tree
@@ -63,3 +64,11 @@ def _space_difference(held: Any, new: Any) -> str:
             if keys and canonical(to_json(leaf)) != canonical(to_json(ours[keys])):
                 return f"has {leaf} at {name_of(keys)!r}, not {ours[keys]}"
     return f"is {spaces[0]}, not {spaces[1]}"
+
+
+def names_difference(held: Mapping[str, list[str]], new: Mapping[str, list[str]]) -> str | None:
+    """Compares the names of the columns that both name."""
+    for column in sorted(held.keys() & new.keys()):
+        if held[column] != new[column]:
+            return f"the entries of {column} are named {held[column]}, not {new[column]}"
+    return None

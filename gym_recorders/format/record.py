@@ -14,10 +14,10 @@ from gym_recorders.format import paths
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
 from gym_recorders.format.codecs.registry import ChunkCodec, picture_codec
+from gym_recorders.format.earlier_releases import upgraded
 from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import Tree, is_safe_path
-from gym_recorders.format.version_1 import upgraded
 from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
@@ -42,7 +42,7 @@ FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 _PLAIN_FIELDS = (
     *("observation_space", "action_space", "env_spec", "render_fps", "autoreset_mode", "metadata"),
     *("env_indices", "rows", "episodes", "open_episodes", "closed", "env_spaces", "names"),
-    *("discards", "id"),
+    *("discards", "salt", "id"),
 )
 
 
@@ -102,6 +102,8 @@ class CommitRecord:
     names: dict[str, list[str]] = dataclasses.field(default_factory=dict)
     # Whether the writer's own log deletes an episode.
     discards: bool = False
+    # A hash of its first rows, by which its episodes are split. Without one, its name serves.
+    salt: str | None = None
     # Tells this recording from any other. In format 1, there may be none.
     id: str | None = None
     # Whether a column of format 1 has been left out, as it has no name.
@@ -185,7 +187,7 @@ class CommitRecord:
         if paths.LOG_ARRAY in self.arrays:
             self._check_bytes(paths.LOG_ARRAY)
         _require(isinstance(self.env_spaces, dict | None), "its env's spaces")
-        _require(isinstance(self.id, str | None), "its id")
+        _require(isinstance(self.id, str | None) and isinstance(self.salt, str | None), "its id")
         _require(len(self.journals) <= limits.MAX_JOURNALS, "its journals")
         _require(isinstance(self.metadata, dict), "its metadata")
         _require(isinstance(self.render_fps, int | float | None), "its frame rate")

@@ -93,6 +93,7 @@ class Export:
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
         columns = dataset.catalog.columns
+        dataset.catalog.require_same_names(dataset.ids, columns)
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
         self.missing: dict[int, list[Keys]] = {}
         ids = dataset.ids

@@ -10,6 +10,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from gym_recorders.errors import DatasetError
+from gym_recorders.format.agreement import names_difference
 from gym_recorders.format.edits import LABELS, OWN_METADATA, FieldValues, resolve
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.kinds import KINDS, MASKED
@@ -111,6 +113,19 @@ class Catalog:
         """Returns a field of those records if they all agree on it, or None."""
         values = [getattr(record, field) for record in self.records_of(ids)]
         return values[0] if values and all(value == values[0] for value in values) else None
+
+    def require_same_names(self, ids: Array, columns: Iterable[Keys]) -> None:
+        """Refuses to mix entries that two parts name differently, such as reordered joints."""
+        if sum(bool(part.record.names) for part in self.parts) < 2:
+            return
+        wanted, seen = set(map(name_of, columns)), dict[str, list[str]]()
+        for record in self.records_of(ids):
+            if difference := names_difference(seen, record.names):
+                raise DatasetError(
+                    f"These episodes cannot be mixed: in one part {difference} as in another. Take "
+                    "a view of the parts that agree, or leave that column out"
+                )
+            seen |= {name: x for name, x in record.names.items() if name in wanted}
 
     def locate(self, episodes: Array, steps: Array) -> EntryLocator:
         return EntryLocator(self.table, self.joined.slots, episodes, steps)

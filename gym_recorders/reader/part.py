@@ -8,11 +8,11 @@ import numpy as np
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import edits, paths
+from gym_recorders.format.earlier_releases import identity_by_name
 from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit, resolve
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
-from gym_recorders.format.version_1 import identity_by_name
 from gym_recorders.reader.arrays import ArrayReader, ChunkReader, Delta
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.journals import PartFiles
@@ -39,6 +39,7 @@ class PartReader:
         self.store = store
         self.name = paths.part_name(folder)
         self.identity = record.id or identity_by_name(self.name)
+        self.salt = self.name if record.salt is None else record.salt
         self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns

@@ -140,6 +140,7 @@ def statistics_of(
     The `pooled` axes of an entry, counted from its end, are summarized along with the steps.
     """
     column = catalog.column(keys)
+    catalog.require_same_names(episodes, [keys])
     dtype, shape = column.info.dtype, column.info.shape
     if dtype.kind not in "biuf":
         raise ValueError(f"{column.name} holds no real numbers of one shape, so has no statistics")

@@ -86,6 +86,7 @@ def save_dataset(
         for x in catalog.under(catalog.find(name))
     }
     kept = [keys for keys in catalog.columns if names is None or keys in wanted]
+    catalog.require_same_names(dataset.ids, kept)
     source = _Copy(dataset, kept, skip_damaged)
     codecs = source.codecs(CodecChoice.parse(options.get("frame_codec")))
     arguments = {**options, "frame_codec": codecs}

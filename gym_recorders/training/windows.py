@@ -73,6 +73,7 @@ class Windows:
         catalog.joined.handles.update(shared or {})
         self._catalog, self._ids = catalog, unpacked(ids)
         self._fields = parse_spec(catalog, spec)
+        catalog.require_same_names(self._ids, [x.keys for f in self._fields for x in f.columns])
         aliases = {field.name: field.keys for field in self._fields}
         scalings = resolve(catalog, self._ids, options.normalize or {}, aliases)
         self._options = dataclasses.replace(options, normalize=dict(scalings.items()))
@@ -194,7 +195,7 @@ class Windows:
         return self.reader.read(self._ids.take(positions), steps, picks)
 
     def _at(self, indices: object, is_loader: bool) -> Batch:
-        """A `DataLoader` does not say which epoch it is in, so its own generator draws the goals."""
+        """A `DataLoader` does not say which epoch it is in, so its generator draws the goals."""
         numbers, seed = as_indices(indices, len(self), "windows"), 0
         has_future = any(isinstance(field.offsets, Future) for field in self._fields)
         if is_loader and has_future and (torch := sys.modules.get("torch")):

@@ -37,10 +37,10 @@ class EnvWrapper(_Base):  # type: ignore[misc]
         self._adapter = self._wrap(env, autoreset_mode)
         if not self._adapter.knows_mode:
             raise ValueError(
-                f"{type(self._adapter.base).__name__} does not say how it resets, and a wrong guess "
-                'would give wrong episodes. Pass autoreset_mode="same_step" if the step that ends '
-                'an episode resets it, "next_step" if the step after that does, or "disabled" if '
-                "you reset it yourself"
+                f"{type(self._adapter.base).__name__} does not say how it resets, and a wrong "
+                'guess would give wrong episodes. Pass autoreset_mode="same_step" if the step that '
+                'ends an episode resets it, "next_step" if the step after that does, or "disabled" '
+                "if you reset it yourself"
             )
         if ignore_terminations:
             self._adapter.ignore_terminations()

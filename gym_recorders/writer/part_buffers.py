@@ -10,6 +10,7 @@ from gym_recorders.format import paths
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import PathAllocator, Tree
 from gym_recorders.format.record import CommitRecord
+from gym_recorders.hashing import key_of
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.block import ColumnKey, Columns, join
@@ -36,6 +37,7 @@ class PartBuffers:
     Attributes:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
         collected: The number of the others.
+        first_rows: A checksum of each row that goes into the salt.
         wake_rows: The fewest rows that fill a block.
     """
 
@@ -55,6 +57,7 @@ class PartBuffers:
         self.columns: dict[ColumnKey, ColumnWriter] = {}
         self.outcomes: dict[int, Outcome] = {}
         self.collected = 0
+        self.first_rows: dict[int, int] = {}
         self.tally = Tally()
         self.wake_rows = limits.MAX_ROWS
         self._record = record
@@ -150,5 +153,6 @@ class PartBuffers:
             episodes=table.episodes,
             open_episodes=table.open_episodes(),
             discards=table.discards,
+            salt=f"{key_of(*self.first_rows.copy().values()):016x}",
         )
         return record, lengths

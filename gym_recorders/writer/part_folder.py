@@ -13,7 +13,7 @@ from gym_recorders import limits
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root
-from gym_recorders.format.agreement import describe_difference, schema_of
+from gym_recorders.format.agreement import describe_difference, names_difference, schema_of
 from gym_recorders.format.identity import new_part_id
 from gym_recorders.format.paths import METADATA
 from gym_recorders.format.record import CommitRecord, group_json
@@ -50,28 +50,33 @@ class PartFolder:
         It can in a dataset that has parts, unless the user chose the name. There, a writer that is
         refused at its first steps leaves no trace. `own` is a folder that this one replaces.
         """
-        has_parts = self.check(schema, own)
+        has_parts = self.check(schema, record.names, own)
         if self._is_named or self.held or not has_parts:
             self.take(record)
         if own and own is not self:
             own.release()
 
-    def check(self, schema: dict[str, Any], own: PartFolder | None = None) -> bool:
-        """Raises if the dataset differs in these sections. Returns whether it has other parts."""
+    def check(
+        self, schema: dict[str, Any], names: dict[str, list[str]], own: PartFolder | None = None
+    ) -> bool:
+        """Raises if the dataset differs in these. Returns whether it has other parts."""
         if not root.is_dataset(self.store):
             return False
         ours = [other.folder for other in (self, own) if other and other.held]
         folders = [folder for folder in root.part_folders(self.store) if folder not in ours]
+        unchecked = set(names)
         for folder in folders:
             record = self._record_of(folder)
             if record is None or (folder == self.folder and _is_vacant(record)):
                 continue
-            if difference := describe_difference(schema_of(record), schema):
+            difference = describe_difference(schema_of(record), schema)
+            if difference := difference or names_difference(record.names, names):
                 raise DatasetError(
                     f"Cannot append to {self.store.location}: {difference}. "
                     "Record the same as it holds, or to another path"
                 )
-            if record.started:
+            unchecked -= record.names.keys()
+            if record.started and not unchecked:
                 break  # it was checked against the others in its turn
         return bool(folders)
 

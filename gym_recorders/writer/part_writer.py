@@ -5,6 +5,7 @@ that nobody reads yet, and then publishes them with one assignment.
 """
 
 import functools
+import zlib
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -40,6 +41,9 @@ from gym_recorders.writer.row_buffer import ValueType
 _OBJECT_BYTES = 400
 _EPISODE_BYTES = 48
 _WAKE_EDITS = 1024
+# The salt is made of the rows up to the first ending, or of this many. One row would be the same
+# in all runs that begin alike, and a rerun that stops elsewhere must have them too.
+_SALT_ROWS = 32
 # The row of an env whose latest episode is not recorded.
 _NO_ROW = -1
 
@@ -111,7 +115,7 @@ class PartWriter:
         self._most_outcome_bytes = min(max(options.buffer_bytes // 32, 2**14), 2**22)
         self._has_early_edits = False
         record, _ = buffers.describe()
-        folder.check(schema_of(record))
+        folder.check(schema_of(record), record.names)
         folder.take(record)
         self.thread.start(
             Committer(
@@ -258,13 +262,12 @@ class PartWriter:
             latest = self._no_rows.copy()
             latest[step.stepping] = row
             idle = np.flatnonzero(latest == _NO_ROW)
-        self._put(before, row, step.actions, step.acting)
+        actions = self._put(before, row, step.actions, step.acting)
         rewards = self._buffers.columns[REWARDS].put(row, Values(step.rewards), step.stepping)
-        states, ended, endings = (
-            self._put(before, row + 1, step.states, step.seen),
-            step.ended,
-            None,
-        )
+        if row < _SALT_ROWS and not before.episodes:
+            self._add_to_salt(row, before.states | actions | {REWARDS: rewards})
+        states = self._put(before, row + 1, step.states, step.seen)
+        ended, endings = step.ended, None
         if ended.size:
             if step.finals is None:
                 finals = take(states, ended)
@@ -299,6 +302,10 @@ class PartWriter:
             return lambda key: steps[key][rows, envs] if steps else before.states[key].values[envs]
 
         endings, ended = block.endings, NOBODY
+        if not before.episodes:
+            stop = int(np.min(endings.stops)) if endings else block.rows
+            for row in range(min(stop, _SALT_ROWS - before.rows)):
+                self._add_to_salt(before.rows + row, {k: Values(x[row]) for k, x in steps.items()})
         if endings:
             last = states_at(endings.stops - 1, endings.envs)
             finals = self._completed(before, copied(endings.finals), last)
@@ -313,6 +320,11 @@ class PartWriter:
         rewards = steps[REWARDS].flatten() if steps else np.zeros(0)
         outcome = Outcome(before.rows + block.rows, rewards, NOBODY, endings)
         self._publish(before, outcome, states, ended, None)
+
+    def _add_to_salt(self, row: int, columns: Columns) -> None:
+        """Infos and extras do not count, as they may hold the time."""
+        declared = (x.values for (_, dtype), x in columns.items() if dtype is None)
+        self._buffers.first_rows[row] = sum(zlib.crc32(values.tobytes()) for values in declared)
 
     def _completed(
         self, before: _Position, finals: Columns, last: Callable[[ColumnKey], Array]

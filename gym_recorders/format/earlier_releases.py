@@ -1,4 +1,4 @@
-"""What the parts of format 1 may lack, or hold in another way.
+"""What the parts of earlier releases may lack, or hold in another way.
 
 The earliest have no id. Their files then have no origin, and only its name tells one from another.
 """
@@ -17,6 +17,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "names": {},
         "discards": False,
         "journals": [0, 0],
+        "salt": None,
     }
     # Infos or extras that were no dict were stored without a name, and are left out.
     named = [x for x in record["columns"] if x["keys"] not in (["infos"], ["extras"])]
