@@ -61,7 +61,7 @@ class Chooser:
 
     def __init__(self, rules: Rules, count: int, queues: bool, warn: Callable[[str], None]) -> None:
         self.is_open: Array | None = np.zeros(count, bool) if queues else None
-        self.has_rules = queues or rules.max_bytes is not None
+        self.tracks_beginnings = queues or rules.max_bytes is not None
         self._rules = rules
         self._count = count
         self._warn = warn

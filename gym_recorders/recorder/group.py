@@ -61,16 +61,20 @@ class RecorderGroup(GuardedWriter):
     def outermost_hooks(self) -> list[Callable[..., Any]]:
         """Returns the newest recorder's hooks: before and after a reset, and likewise a step."""
         return [
-            functools.partial(self._begin, self._before_reset, self._outermost),
-            functools.partial(self._carry_on, self._after_reset, self._outermost),
-            functools.partial(self._begin, self._before_step, self._outermost),
-            functools.partial(self._carry_on, self._after_step, self._outermost),
+            functools.partial(self._run_or_raise, self._before_reset, self._outermost),
+            functools.partial(self._run_if_open, self._after_reset, self._outermost),
+            functools.partial(self._run_or_raise, self._before_step, self._outermost),
+            functools.partial(self._run_if_open, self._after_step, self._outermost),
         ]
 
     def _enter(self, hook: str, depth: int) -> None:
         if depth < self._outermost:
             self._follow((hook, depth + 1), (hook, depth))
-            return
+        else:
+            self._start_call(hook)
+
+    def _start_call(self, hook: str) -> None:
+        """Raises earlier errors, and cuts the episodes of a call that has failed midway."""
         self._last_hook = None  # so that a call that this one interrupts notices, even if it fails
         recorder = self._recorder
         recorder.get_ready()
@@ -80,7 +84,7 @@ class RecorderGroup(GuardedWriter):
             self._env_is_ahead = False
         if hook == "before_step":
             recorder.begin_step()
-        self._last_hook = (hook, depth)
+        self._last_hook = (hook, self._outermost)
 
     def _leave(self, before: str, hook: str, depth: int) -> None:
         self._follow((hook, depth - 1) if depth else (before, 0), (hook, depth))
@@ -104,7 +108,7 @@ class RecorderGroup(GuardedWriter):
             if self._recorder.has_reset:
                 self._recorder.annotations.warn_if_waiting(self._resetting)
             else:
-                self._settings.check_complete()
+                self._settings.finalize()
             self._env_is_ahead = True
             self._recorder.cut(self._resetting)
 

@@ -24,8 +24,8 @@ from gym_recorders.writer.schema import Schema
 class Recorder:
     """Fills a `Step` as a call passes the captures of a stack, and then publishes it.
 
-    Nothing counts before `finish_reset` or `finish_step`, so a call that fails harms nothing.
-    It touches no values of episodes that are not recorded.
+    Only `finish_reset` and `finish_step` publish a call's values. After a call that has failed,
+    the open episodes are cut. It touches no values of episodes that are not recorded.
 
     Attributes:
         destination: None until the first episode is recorded, as its frames settle the columns.
@@ -166,7 +166,7 @@ class Recorder:
         if self._settings.rewards:
             rewards = self._settings.rewards.of_step(boundaries, infos)
         step.idle = self._places_of(boundaries.idle)
-        if self._chooser.has_rules and boundaries.beginning.size:
+        if self._chooser.tracks_beginnings and boundaries.beginning.size:
             beginning = self._places_of(boundaries.beginning)
             step.begun = self._chooser.choose(beginning, step.idle, self.destination)
         if (is_open := self._chooser.is_open) is not None:

@@ -30,12 +30,12 @@ _OWN_OPTIONS = ("env_indices", "render_fps", "names", "rewards", *RULE_NAMES)
 
 
 class Settings:
-    """The captures, options and folder of one recording.
+    """The captures, options and folder of one recording. Making one checks it against the dataset.
 
     Args:
         captures: One for each recorder, the innermost first.
         given: The options of all of them.
-        folder: The folder so far, which another is taken for if the part has been named since.
+        folder: The current folder. It is replaced if `part=` names another.
 
     Attributes:
         rewards: What takes the rewards from the infos, unless they are the env's own.
@@ -118,8 +118,8 @@ class Settings:
                 raise ValueError(f"The recorders of {location} conflict in {name}{values}")
         return Settings([*self.captures, capture], self._given | given | merged, self.folder)
 
-    def check_complete(self) -> None:
-        """Refuses names that no recorder has. The first recorded episode may be hours away."""
+    def finalize(self) -> None:
+        """Settles the names at the first reset, as the first recorded episode may be hours away."""
         self._record = dataclasses.replace(self._record, names=self._names())
         self._options.frame_codecs.check_cameras([x for c in self.captures for x in c.names])
 

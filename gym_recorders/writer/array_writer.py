@@ -131,10 +131,10 @@ class ArrayWriter:
         return max(rows, 0) * layout.width * layout.item_bytes
 
     def arrears(self, stop: int) -> int:
-        """Returns the backlog that shows the env to be ahead. One block of numbers does not."""
+        """Returns the backlog that shows the env to be ahead. One page of numbers does not."""
         layout = self._layout
-        block_bytes = self.buffer.block_rows * layout.width * layout.item_bytes
-        return max(self.backlog(stop) - (0 if self.holds_frames else block_bytes), 0)
+        page_bytes = self.buffer.page_rows * layout.width * layout.item_bytes
+        return max(self.backlog(stop) - (0 if self.holds_frames else page_bytes), 0)
 
     def drain(self, stop: int) -> Iterator[Job]:
         """Compresses the whole chunks before row `stop`, and writes the shards that fill up."""
@@ -147,7 +147,7 @@ class ArrayWriter:
             yield self._job(tile, functools.partial(self._take, tile), padded=True)
 
     def is_due(self, stop: int) -> bool:
-        """Says whether draining would free a block or fill a shard."""
+        """Says whether draining would free a page or fill a shard."""
         if stop <= self._encoded:
             return False
         fills_shard = stop >= _next_multiple(self._encoded, self._layout.shard_rows)

@@ -70,7 +70,7 @@ class BackgroundThread:
             self._room.put(None)
 
     def wait_for_room(self) -> None:
-        """Returns when a block may have been freed."""
+        """Returns when a page may have been freed."""
         if threading.current_thread() is self._thread:  # it is being fed
             self._work.drain(math.inf)
             return

@@ -1,6 +1,7 @@
 """Writing a part from flat columns, for `DatasetWriter`, imports and copies."""
 
 import dataclasses
+import itertools
 import json
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Self
@@ -106,6 +107,7 @@ class BlockWriter(GuardedWriter):
         self._led_to: Columns = {}
         # The number of each metadata document in the log, by its JSON.
         self._documents: dict[str, int] = {}
+        self._numbers = itertools.count()  # never used twice, also if a write is interrupted
         store = open_store(path, options.get("storage_options"))
         self._folder = PartFolder(store, self._options.part)
         schema = {"observation_space": None, "action_space": None} | schema_of(self._record)
@@ -113,10 +115,10 @@ class BlockWriter(GuardedWriter):
         super().__init__()
 
     def add_stretch(self, stretch: Stretch) -> None:
-        self._begin(self._add_stretch, *stretch)
+        self._run_or_raise(self._add_stretch, *stretch)
 
     def add_rollout(self, rollout: Rollout) -> None:
-        self._begin(self._add_rollout, *rollout)
+        self._run_or_raise(self._add_rollout, *rollout)
 
     def flush(self) -> None:
         self.check_open()
@@ -179,7 +181,7 @@ class BlockWriter(GuardedWriter):
         metadata = None if end.metadata is None else check_metadata(end.metadata)
         if metadata not in (None, self._options.metadata):
             known = self._documents.get(json.dumps(metadata))
-            number = np.array([len(self._documents) if known is None else known], np.int64)
+            number = np.array([next(self._numbers) if known is None else known], np.int64)
             document = metadata if known is None else None
             edits.append(Edit(OWN_METADATA, _ONLY_ENV, rows, number, document=document))
         return edits

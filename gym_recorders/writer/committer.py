@@ -25,7 +25,7 @@ _IO_THREADS = 8
 _SMALL_BACKLOG_BYTES = 2**18
 # One journal replaces all once they take this many times the bytes that no shard has yet.
 _MOST_WASTE = 3
-# What a file costs beyond its bytes: a block of the disk, and a request for each reader.
+# What a file costs beyond its bytes: a page of the disk, and a request for each reader.
 _FILE_BYTES = 2**12
 
 # An array, and the rows of it that count.
@@ -69,12 +69,12 @@ class Committer:
         return bool(table.inbox) or (self._published(), table.log_bytes) != self._committed
 
     def drain(self, deadline: float) -> None:
-        """Empties the full blocks. With many shards to write, it stops for a commit that is due."""
+        """Empties the full pages. With many shards to write, it stops for a commit that is due."""
         stops = self._buffers.collect(self._published())
         self._made_room()
         due = []
         for buffer, stop in stops.items():
-            stop -= stop % buffer.block_rows
+            stop -= stop % buffer.page_rows
             if (writer := self._writer(buffer)).is_due(stop):
                 due.append((writer, stop))
         self._drain(due, deadline)

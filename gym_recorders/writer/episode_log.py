@@ -25,7 +25,7 @@ _FILE_BYTES = 2**28
 _PIECE = np.dtype([(field, np.int64) for field in ("episode", "run", "first", "count")])
 
 
-class Batch(NamedTuple):
+class Tagged(NamedTuple):
     """An entry of some columns for each of some episodes, which are known by their numbers."""
 
     episodes: Array
@@ -154,14 +154,14 @@ class EpisodeLog:
         self._runs: dict[int, _Run] = {}
         self._run_numbers = itertools.count()
         self._pieces = [np.zeros(0, _PIECE)]
-        self._unsorted: list[Batch] = []
+        self._unsorted: list[Tagged] = []
         self._unsorted_bytes = 0
 
     @property
     def memory_bytes(self) -> int:
         return self._unsorted_bytes + sum(run.memory_bytes for run in self._runs.values())
 
-    def add(self, batch: Batch, size: int) -> None:
+    def add(self, batch: Tagged, size: int) -> None:
         if size > _LARGE_BATCH_BYTES or self._unsorted_bytes + size > self._run_bytes:
             self._sort()
         self._unsorted.append(batch)
@@ -207,7 +207,7 @@ class EpisodeLog:
             offsets = episodes - episodes.min()
             order = offsets.astype(np.min_scalar_type(offsets.max())).argsort(kind="stable")
             episodes, columns = episodes[order], take(join(list(map(len, numbers)), pieces), order)
-        size = Batch(episodes, columns).nbytes
+        size = Tagged(episodes, columns).nbytes
         self._add_run(episodes, _Run(columns, size / len(episodes), size))
         self._unsorted, self._unsorted_bytes = [], 0
 

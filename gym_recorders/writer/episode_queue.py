@@ -13,7 +13,7 @@ from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import REWARDS, ColumnKey, Columns, Step, join, take
-from gym_recorders.writer.episode_log import Batch
+from gym_recorders.writer.episode_log import Tagged
 from gym_recorders.writer.episode_sorter import Ended, EpisodeSorter, Message
 from gym_recorders.writer.part_writer import PartWriter
 
@@ -34,7 +34,7 @@ class _Position(NamedTuple):
         lengths: For each env, the steps of its open episode.
         undecided: The episodes that have ended, and may yet be rejected.
         begun: How many episodes have had a number.
-        messages: How many the sorter has been sent, with their `nbytes` and `entries`.
+        messages: How many the sorter has been sent, with their `nbytes` and `states`.
     """
 
     numbers: Array
@@ -45,7 +45,7 @@ class _Position(NamedTuple):
     begun: int = 0
     messages: int = 0
     nbytes: int = 0
-    entries: int = 0
+    states: int = 0
 
 
 class EpisodeQueue:
@@ -90,7 +90,7 @@ class EpisodeQueue:
 
     @property
     def has_steps(self) -> bool:
-        return self._position.entries > self._position.begun
+        return self._position.states > self._position.begun
 
     def last_states(self, envs: Array, key: ColumnKey | None = None) -> Columns:
         """Returns what some envs saw last, in all columns or in one."""
@@ -109,13 +109,14 @@ class EpisodeQueue:
         self.add(step)
 
     def add(self, step: Step) -> None:
+        """A queue's steps always name their envs, so here None stands for none."""
         before, stepping = self._position, step.stepping
         lengths, returns = before.lengths.copy(), before.returns.copy()
         batches = {}
         if step.acting is not None:
-            batches["actions"] = Batch(before.numbers[step.acting], step.actions)
+            batches["actions"] = Tagged(before.numbers[step.acting], step.actions)
         if stepping is not None and step.rewards is not None:
-            batches["rewards"] = Batch(before.numbers[stepping], {REWARDS: Values(step.rewards)})
+            batches["rewards"] = Tagged(before.numbers[stepping], {REWARDS: Values(step.rewards)})
             lengths[stepping] += 1
             if self._keep:
                 with np.errstate(all="ignore"):
@@ -126,11 +127,11 @@ class EpisodeQueue:
             facts = before.numbers[envs], lengths[envs], returns[envs]
             ended = Ended(envs, *facts, *step.flags, False, infos)
             if step.finals is not None:
-                batches["finals"] = Batch(ended.numbers, step.finals)
+                batches["finals"] = Tagged(ended.numbers, step.finals)
         numbers, new = before.numbers.copy(), before.begun + np.arange(len(step.begun))
         numbers[step.begun], lengths[step.begun], returns[step.begun] = new, 0, 0
         if step.seen is not None:
-            batches["states"] = Batch(numbers[step.seen], step.states)
+            batches["states"] = Tagged(numbers[step.seen], step.states)
             self._last_steps[step.seen] = step
         numbers[step.ended] = _NONE
         numbers[step.begun] = new
@@ -160,7 +161,7 @@ class EpisodeQueue:
             self._publish(before, before._replace(numbers=numbers), {}, ended)
 
     def _publish(
-        self, before: _Position, after: _Position, batches: dict[str, Batch], ended: Ended | None
+        self, before: _Position, after: _Position, batches: dict[str, Tagged], ended: Ended | None
     ) -> None:
         sized = {name: (x, x.nbytes) for name, x in batches.items() if x.episodes.size}
         undecided = [x for x in (*before.undecided, ended) if x and x.kept is None]
@@ -169,8 +170,7 @@ class EpisodeQueue:
             undecided=tuple(undecided),
             messages=before.messages + 1,
             nbytes=before.nbytes + sum(size for _, size in sized.values()),
-            entries=before.entries
-            + (len(batches["states"].episodes) if "states" in batches else 0),
+            states=before.states + (len(batches["states"].episodes) if "states" in batches else 0),
         )
         # No label can reach an episode that a reset has cut.
         if ended and not self._keep and (ended.interrupted or not self._waits):
@@ -200,7 +200,7 @@ class EpisodeQueue:
                     self._rejected[ended.envs[is_rejected]] = ended.numbers[is_rejected]
                     kept &= ~is_rejected
                 entries = int(ended.lengths @ kept) + len(kept)
-                self.given_bytes += entries * position.nbytes / position.entries
+                self.given_bytes += entries * position.nbytes / position.states
                 ended.kept = kept if ended.kept is None else ended.kept
                 ended.forget_infos()
         if errors:
@@ -217,4 +217,4 @@ class EpisodeQueue:
         try:
             self._part.close_after(end_open_episodes)
         finally:
-            self._sorter.discard()
+            self._sorter.free()

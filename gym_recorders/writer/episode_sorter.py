@@ -12,7 +12,7 @@ from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writer.block import VECTOR_ENV, Block, Columns, Endings, take
-from gym_recorders.writer.episode_log import Batch, EpisodeLog
+from gym_recorders.writer.episode_log import EpisodeLog, Tagged
 from gym_recorders.writer.part_writer import PartWriter
 
 # The least and the most bytes that are sorted, or appended, in one go.
@@ -87,7 +87,7 @@ class Ended:
 class Message(NamedTuple):
     """What one call adds: "actions", "rewards", "finals" and "states" with their sizes."""
 
-    batches: dict[str, tuple[Batch, int]]
+    batches: dict[str, tuple[Tagged, int]]
     ended: Ended | None
 
 
@@ -142,7 +142,7 @@ class EpisodeSorter:
             self.fields.setdefault(number, {})[edit.field] = edit.values[at : at + 1].copy()
         self._edits.append(edit)
 
-    def discard(self) -> None:
+    def free(self) -> None:
         self._logs.clear()
 
     # What the part's thread calls.

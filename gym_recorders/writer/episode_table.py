@@ -163,17 +163,17 @@ class EpisodeTable:
                 early.append(edit.at(~is_due))
                 edit = edit.at(is_due)
             found = spans.find(edit.envs, edit.starts)
-            is_within = edit.starts >= spans.starts[found]
-            holds = is_within & spans.is_episode[found] & ~was_reset[found]
+            is_older = edit.starts < spans.starts[found]
+            in_episode = ~is_older & spans.is_episode[found] & ~was_reset[found]
             if edit.field == RESET:
                 was_reset[found] = True
             elif edit.field in (SEED, VECTOR_ENV):
-                fields[str(edit.field[0])][found[holds]] = edit.values[holds]
-                fields["seeded"][found[holds]] |= edit.field == SEED
-            elif (is_logged := holds | ~is_within).any():
-                # A row from before these is in the env's last episode, or is the start of one.
+                fields[str(edit.field[0])][found[in_episode]] = edit.values[in_episode]
+                fields["seeded"][found[in_episode]] |= edit.field == SEED
+            elif (is_logged := in_episode | is_older).any():
+                # A recorder's older row is in the env's last episode. A queue's is a start.
                 earlier = np.minimum(edit.starts, self._earlier_starts[edit.envs])
-                starts = np.where(is_within, spans.starts[found], earlier)
+                starts = np.where(is_older, earlier, spans.starts[found])
                 logged.append(edit._replace(starts=starts).at(is_logged))
         self._early = early[::-1]
         if logged:

@@ -36,12 +36,12 @@ class GuardedWriter(abc.ABC):
     def _finish(self) -> None:
         """Ends the open episodes and commits. It may run again, also from inside itself."""
 
-    def _begin(self, work: Callable[..., None], *arguments: Any) -> None:
+    def _run_or_raise(self, work: Callable[..., None], *arguments: Any) -> None:
         """Runs work that changes the recording. If that is closed, it raises."""
-        if os.getpid() != self._process or not self._carry_on(work, *arguments):
+        if os.getpid() != self._process or not self._run_if_open(work, *arguments):
             self.check_open()
 
-    def _carry_on(self, work: Callable[..., None], *arguments: Any) -> bool:
+    def _run_if_open(self, work: Callable[..., None], *arguments: Any) -> bool:
         """Runs the rest of a call, unless the recording was closed meanwhile. Says if it ran."""
         with self._lock:
             if self._closed:
@@ -67,7 +67,7 @@ class GuardedWriter(abc.ABC):
         with self._lock:
             self._closed = True
             if self._is_busy and not self._has_started():
-                return  # no step can be lost yet, and `_carry_on` finishes on its way out
+                return  # no step can be lost yet, and `_run_if_open` finishes on its way out
             self._finish()
             self._at_exit.cancel()
 

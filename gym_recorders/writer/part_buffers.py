@@ -36,9 +36,9 @@ class PartBuffers:
 
     Attributes:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
-        collected: The number of the others.
+        collected: How many outcomes the table has taken in.
         first_rows: A checksum of each row that goes into the salt.
-        wake_rows: The fewest rows that fill a block.
+        wake_rows: The fewest rows that fill a page.
     """
 
     def __init__(
@@ -66,7 +66,7 @@ class PartBuffers:
         self._budget = Budget(buffer_bytes, declared.values())
         self._paths = PathAllocator()
         self.table = EpisodeTable(self.envs, self._budget, self._table_buffer, keeps_vector_envs)
-        self.declared = [self._add_column((keys, None), x, 0, 0, 0) for keys, x in declared.items()]
+        self.declared = [self._add_column((keys, None), x) for keys, x in declared.items()]
 
     def add_columns(self, columns: Columns, row: int, episode: int, leading_axes: int = 1) -> None:
         """Gives each info or extra that is new a column, which begins at this row and episode."""
@@ -75,14 +75,15 @@ class PartBuffers:
                 self._add_column(key, masked_type(values, leading_axes), row, episode, len(columns))
 
     def _add_column(
-        self, key: ColumnKey, value: ValueType, row: int, episode: int, live: int
+        self, key: ColumnKey, value: ValueType, row: int = 0, episode: int = 0, beside: int = 0
     ) -> ColumnWriter:
+        """`beside` counts the columns that an info or an extra has first come with."""
         keys, budget = key[0], self._budget
         if len(keys) > limits.MAX_NESTING + 1:
             raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
         if kind_of(keys).has_mask:
             allowance = budget.undeclared()
-            sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(live)
+            sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(beside)
         else:
             sizes = budget.declared(value), budget.minor, math.inf
         path = self._paths.allocate(keys)
@@ -92,8 +93,10 @@ class PartBuffers:
             path, self.envs, row, episode, *sizes, self._make_buffer, self._record.codec, self.tally
         )
         column = self.columns[key] = ColumnWriter(keys, value, setup)
-        # Waking costs time for each column, so infos with tiny blocks wait for room instead.
-        self.wake_rows = min(self.wake_rows, max(column.steps.block_rows, _FEW_ROWS * bool(live)))
+        # Waking costs time for each column, so infos with tiny pages wait for room instead.
+        self.wake_rows = min(
+            self.wake_rows, max(column.steps.page_rows, _FEW_ROWS * column.kind.has_mask)
+        )
         return column
 
     def _table_buffer(self, path: str, value: ValueType, allowance: float) -> RowBuffer:
@@ -103,14 +106,14 @@ class PartBuffers:
         of_steps = any(tree.holds(path) for tree in (Tree.STEPS, Tree.STEP_MASKS, Tree.BYTES))
         if path == paths.LOG_ARRAY or not of_steps:
             # The background thread fills these itself, so it must never wait for room.
-            planned = planned._replace(max_blocks=sys.maxsize)
+            planned = planned._replace(max_pages=sys.maxsize)
         buffer = self._buffers[path] = RowBuffer(path, planned, self._wait)
         self.tally.overhead += _ARRAY_BYTES
         return buffer
 
-    def discard(self) -> None:
+    def free(self) -> None:
         for buffer in self._buffers.values():
-            buffer.discard()
+            buffer.free()
 
     # The background thread calls the rest.
 

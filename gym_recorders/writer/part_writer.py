@@ -1,4 +1,4 @@
-"""Writing steps and blocks as rows of a part, on the caller's thread.
+"""Writing steps and blocks as rows of a part.
 
 Row t holds what the agent saw before action t, that action, and its reward. A write fills rows
 that nobody reads yet, and then publishes them with one assignment.
@@ -67,7 +67,7 @@ class _Position(NamedTuple):
     latest: Array | None
 
     def latest_rows(self, envs: int) -> Array:
-        """Returns `latest`. An episode that has no step yet is known by its row to come."""
+        """Returns a row of each env's latest episode: for one without a step, the row to come."""
         if self.latest is not None:
             return self.latest
         rows = np.full(envs, self.rows - 1)
@@ -227,7 +227,7 @@ class PartWriter:
                 last_write()
         finally:
             self.thread.close()
-            self._buffers.discard()
+            self._buffers.free()
         self.thread.raise_unseen_error()
 
     def _end_open_episodes(self) -> None:
@@ -257,7 +257,7 @@ class PartWriter:
         assert step.rewards is not None
         row, idle, latest = before.rows, step.idle, None
         if step.stepping is not None:
-            for column in self._buffers.declared:  # a block is reused, so it holds older rows
+            for column in self._buffers.declared:  # a page is reused, so it holds older rows
                 column.steps.row(row + (column.kind.has_final))[...] = 0
             latest = self._no_rows.copy()
             latest[step.stepping] = row

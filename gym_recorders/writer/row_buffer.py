@@ -1,7 +1,7 @@
 """The buffers that hold each array's newest rows, and their sizes within `buffer_bytes`.
 
-The stepping thread adds blocks and fills them; the background thread reads settled rows and takes
-blocks away. They need no lock, which a Ctrl-C could leave held.
+A *page* is the memory for some rows. One thread adds pages and fills them; the background thread
+reads settled rows and takes pages away. They need no lock, which a Ctrl-C could leave held.
 """
 
 import dataclasses
@@ -20,9 +20,9 @@ from gym_recorders.format.record import SPAN
 from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, array_type, is_image, leaves
 
 CHUNK_BYTES = 2**16
-# A block of frames is the unit that the background thread is woken for. It gets over half of
+# A page of frames is the unit that the background thread is woken for. It gets over half of
 # this, and from 4 MiB on NumPy asks for huge pages, which makes the first fill three times faster.
-_BLOCK_BYTES = 2**23
+_PAGE_BYTES = 2**23
 # The least and the most raw bytes of a shard. Each flush rewrites the shards that are partly
 # filled, so the most bounds what a flush costs.
 FRAME_SHARD_BYTES = (2**22, 2**26)
@@ -75,11 +75,11 @@ def types_of(spaces: Mapping[str, Space]) -> dict[Keys, ValueType]:
 
 
 class Plan(NamedTuple):
-    """An array's layout on disk, and the size and number of its `RowBuffer`'s blocks."""
+    """An array's layout on disk, and the size and number of its `RowBuffer`'s pages."""
 
     layout: Layout
-    block_rows: int
-    max_blocks: int
+    page_rows: int
+    max_pages: int
 
 
 class Budget:
@@ -142,10 +142,10 @@ def plan(
     )
     layout.check_limits()
 
-    block_bytes = min(allowance / 8, _BLOCK_BYTES if value.is_frame else CHUNK_BYTES)
-    block_rows = max(chunk_rows, _power_of_two(block_bytes / row_bytes))
-    # A step fills one row while the row before it is still open, so two blocks are the least.
-    return Plan(layout, block_rows, max(int(allowance * 3 / 4 / (block_rows * row_bytes)), 2))
+    page_bytes = min(allowance / 8, _PAGE_BYTES if value.is_frame else CHUNK_BYTES)
+    page_rows = max(chunk_rows, _power_of_two(page_bytes / row_bytes))
+    # A step fills one row while the row before it is still open, so two pages are the least.
+    return Plan(layout, page_rows, max(int(allowance * 3 / 4 / (page_rows * row_bytes)), 2))
 
 
 def _power_of_two(most: float) -> int:
@@ -160,77 +160,77 @@ def _even_share(total: int, most: int) -> int:
 class RowBuffer:
     """The rows of one array that a `ColumnWriter` has filled and no shard has yet.
 
-    Infos and extras are sparse: they have blocks only where they were written, and are zeros
+    Infos and extras are sparse: they have pages only where they were written, and are zeros
     elsewhere. So a key that no longer comes costs the stepping thread nothing.
     """
 
     def __init__(self, path: str, plan: Plan, wait: Callable[[], None]) -> None:
         self.path = path
-        self.layout, self.block_rows, self._max_blocks = plan
+        self.layout, self.page_rows, self._max_pages = plan
         # The rows before this one have come through `extend`, and will not change.
         self.settled = self.layout.first
         self.is_sparse = paths.is_sparse(path)
         self._wait = wait
-        self._blocks: dict[int, Array] = {}
+        self._pages: dict[int, Array] = {}
         self._spare: list[Array] = []
         if not self.is_sparse:
-            self._add_block(self.layout.first // self.block_rows)
+            self._add_page(self.layout.first // self.page_rows)
 
     def row(self, index: int) -> Array:
         """Returns a row of shape `(envs, ...)` to fill. Waits while the buffer is full."""
-        number, offset = divmod(index, self.block_rows)
-        block = self._blocks.get(number)
-        if block is None:
-            block = self._add_block(number)
-        return block[offset]  # type: ignore[no-any-return]
+        number, offset = divmod(index, self.page_rows)
+        page = self._pages.get(number)
+        if page is None:
+            page = self._add_page(number)
+        return page[offset]  # type: ignore[no-any-return]
 
     def extend(self, start: int, values: Array) -> None:
         """Writes values from row `start` on. After an interrupt, a repeat finishes it."""
         stop = start + len(values)
         while (row := max(self.settled, start)) < stop:
-            number, offset = divmod(row, self.block_rows)
-            block = self._blocks.get(number)
-            if block is None:
-                block = self._add_block(number)
-            count = min(stop - row, self.block_rows - offset)
-            block[offset : offset + count] = values[row - start : row - start + count]
+            number, offset = divmod(row, self.page_rows)
+            page = self._pages.get(number)
+            if page is None:
+                page = self._add_page(number)
+            count = min(stop - row, self.page_rows - offset)
+            page[offset : offset + count] = values[row - start : row - start + count]
             self.settled = row + count
 
-    def _add_block(self, number: int) -> Array:
-        while len(self._blocks) >= self._max_blocks:
+    def _add_page(self, number: int) -> Array:
+        while len(self._pages) >= self._max_pages:
             self._wait()
         spare = self._spare
-        block = self._blocks[number] = spare.pop() if spare else self._zeros()
-        return block
+        page = self._pages[number] = spare.pop() if spare else self._zeros()
+        return page
 
     def _zeros(self) -> Array:
         envs = () if self.layout.envs is None else (self.layout.envs,)
-        return np.zeros((self.block_rows, *envs, *self.layout.item), self.layout.dtype)
+        return np.zeros((self.page_rows, *envs, *self.layout.item), self.layout.dtype)
 
     @property
     def blank_from(self) -> int:
-        """The first row from which all are zeros, as no block holds them."""
-        return (max(self._blocks.copy(), default=-1) + 1) * self.block_rows
+        """The first row from which all are zeros, as no page holds them."""
+        return (max(self._pages.copy(), default=-1) + 1) * self.page_rows
 
     def pieces(self, start: int, stop: int) -> list[Array]:
-        """Returns rows as views of shape `(rows, envs, bytes)`, one for each block."""
-        size = self.block_rows
+        """Returns rows as views of shape `(rows, envs, bytes)`, one for each page."""
+        size = self.page_rows
         pieces = []
         for number in range(start // size, -(-stop // size)):
-            block = self._blocks.get(number) if self.is_sparse else self._blocks[number]
-            block = self._zeros() if block is None else block
-            rows = block[max(start - number * size, 0) : stop - number * size]
+            page = self._pages.get(number) if self.is_sparse else self._pages[number]
+            page = self._zeros() if page is None else page
+            rows = page[max(start - number * size, 0) : stop - number * size]
             pieces.append(rows.reshape(len(rows), self.layout.width, -1).view(np.uint8))
         return pieces
 
-    def discard(self) -> None:
+    def free(self) -> None:
         """Frees all memory. A write that a signal handler interrupted then runs on, unheard."""
-        self._blocks, self._spare, self._max_blocks = {}, [], sys.maxsize
+        self._pages, self._spare, self._max_pages = {}, [], sys.maxsize
 
     def release(self, stop: int) -> None:
-        """Frees the blocks that lie wholly before row `stop`."""
-        for number in list(self._blocks):
-            if (number + 1) * self.block_rows <= stop:
+        """Frees the pages that lie wholly before row `stop`."""
+        for number in list(self._pages):
+            if (number + 1) * self.page_rows <= stop:
                 if not self.is_sparse:
-                    self._spare.append(self._blocks[number])
-                del self._blocks[number]
+                    self._spare.append(self._pages[number])
+                del self._pages[number]

@@ -1,9 +1,12 @@
+import contextlib
+
 import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, settings
 
 import gym_recorders as gr
+from gym_recorders.writer.part_writer import PartWriter
 from tests.comparing import assert_same, assert_same_episodes, fingerprint, stacked
 from tests.strategies import any_space
 
@@ -129,3 +132,19 @@ def test_more_episodes_than_the_table_buffers(path):
         for index in range(5000):
             writer.add_episode(None, None, [index], **ENDED)
     assert gr.open_dataset(path).episodes["return"].tolist() == list(range(5000))
+
+
+def test_an_interrupt_gives_no_episode_anothers_metadata(path, monkeypatch):
+    def interrupt_once(*arguments):
+        monkeypatch.undo()
+        raise KeyboardInterrupt
+
+    with gr.DatasetWriter(path, None, None) as writer:
+        for name in "abcd":
+            if name == "b":
+                monkeypatch.setattr(PartWriter, "_publish", interrupt_once)
+            with contextlib.suppress(KeyboardInterrupt):
+                writer.add_episode(
+                    None, None, [0], terminated=True, truncated=False, metadata={"name": name}
+                )
+    assert [episode.metadata["name"] for episode in gr.open_dataset(path)] == list("abcd")
