@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
-from gym_recorders.format import root
+from gym_recorders.format import root, roster
 from gym_recorders.format.earlier_releases import upgraded_snapshot
 from gym_recorders.format.edits import Edit, edit_files, read_edit_file
 from gym_recorders.format.paths import base_name, metadata_of
@@ -190,8 +190,10 @@ def _reopen(opening: Opening, states: list[Pinned]) -> Catalog:
 
 
 def _folders(store: Store, pinned: Pinned | None) -> list[str]:
+    if pinned is None:
+        return roster.all_parts(store)
     folders = root.part_folders(store)
-    if pinned is None or not pinned.counts:  # even then, one of them may give the spaces
+    if not pinned.counts:  # even then, one of them may give the spaces
         return folders
     if lost := pinned.counts.keys() - set(map(base_name, folders)):
         raise DatasetError(f"The snapshot has the part {min(lost)!r}; {store.location} has not")
@@ -234,7 +236,7 @@ def load_part(
     """Returns a part with its table, deleted episodes included, or None if it has no record yet."""
     store, folder, pinned, edits = place
     name = base_name(folder)
-    record = root.read_record(store, folder, known.part.record if known else None)
+    record = roster.read_part(store, folder, known.part.record if known else None)
     if record is None:
         if pinned and any(pinned.counts.get(name, ())):
             raise store.damaged(metadata_of(folder), "it is missing")

@@ -75,7 +75,9 @@ class PathAllocator:
 METADATA = "zarr.json"
 PARTS = "parts"
 EDITS = "edits"
+ROSTER = "roster"
 JOURNAL = "journal"
+HELD = "held"
 # An empty group in a part, for the moment in which a writer takes over its freed name.
 TAKEOVER = "takeover"
 # Where a copy or an import works until it is whole.
@@ -171,6 +173,10 @@ def shard_name(position: Iterable[int]) -> str:
 
 def journal_file(number: int) -> str:
     return f"{JOURNAL}/{number}"
+
+
+def held_file(number: int) -> str:
+    return f"{HELD}/{number}"
 
 
 def groups_above(paths: Iterable[str]) -> set[str]:

@@ -7,7 +7,7 @@ from typing import Any
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
-from gym_recorders.format.paths import EDITS, INCOMPLETE, METADATA, PARTS
+from gym_recorders.format.paths import EDITS, INCOMPLETE, METADATA, PARTS, ROSTER
 from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
@@ -60,7 +60,7 @@ def require_nothing(store: Store) -> None:
 def is_unfinished_copy(store: Store) -> bool:
     """Says whether a path holds only what a copy or an import has begun to write there."""
     names = set() if os.path.isfile(store.location) else set(store.names(""))
-    if INCOMPLETE not in names or not names <= {INCOMPLETE, PARTS}:
+    if INCOMPLETE not in names or not names <= {INCOMPLETE, PARTS, ROSTER}:
         return False
     if paths.base_name(paths.COPY_MARK) not in store.names(INCOMPLETE):
         return not (PARTS in names or store.names(INCOMPLETE))
@@ -115,5 +115,5 @@ def _read_metadata(store: Store, key: str) -> bytes:
 def _top_names(store: Store) -> list[str]:
     """Some object stores go on listing the emptied folders of a dataset that was removed."""
     names = store.names("")
-    only_folders = names and set(names) <= {PARTS, EDITS, INCOMPLETE}
+    only_folders = names and set(names) <= {PARTS, EDITS, INCOMPLETE, ROSTER}
     return [] if only_folders and not store.sizes("") else names

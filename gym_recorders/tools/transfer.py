@@ -14,8 +14,8 @@ from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
 from gym_recorders.concurrency import progress_bar, run_in_order
-from gym_recorders.format import paths, root
-from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS
+from gym_recorders.format import paths, root, roster
+from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS, ROSTER
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.outputs import working_in
@@ -121,7 +121,8 @@ def transfer(
 def _publish(store: Store, folders: list[str]) -> None:
     store.make_folder(PARTS)
     for folder in folders:
-        store.move(folder, paths.part_folder(paths.part_name(folder)))
+        store.move(folder, target := paths.part_folder(paths.part_name(folder)))
+        roster.enrol(store, target)
     root.mark_as_dataset(store, (PARTS, ""))
 
 
@@ -144,6 +145,10 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
         for name in set(store.names(INCOMPLETE)) - {paths.base_name(key)}:
             store.remove(f"{INCOMPLETE}/{name}")
 
+    def unpublish() -> None:
+        store.remove(ROSTER)
+        store.remove(PARTS)
+
     with contextlib.ExitStack() as stack:
         stack.callback(store.remove_if_empty, "")
         if isinstance(store, LocalStore):
@@ -152,13 +157,13 @@ def _claimed(store: Store) -> Iterator[Callable[[], None]]:
             root.require_nothing(store)
         store.write(key, [mark])
         remove_tries()
-        store.remove(PARTS)
+        unpublish()
         try:
             yield confirm
         finally:
             with contextlib.suppress(OSError):  # a task that was given up on may still be writing
                 confirm()
                 if METADATA not in store.names(""):
-                    store.remove(PARTS)
+                    unpublish()
                 remove_tries()
                 store.delete([key])

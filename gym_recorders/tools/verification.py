@@ -15,7 +15,7 @@ from gym_recorders.dataset.catalog_loader import PartPlace, load_part, read_edit
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import open_dataset, paths_of
 from gym_recorders.errors import DamagedDataError, DatasetError
-from gym_recorders.format import paths, root
+from gym_recorders.format import paths, root, roster
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
 from gym_recorders.public import public
@@ -122,7 +122,7 @@ def verify_dataset(
         _, edits = read_edits(store, None, damaged.append)
         problems |= {str(error): [] for error in damaged}
         load = functools.partial(_PartCheck, store, edits, Cache(_CACHE_BYTES))
-        checks += run_all(load, root.part_folders(store), store.read_threads)
+        checks += run_all(load, roster.all_parts(store), store.read_threads)
     lost = [check.name for check in checks if check.is_lost]
     if not problems and not lost:
         try:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
+from gym_recorders.format import roster
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.kinds import kind_of
@@ -117,6 +118,7 @@ class PartWriter:
         record, _ = buffers.describe()
         folder.check(schema_of(record), record.names)
         folder.take(record)
+        roster.enrol(folder.store, folder.folder)
         self.thread.start(
             Committer(
                 buffers, lambda: self._position.outcomes, folder, record, self.thread.made_room
