@@ -16,6 +16,7 @@ from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.held import MovedOnError
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
@@ -31,6 +32,8 @@ class Pinned(NamedTuple):
     # The bytes of each part's log, and the names of the edit files.
     logs: dict[str, int]
     edit_files: list[str]
+    # The first and the stop of each part's files of held episodes, if those were opened.
+    held: dict[str, list[int]]
 
 
 def pin(parts: list[PartReader], edit_files: list[str]) -> Pinned:
@@ -40,6 +43,7 @@ def pin(parts: list[PartReader], edit_files: list[str]) -> Pinned:
         {name: part.record.id or "" for name, part in named.items()},
         {name: part.log_bytes for name, part in named.items() if part.log_bytes},
         edit_files,
+        {name: [x.held.files.start, x.held.files.stop] for name, x in named.items() if x.held},
     )
 
 
@@ -50,6 +54,7 @@ def snapshot_json(pinned: list[Pinned], unfinished: bool) -> dict[str, Any]:
         "ids": [state.ids for state in pinned],
         "logs": [state.logs for state in pinned],
         "edits": [state.edit_files for state in pinned],
+        "held": [state.held for state in pinned],
     }
 
 
@@ -58,15 +63,16 @@ def parse_snapshot(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
     try:
         document = json.loads(snapshot) if isinstance(snapshot, str) else snapshot
         document = upgraded_snapshot(dict(document))
-        later = [document[section] for section in ("ids", "logs", "edits")]
+        later = [document[section] for section in ("ids", "logs", "edits", "held")]
         pinned = [
             Pinned(
                 {name: _counts(value, 3) for name, value in counts.items()},
                 dict(ids),
                 dict(zip(logs, _counts(list(logs.values()), len(logs)), strict=True)),
                 list(map(str, files)),
+                {name: _counts(value, 2) for name, value in held.items()},
             )
-            for counts, ids, logs, files in zip(document["parts"], *later, strict=True)
+            for counts, ids, logs, files, held in zip(document["parts"], *later, strict=True)
         ]
         unfinished = bool(document["unfinished"])
     except (AttributeError, LookupError, TypeError, ValueError) as error:
@@ -160,7 +166,7 @@ def load_catalog(
                     "They have no name, so it opens without them"
                 )
     candidates = [part for part, _ in loaded]
-    template = max(candidates, key=lambda part: (part.rows > 0, bool(part.columns)), default=None)
+    template = max(candidates, key=lambda part: (part.has_steps, bool(part.columns)), default=None)
     parts = [part for part, _ in loaded if part.columns]
     tables = [table for part, table in loaded if part.columns]
     states = [
@@ -253,7 +259,13 @@ def load_part(
         grew = record.id and known.part.episodes <= record.episodes
         if grew or known.part.record is record:
             ended = {field: x[: known.part.episodes] for field, x in known.table.items()}
-    return LoadedPart(part, part.read_table(unfinished, ended))
+    held_files = range(*pinned.held.get(name, [0])) if pinned else record.held.files
+    try:
+        return LoadedPart(part, part.read_table(held_files if unfinished else None, ended))
+    except MovedOnError:
+        if pinned:
+            raise
+        return load_part(place, cache, unfinished, known)
 
 
 def _warn(message: str) -> None:

@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.display import counted, ending
+from gym_recorders.format.held import FIRST_START
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.format.record import CommitRecord
@@ -226,6 +227,8 @@ def _locate(episode: Episode, steps: Array) -> EntryLocator:
 
 def _check_claim(episode: Episode, column: Column) -> None:
     owner, env, start = (field(episode, name) for name in ("part", "env", "start"))
+    if start >= FIRST_START:
+        return  # its rewards were read when it was opened
     stored = column.stored if isinstance(column, ColumnReader) else []
     arrays = [Tree.STEPS.of(paths[owner]) for _, paths in stored if owner in paths]
     for array in (REWARDS_ARRAY, *arrays):

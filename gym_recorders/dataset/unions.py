@@ -84,7 +84,7 @@ def _join(catalogs: list[Catalog], cache_dir: str | None) -> Catalog:
     return build_catalog(
         [part for catalog in catalogs for part in catalog.parts],
         [table for catalog in catalogs for table in catalog.tables],
-        max(templates, key=lambda part: part.rows > 0, default=None),
+        max(templates, key=lambda part: part.has_steps, default=None),
         [store for catalog in catalogs for store in catalog.stores],
         snapshot | {"unfinished": any(catalog.snapshot["unfinished"] for catalog in catalogs)},
         (_join, (catalogs, cache_dir)),

@@ -18,6 +18,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "discards": False,
         "journals": [0, 0],
         "salt": None,
+        "held": [0, 0, 0],
     }
     # Infos or extras that were no dict were stored without a name, and are left out.
     named = [x for x in record["columns"] if x["keys"] not in (["infos"], ["extras"])]
@@ -27,7 +28,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_snapshot(snapshot: dict[str, Any]) -> dict[str, Any]:
     """Returns a snapshot with all of today's sections."""
-    return dict.fromkeys(("ids", "logs", "edits"), [{}] * len(snapshot["parts"])) | snapshot
+    return dict.fromkeys(("ids", "logs", "edits", "held"), [{}] * len(snapshot["parts"])) | snapshot
 
 
 def identity_by_name(name: str) -> str:

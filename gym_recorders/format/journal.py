@@ -10,8 +10,10 @@ from gym_recorders import limits
 from gym_recorders.format.codecs.compression import with_checksum, without_checksum
 from gym_recorders.format.identity import check_origin
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.store import Store, Tail
 
 _SIZE_BYTES = 4
+_USUAL_INDEX_BYTES = 2**12
 
 
 class NewRows(NamedTuple):
@@ -40,10 +42,28 @@ def pack(arrays: Mapping[str, NewRows], origin: bytes | None) -> list[bytes]:
         while sizes and not sizes[-1]:
             sizes.pop()
         listed[path] = [start, stop, sizes]
-    document = {"origin": (origin or b"").hex(), "arrays": listed}
-    index = with_checksum(json.dumps(document, separators=(",", ":")).encode())
     data = [piece for rows in arrays.values() for piece in rows.pieces if piece]
-    return [*data, index + len(index).to_bytes(_SIZE_BYTES, "little")]
+    return [*data, as_index({"arrays": listed}, origin)]
+
+
+def as_index(document: dict[str, Any], origin: bytes | None) -> bytes:
+    """Returns the end of a journal, or of a file of held episodes."""
+    marked = {"origin": (origin or b"").hex(), **document}
+    index = with_checksum(json.dumps(marked, separators=(",", ":")).encode())
+    return index + len(index).to_bytes(_SIZE_BYTES, "little")
+
+
+def read_end(store: Store, key: str) -> Tail:
+    """Reads enough of such a file for `index_in`."""
+    tail = store.read_tail(key, _USUAL_INDEX_BYTES)
+    size = tail_size(tail.data)
+    return store.read_tail(key, size) if size > len(tail.data) else tail
+
+
+def index_in(tail: bytes, origin: bytes | None) -> Any:
+    document = json.loads(without_checksum(tail[-tail_size(tail) : -_SIZE_BYTES]))
+    check_origin(bytes.fromhex(document["origin"]), origin)
+    return document
 
 
 def tail_size(tail: bytes) -> int:
@@ -58,9 +78,7 @@ def parse(tail: bytes, file_size: int, number: int, origin: bytes | None) -> dic
     """Reads the index at the end of an untrusted journal. Whatever is wrong is a ValueError."""
     size, segments, offset = tail_size(tail), {}, 0
     try:
-        document: Any = json.loads(without_checksum(tail[-size:-_SIZE_BYTES]))
-        check_origin(bytes.fromhex(document["origin"]), origin)
-        for path, (start, stop, sizes) in document["arrays"].items():
+        for path, (start, stop, sizes) in index_in(tail, origin)["arrays"].items():
             if not all(type(x) is int and 0 <= x < limits.MAX_ROWS for x in (start, stop, *sizes)):
                 raise ValueError(f"its rows of {path} cannot be right")
             segments[path] = Segment(number, start, stop, np.cumsum([offset, *sizes]))

@@ -15,6 +15,7 @@ from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameCodec
 from gym_recorders.format.codecs.registry import ChunkCodec, picture_codec
 from gym_recorders.format.earlier_releases import upgraded
+from gym_recorders.format.held import Held
 from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import Tree, is_safe_path
@@ -96,6 +97,7 @@ class CommitRecord:
     closed: bool = False
     # The numbers of the journals that hold the newest rows. None do after a flush or a close.
     journals: range = range(0)
+    held: Held = Held()  # noqa: RUF009 (it is immutable)
     # The outline of the env's own spaces, of which the stored ones may be only a part.
     env_spaces: dict[str, str] | None = None
     # For some columns, a name for each entry along the last axis.
@@ -136,6 +138,7 @@ class CommitRecord:
             "columns": [column.to_json() for column in self.columns],
             "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
             "journals": [self.journals.start, self.journals.stop],
+            "held": [self.held.files.start, self.held.files.stop, self.held.episodes],
             # The id comes last, so that a writer finds it with a short read.
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
         }
@@ -163,6 +166,9 @@ class CommitRecord:
             journals = body["journals"]
             _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
             fields["journals"] = range(*journals)
+            held = body["held"]
+            _require(_counts(held, limits.MAX_ROWS) and len(held) == 3, "its held episodes")
+            fields["held"] = Held(range(*held[:2]), held[2])
             fields["codec"] = Codec.choose(body["codec"]["name"], body["codec"]["level"])
             fields["columns"] = [_parse_column(column) for column in body["columns"]]
             fields["arrays"] = {

@@ -14,6 +14,7 @@ from gym_recorders.format.record import TABLE
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, ColumnReader, FlagColumn
 from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.held_columns import ColumnWithHeld
 from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.part import LARGE_BYTES, PartReader
 from gym_recorders.reader.slots import Slots
@@ -59,7 +60,7 @@ def build_catalog(
 def _check_schemas(template: PartReader, parts: list[PartReader]) -> None:
     held = schema_of(template.record)
     for part in parts:
-        if part.rows and (difference := describe_difference(held, schema_of(part.record))):
+        if part.has_steps and (difference := describe_difference(held, schema_of(part.record))):
             raise DatasetError(
                 f"{template.store.location}/{template.folder} does not go with "
                 f"{part.store.location}/{part.folder}: {difference}. "
@@ -81,20 +82,21 @@ def _read_spaces(template: PartReader) -> dict[str, Space]:
 def _stored_columns(
     template: PartReader, spaces: dict[str, Space], joined: JoinedArrays
 ) -> dict[Keys, ColumnReader]:
+    reader = ColumnWithHeld if any(part.held for part in joined.parts) else ColumnReader
     columns = {
-        keys: ColumnReader(keys, joined, leaf)
+        keys: reader(keys, joined, leaf)
         for kind, space in {**spaces, "rewards": _REWARDS}.items()
         for keys, leaf in leaves(space, (kind,)).items()
     }
     required = set(columns)
     for index, part in enumerate(joined.parts):
-        if not part.rows and part is not template:
+        if not part.has_steps and part is not template:
             continue
         own = {stored.keys for stored in part.columns}
         for stored in part.columns:
             keys = stored.keys
             if keys not in columns and keys[0] in ("images", *MASKED):
-                columns[keys] = ColumnReader(keys, joined, None)
+                columns[keys] = reader(keys, joined, None)
             if keys not in columns:
                 raise part.damaged(f"{name_of(keys)} is not in its spaces")
             columns[keys].add(index, stored)

@@ -91,6 +91,7 @@ class ColumnReader(Column):
 
     Attributes:
         stored: Each stored dtype and shape, with the column's path in each part that has it.
+        packed_as: The space of its values, if they vary in length.
     """
 
     def __init__(self, keys: Keys, joined: JoinedArrays, space: Space | None) -> None:
@@ -98,7 +99,7 @@ class ColumnReader(Column):
         self.stored: list[tuple[tuple[np.dtype[Any], Shape], dict[int, str]]] = []
         self._joined = joined
         self._parts = joined.parts
-        self._space = space
+        self.packed_as = _TEXT if space is None else space
         self._codecs: set[FrameCodec] = set()
         self._sources: list[tuple[PartReader, StoredColumn]] = []
         if space is not None:
@@ -190,7 +191,6 @@ class ColumnReader(Column):
 
     def _unpack(self, part: PartReader, path: str, spans: Array, at: Array, out: Array) -> None:
         heap = part.array(Tree.BYTES.of(path))
-        space = self._space if self._space is not None else _TEXT
         known: dict[tuple[int, int], Any] = {}
         with part.store.blaming(f"{part.folder}/{Tree.BYTES.of(path)}"):
             for position, (start, stop) in zip(at.tolist(), spans.tolist(), strict=True):
@@ -198,7 +198,7 @@ class ColumnReader(Column):
                 if value is None:
                     if not 0 <= start <= stop <= heap.layout.rows:
                         raise ValueError(f"bytes {start} to {stop} do not exist")
-                    value = unpack(space, heap.stretch(start, stop).tobytes())
+                    value = unpack(self.packed_as, heap.stretch(start, stop).tobytes())
                     if isinstance(value, str):  # other values can be changed, so are not shared
                         known[start, stop] = value
                 out[position] = value

@@ -20,8 +20,6 @@ from gym_recorders.stores.store import Range, Store, read_merged
 
 Result = TypeVar("Result")
 
-_USUAL_INDEX_BYTES = 2**12
-
 
 class JournalFile(NamedTuple):
     """One version of a journal."""
@@ -104,9 +102,7 @@ class PartFiles:
         name = paths.journal_file(number)
         key = f"{self.folder}/{name}"
         with self.store.blaming(key):
-            tail = self.store.read_tail(key, _USUAL_INDEX_BYTES)
-            if (size := journal.tail_size(tail.data)) > len(tail.data):
-                tail = self.store.read_tail(key, size)
+            tail = journal.read_end(self.store, key)
             index = journal.parse(
                 tail.data, tail.file_size, number, origin_of(self.record.id, name)
             )

@@ -15,6 +15,7 @@ from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARR
 from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
 from gym_recorders.reader.arrays import ArrayReader, ChunkReader, Delta
 from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.held import HeldEpisodes
 from gym_recorders.reader.journals import PartFiles
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.store import Store
@@ -31,6 +32,7 @@ class PartReader:
         episodes: Likewise, the ended episodes.
         columns: Likewise, the columns.
         log_bytes: Likewise, the length of its writer's log of edits.
+        held: Its held episodes, if they are in its table.
         later_edits: Those of the dataset's edit files that are for this part.
         deleted: The keys of the episodes that `without_deleted` has left out for being deleted.
     """
@@ -47,9 +49,14 @@ class PartReader:
         self.later_edits: list[Edit] = []
         self.deleted: list[EpisodeKey] = []
         self.open_count = 0
+        self.held: HeldEpisodes | None = None
         self._cache = cache
         self._files = PartFiles(store, folder, record)
         self._arrays: dict[str, ArrayReader] = {}
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.rows or self.held)
 
     @property
     def counts(self) -> list[int]:
@@ -97,11 +104,12 @@ class PartReader:
         return self.store.damaged(f"{self.folder}/{Tree.TABLE}", cause)
 
     def read_table(
-        self, unfinished: bool, known: dict[str, Array] | None = None
+        self, held_files: range | None, known: dict[str, Array] | None = None
     ) -> dict[str, Array]:
         """Returns the table, deleted episodes included.
 
         `final` is each episode's index in the finals or -1, and `vector_env` its env's index.
+        With `held_files`, it also has the unfinished episodes: the open ones and the held ones.
         `known` has the first ended episodes, which are then not read again.
         """
         count = self.record.episodes
@@ -116,28 +124,30 @@ class PartReader:
         table = dict(zip(TABLE, run_all(read, list(TABLE), self.store.read_threads), strict=True))
         self._check(table)
         still_open = self._open_episodes(table)
-        self.open_count = len(still_open)
+        self.open_count = len(still_open) + self.record.held.episodes
         table = {field: values[: self.episodes] for field, values in table.items()}
         table["final"] = np.arange(self.episodes)
         table["vector_env"] = np.array(self.record.env_indices, np.int32)[table["env"]]
         if VECTOR_ENVS_ARRAY in self.record.arrays and self.episodes:
             table["vector_env"] = read("vector_env")[: self.episodes]
-        if unfinished and still_open:
-            more = self._table_of_open(still_open)
-            table = {
-                field: np.append(values, np.array(more[field], values.dtype))
-                for field, values in table.items()
-            }
+        if held_files is not None and still_open:
+            table = _extended(table, self._table_of_open(still_open))
+        if held_files:
+            self.held = HeldEpisodes(
+                self.store, self.folder, self.record.id, held_files, self._cache
+            )
+            table = _extended(table, self.held.table())
         return table
 
     @cached_property
     def edits(self) -> list[Edit]:
         """All that applies to this part, the earliest first."""
+        later = [*(self.held.edits if self.held else ()), *self.later_edits]
         if not self.log_bytes:
-            return self.later_edits
+            return later
         log = self.array(LOG_ARRAY).stretch(0, self.log_bytes, cached=False)
         with self.store.blaming(f"{self.folder}/{LOG_ARRAY}"):
-            return [*edits.from_lines(log.tobytes()), *self.later_edits]
+            return [*edits.from_lines(log.tobytes()), *later]
 
     @cached_property
     def _documents(self) -> dict[int, dict[str, Any]]:
@@ -208,3 +218,7 @@ class PartReader:
             "final": [-1] * count,
             "vector_env": [self.record.env_indices[env] for env in envs],
         }
+
+
+def _extended(table: dict[str, Array], more: dict[str, Any]) -> dict[str, Array]:
+    return {field: np.append(x, np.array(more[field], x.dtype)) for field, x in table.items()}

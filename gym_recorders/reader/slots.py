@@ -14,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from gym_recorders.format.held import FIRST_START
 from gym_recorders.spaces.leaves import Array
 
 # Each lane begins at a multiple of this, so that no group of slots lies in two.
@@ -117,8 +118,18 @@ class EntryLocator:
         self.episode_steps = steps
         self.remaining = table["length"].take(episodes) - steps
         self.ends = (self.remaining == 0).nonzero()[0]
-        self._table = table
+        self.table = table
         self._numbering = numbering
+
+    def only(self, picks: Array) -> "EntryLocator":
+        return EntryLocator(
+            self.table, self._numbering, self.episodes[picks], self.episode_steps[picks]
+        )
+
+    @cached_property
+    def is_held(self) -> Array:
+        """A mask of the entries of held episodes, which have no rows and no slots."""
+        return np.asarray(self.table["start"].take(self.episodes) >= FIRST_START)
 
     @cached_property
     def slots(self) -> Array:
@@ -130,28 +141,28 @@ class EntryLocator:
     @cached_property
     def unfinished(self) -> Array:
         """The positions of the final entries of episodes that have not ended."""
-        finals = self._table["final"].take(self.episodes.take(self.ends))
+        finals = self.table["final"].take(self.episodes.take(self.ends))
         return np.asarray(self.ends[finals < 0])
 
     @cached_property
     def steps(self) -> list[PartEntries]:
-        rows = self._table["start"].take(self.episodes) + self.episode_steps
+        rows = self.table["start"].take(self.episodes) + self.episode_steps
         rows[self.ends] -= 1
-        envs = self._table["env"].take(self.episodes)
+        envs = self.table["env"].take(self.episodes)
         return [
             PartEntries(part, rows[picks], envs[picks], None if isinstance(picks, slice) else picks)
-            for part, picks in _by_part(self._table["part"].take(self.episodes))
+            for part, picks in _by_part(self.table["part"].take(self.episodes))
         ]
 
     @cached_property
     def finals(self) -> list[PartEntries]:
         episodes = self.episodes.take(self.ends)
-        finals = self._table["final"].take(episodes)
+        finals = self.table["final"].take(episodes)
         exists = finals >= 0
         ends, finals = self.ends[exists], finals[exists]
         return [
             PartEntries(part, finals[picks], 0, ends[picks])
-            for part, picks in _by_part(self._table["part"].take(episodes[exists]))
+            for part, picks in _by_part(self.table["part"].take(episodes[exists]))
         ]
 
 

@@ -17,7 +17,6 @@ from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.chooser import RULE_NAMES, Rules
 from gym_recorders.recorder.info_capture import InfoRewards
 from gym_recorders.spaces.leaves import Keys, Space, name_of
-from gym_recorders.stores.local import LocalStore
 from gym_recorders.writer.episode_queue import EpisodeQueue
 from gym_recorders.writer.episode_sorter import EpisodeSorter
 from gym_recorders.writer.options import CodecChoice, Options, check_fps, check_names
@@ -128,7 +127,7 @@ class Settings:
 
     def open(self, declared: dict[Keys, ValueType]) -> PartWriter | EpisodeQueue:
         """Puts the part on disk, and returns what takes its steps."""
-        envs, options, store = self.env_indices, self._options, self.folder.store
+        envs, options = self.env_indices, self._options
         record = self._record
         for capture in filter(lambda capture: capture.spaces, self.captures):
             record = dataclasses.replace(record, **capture.schema)
@@ -138,9 +137,8 @@ class Settings:
         record = dataclasses.replace(record, env_indices=envs[:1], autoreset_mode=None)
         options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
         part = PartWriter(self.folder, record, declared, options, keeps_vector_envs=len(envs) > 1)
-        # The system's temporary folder may be in memory.
-        folder = f"{store.location}/{self.folder.folder}" if isinstance(store, LocalStore) else None
-        sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, folder)
+        holds = self.rules.keep is None  # what `keep` may yet reject must not reach the dataset
+        sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, self.folder, holds)
         return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)
 
     def give_up(self, *, was_reset: bool) -> None:

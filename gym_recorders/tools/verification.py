@@ -20,6 +20,7 @@ from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
 from gym_recorders.public import public
 from gym_recorders.reader.decoded import Cache
+from gym_recorders.reader.held import HeldEpisodes, MovedOnError
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
@@ -182,6 +183,14 @@ class _PartCheck:
         except DamagedDataError as error:
             self._messages.append(str(error))
             self.is_lost = True
+        if self._part:
+            record = self._part.record
+            try:
+                HeldEpisodes(store, folder, record.id, record.held.files, cache).check()
+            except MovedOnError:
+                pass
+            except DamagedDataError as error:
+                self._messages.append(str(error))
 
     def scans(self) -> Iterator[_Job]:
         if self._part is None:

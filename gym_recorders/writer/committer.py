@@ -12,6 +12,7 @@ from collections.abc import Callable
 from gym_recorders import limits
 from gym_recorders.concurrency import THREAD_NAME, LastingPool, run_all
 from gym_recorders.format import journal, paths
+from gym_recorders.format.held import Held
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.writer.array_writer import CALL_BYTES, COMPRESSORS, ArrayWriter, compress
@@ -59,6 +60,7 @@ class Committer:
         self._writers: dict[RowBuffer, ArrayWriter] = {}
         self._pool = LastingPool(COMPRESSORS, f"{THREAD_NAME}-compress")
         self._committed = (0, 0)
+        self._held = Held()
         self._journals = range(0)
         self._journal_bytes = 0
 
@@ -66,7 +68,8 @@ class Committer:
     def is_behind(self) -> bool:
         """Whether there is something that the last commit did not cover."""
         table = self._buffers.table
-        return bool(table.inbox) or (self._published(), table.log_bytes) != self._committed
+        has_news = bool(table.inbox) or self._buffers.held != self._held
+        return has_news or (self._published(), table.log_bytes) != self._committed
 
     def drain(self, deadline: float) -> None:
         """Empties the full pages. With many shards to write, it stops for a commit that is due."""
@@ -94,7 +97,10 @@ class Committer:
             self._write_journal(extents)
         self._folder.commit(dataclasses.replace(record, closed=closing, journals=self._journals))
         self._committed = (self._buffers.collected, self._buffers.table.log_bytes)
-        self._folder.delete_journals(range(before.start, self._journals.start))
+        self._folder.delete(map(paths.journal_file, range(before.start, self._journals.start)))
+        superseded = range(self._held.files.start, record.held.files.start)
+        self._folder.delete(map(paths.held_file, superseded))
+        self._held = record.held
 
     def finish(self) -> None:
         self._pool.shutdown()
@@ -148,7 +154,7 @@ class Committer:
         name = paths.journal_file(number)
         pieces = journal.pack(arrays, origin_of(self._folder.id, name))
         if not self._journals:
-            self._folder.make_journal_folder()
+            self._folder.make_folder(paths.JOURNAL)
         self._folder.write(name, pieces)
         self._journals = range(number if anew else self._journals.start, number + 1)
         self._journal_bytes = (

@@ -6,14 +6,13 @@ import functools
 import itertools
 import tempfile
 import weakref
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 import numpy as np
-import zstandard
 
-from gym_recorders.spaces.arrays import Values
-from gym_recorders.spaces.leaves import Array, Shape
-from gym_recorders.writer.block import ColumnKey, Columns, concatenated, join, size_of, take
+from gym_recorders.format.held import pack_entries, unpack_entries
+from gym_recorders.spaces.leaves import Array
+from gym_recorders.writer.block import Columns, concatenated, join, size_of, take
 
 # What Python and NumPy add to each array.
 _ARRAY_BYTES = 200
@@ -48,32 +47,16 @@ class _TemporaryFile:
 class _Spilled:
     """Columns that lie compressed at the end of a file, which goes when nothing refers to it."""
 
-    def __init__(self, file: _TemporaryFile, columns: Columns) -> None:
-        self._forms: dict[ColumnKey, tuple[bool, list[tuple[np.dtype[Any], Shape]]]] = {}
-        pieces = []
-        for key, (values, present) in columns.items():
-            arrays = [values]
-            if has_objects := values.dtype.kind == "O":
-                arrays = [np.cumsum(list(map(len, values))), np.frombuffer(b"".join(values), "u1")]
-            arrays += [] if present is None else [present]
-            self._forms[key] = has_objects, [(array.dtype, array.shape) for array in arrays]
-            pieces += [array.tobytes() for array in arrays]
+    def __init__(self, file: _TemporaryFile, columns: Columns, count: int) -> None:
+        self._keys, self._count = list(columns), count
+        self._forms, data = pack_entries(columns.values())
         self._file, self._start = file, file.handle.seek(0, 2)
-        self._size = file.handle.write(zstandard.compress(b"".join(pieces), 1))
+        self._size = file.handle.write(data)
 
     def read(self) -> Columns:
         self._file.handle.seek(self._start)
-        data, offset, columns = zstandard.decompress(self._file.handle.read(self._size)), 0, {}
-        for key, (has_objects, forms) in self._forms.items():
-            arrays: list[Array] = []
-            for dtype, shape in forms:
-                arrays.append(np.ndarray(shape, dtype, data, offset))
-                offset += arrays[-1].nbytes
-            if has_objects:
-                stops, heap = arrays[:2]
-                arrays[:2] = [np.array([x.tobytes() for x in np.split(heap, stops[:-1])], object)]
-            columns[key] = Values(*arrays)
-        return columns
+        found = unpack_entries(self._forms, self._file.handle.read(self._size), self._count)
+        return dict(zip(self._keys, found, strict=True))
 
 
 class _Run(NamedTuple):
@@ -85,7 +68,7 @@ class _Run(NamedTuple):
 
 
 class TakenEpisodes:
-    """The entries of some episodes, which have left their log.
+    """The entries of some episodes, whatever their log does from now on.
 
     Attributes:
         starts: The number of each episode's first entry, and then the number of all.
@@ -171,12 +154,15 @@ class EpisodeLog:
 
     def take(self, episodes: Array, dropped: Array) -> TakenEpisodes:
         """Takes some episodes out, and forgets others."""
+        taken, pieces = self.peek(episodes), np.concatenate(self._pieces)
+        self._keep(pieces[~np.isin(pieces["episode"], np.append(episodes, dropped))])
+        return taken
+
+    def peek(self, episodes: Array) -> TakenEpisodes:
+        """Returns some episodes, and leaves them here."""
         self._sort()
         pieces = np.concatenate(self._pieces)
-        is_taken = np.isin(pieces["episode"], episodes)
-        taken = TakenEpisodes(episodes, pieces[is_taken], self._runs)
-        self._keep(pieces[~(is_taken | np.isin(pieces["episode"], dropped))])
-        return taken
+        return TakenEpisodes(episodes, pieces[np.isin(pieces["episode"], episodes)], self._runs)
 
     def spill(self) -> None:
         """Moves all that is in memory to disk, each episode by itself."""
@@ -192,7 +178,8 @@ class EpisodeLog:
                 count = min(window, stop - first)
                 if self._file is None or self._file.handle.seek(0, 2) > _FILE_BYTES:
                     self._file = _TemporaryFile(self._folder)
-                spilled = _Spilled(self._file, taken.read(np.array([first]), np.array([count])))
+                entries = taken.read(np.array([first]), np.array([count]))
+                spilled = _Spilled(self._file, entries, count)
                 self._add_run(np.full(count, episode), _Run(spilled, taken.entry_bytes, 0))
 
     def _sort(self) -> None:

@@ -86,7 +86,11 @@ class EpisodeQueue:
         self._rejected = none.copy()
         # The `Step` that each env's last states came with.
         self._last_steps = np.full(count, None)
-        part.thread.feed = lambda commits: sorter.feed(self._position.messages, commits)
+        part.thread.feed = self._feed
+
+    def _feed(self, commits: bool) -> None:
+        position = self._position
+        self._sorter.feed(position.messages, position.numbers, commits)
 
     @property
     def has_steps(self) -> bool:

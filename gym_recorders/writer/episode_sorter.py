@@ -8,11 +8,15 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from gym_recorders.format.edits import DELETED, LABELS, Edit
+from gym_recorders.format.held import FIRST_START, HeldEpisode
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.trees import nest_tree
-from gym_recorders.writer.block import VECTOR_ENV, Block, Columns, Endings, take
-from gym_recorders.writer.episode_log import EpisodeLog, Tagged
+from gym_recorders.stores.local import LocalStore
+from gym_recorders.writer.block import SEED, VECTOR_ENV, Block, Columns, Endings, take
+from gym_recorders.writer.episode_log import EpisodeLog, Tagged, TakenEpisodes
+from gym_recorders.writer.held_writer import HeldWriter
+from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.part_writer import PartWriter
 
 # The least and the most bytes that are sorted, or appended, in one go.
@@ -98,7 +102,8 @@ class EpisodeSorter:
         part: A part of one env.
         vector_envs: The index in the vector env of each recorded env.
         buffer_bytes: The most memory for steps that wait. More of them go to disk.
-        folder: Where they go, or None for the system's temporary folder.
+        folder: The part's.
+        holds: Whether each commit saves the episodes that wait.
 
     Attributes:
         inbox: Messages by their number, from 0 on. Unlike a queue, it is safe to fill twice.
@@ -106,7 +111,12 @@ class EpisodeSorter:
     """
 
     def __init__(
-        self, part: PartWriter, vector_envs: Array, buffer_bytes: int, folder: str | None
+        self,
+        part: PartWriter,
+        vector_envs: Array,
+        buffer_bytes: int,
+        folder: PartFolder,
+        holds: bool,
     ) -> None:
         self.vector_envs = vector_envs
         self.inbox: dict[int, Message] = {}
@@ -114,9 +124,13 @@ class EpisodeSorter:
         self._part = part
         self._most_unread, self._most_held = buffer_bytes // 8, buffer_bytes // 2
         self._run_bytes = int(np.clip(buffer_bytes // 8, *_RUN_BYTES))
+        # The system's temporary folder may be in memory.
+        store = folder.store
+        spill = f"{store.location}/{folder.folder}" if isinstance(store, LocalStore) else None
         self._logs = {
-            name: EpisodeLog(self._run_bytes, folder) for name in ("states", "actions", "rewards")
+            name: EpisodeLog(self._run_bytes, spill) for name in ("states", "actions", "rewards")
         }
+        self._held = HeldWriter(folder, part.declare, self._run_bytes) if holds else None
         self._edits: collections.deque[Edit] = collections.deque()
         self._ended: collections.deque[Ended] = collections.deque()
         self._read_messages = self._read_bytes = self._woken_at = 0
@@ -147,8 +161,11 @@ class EpisodeSorter:
 
     # What the part's thread calls.
 
-    def feed(self, sent_messages: int, commits: bool) -> None:
-        """Reads the messages before a number, and appends the episodes that are decided."""
+    def feed(self, sent_messages: int, open_numbers: Array, commits: bool) -> None:
+        """Reads the messages before a number, and appends the episodes that are decided.
+
+        `open_numbers` has the episode that each env is in after those messages.
+        """
         if not commits and self._read_bytes >= self._woken_at:
             return  # few messages take nearly as long as many
         size = 0
@@ -168,11 +185,34 @@ class EpisodeSorter:
             self._log_if_late(self._edits.popleft())
         if decided:
             self._append(decided)
+        if commits and self._held:
+            self._part.hold(self._held.save(*self._waiting(open_numbers)))
         if sum(log.memory_bytes for log in self._logs.values()) > self._most_held:
             for log in self._logs.values():
                 log.spill()
         self._read_bytes += size
         self._part.thread.made_room()
+
+    def _waiting(
+        self, open_numbers: Array
+    ) -> tuple[list[HeldEpisode], list[Edit], dict[str, TakenEpisodes]]:
+        """Returns the episodes that have steps and are not appended yet, with all they have."""
+        facts = {n: (env, False, False) for env, n in enumerate(open_numbers.tolist()) if n >= 0}
+        for x in self._ended:
+            columns = (values.tolist() for values in (x.envs, x.terminated, x.truncated))
+            facts |= zip(x.numbers.tolist(), zip(*columns, strict=True), strict=True)
+        lengths = self._logs["rewards"].peek(np.array(list(facts), np.int64)).counts.tolist()
+        episodes, labels = [], []
+        for (number, (env, *flags)), length in zip(facts.items(), lengths, strict=True):
+            own = self.fields.get(number, {}).copy()
+            if length and DELETED not in own:
+                seed = own.pop(SEED).item() if SEED in own else None
+                vector_env = self.vector_envs.item(env)
+                episodes.append(HeldEpisode(number, vector_env, length, seed, *map(bool, flags)))
+                place = np.zeros(1, np.intp), np.array([FIRST_START + number])
+                labels += [Edit(field, *place, values) for field, values in own.items()]
+        numbers = np.array([episode.number for episode in episodes], np.int64)
+        return episodes, labels, {name: log.peek(numbers) for name, log in self._logs.items()}
 
     def _log_if_late(self, edit: Edit) -> None:
         """Passes on what an edit sets for episodes that have been appended already."""

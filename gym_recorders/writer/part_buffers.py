@@ -7,6 +7,7 @@ from collections.abc import Callable
 
 from gym_recorders import limits
 from gym_recorders.format import paths
+from gym_recorders.format.held import Held
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import PathAllocator, Tree
 from gym_recorders.format.record import CommitRecord
@@ -37,6 +38,7 @@ class PartBuffers:
     Attributes:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
         collected: How many outcomes the table has taken in.
+        held: The episodes that a queue in front of it has saved for the next commit.
         first_rows: A checksum of each row that goes into the salt.
         wake_rows: The fewest rows that fill a page.
     """
@@ -57,6 +59,7 @@ class PartBuffers:
         self.columns: dict[ColumnKey, ColumnWriter] = {}
         self.outcomes: dict[int, Outcome] = {}
         self.collected = 0
+        self.held = Held()
         self.first_rows: dict[int, int] = {}
         self.tally = Tally()
         self.wake_rows = limits.MAX_ROWS
@@ -156,6 +159,7 @@ class PartBuffers:
             episodes=table.episodes,
             open_episodes=table.open_episodes(),
             discards=table.discards,
+            held=self.held,
             salt=f"{key_of(*self.first_rows.copy().values()):016x}",
         )
         return record, lengths

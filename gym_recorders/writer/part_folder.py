@@ -6,7 +6,7 @@ import contextlib
 import dataclasses
 import datetime
 import secrets
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from gym_recorders import limits
@@ -143,14 +143,15 @@ class PartFolder:
             self.store.sync_folder(f"{self.folder}/{path}")
         self._made |= {*groups, *arrays}
 
-    def make_journal_folder(self) -> None:
-        self.store.make_folder(f"{self.folder}/{paths.JOURNAL}")
+    def make_folder(self, name: str) -> None:
+        self.store.make_folder(f"{self.folder}/{name}")
         self.store.sync_folder(self.folder)
 
-    def delete_journals(self, numbers: range) -> None:
-        if numbers:
-            self.store.delete([f"{self.folder}/{paths.journal_file(number)}" for number in numbers])
-            self.store.remove_if_empty(f"{self.folder}/{paths.JOURNAL}")
+    def delete(self, names: Iterable[str]) -> None:
+        """Deletes files of one folder, and that too if it is then empty."""
+        if keys := [f"{self.folder}/{name}" for name in names]:
+            self.store.delete(keys)
+            self.store.remove_if_empty(keys[0].rpartition("/")[0])
 
     def release(self) -> None:
         """Gives the folder up before any data is there."""

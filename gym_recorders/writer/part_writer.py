@@ -15,6 +15,7 @@ from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.format import roster
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import Edit
+from gym_recorders.format.held import Held
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.spaces.arrays import Values
@@ -188,6 +189,13 @@ class PartWriter:
     def append_in_background(self, block: Block) -> None:
         """Is `append` for the part's own thread, which no signal interrupts."""
         self._write_block(self._position, block)
+
+    def declare(self, columns: Columns) -> None:
+        """Gives those of some infos and extras that are new a column."""
+        self._buffers.add_columns(columns, self.rows, self._position.episodes)
+
+    def hold(self, held: Held) -> None:
+        self._buffers.held = held
 
     def cut(self, mask: Array | None = None) -> None:
         """Ends the open episodes of some envs, or of all, as interrupted."""

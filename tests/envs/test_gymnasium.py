@@ -193,3 +193,13 @@ def test_spec_that_is_no_json_never_fails_a_recording(path):
         env.unwrapped.spec.kwargs["mode"] = Mode.FAST
     with pytest.warns(gr.RecordingWarning, match="the argument mode.*TransformReward"):
         assert record(envs, path).recover_environment().unwrapped.g == 3
+
+
+@pytest.mark.parametrize("vector", [False, True])
+def test_a_reset_with_options_leaves_no_seed(path, vector):
+    env = gym.make_vec("CartPole-v1", 1, "sync") if vector else gym.make("CartPole-v1")
+    with gr.RecordDataset(env, path) as env:
+        for options in ({"low": 0.1, "high": 0.15}, {}):
+            env.reset(seed=4, options=options)
+            env.step(env.action_space.sample())
+    assert [episode.seed for episode in gr.open_dataset(path)] == [None, 4]

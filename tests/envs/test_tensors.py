@@ -208,3 +208,31 @@ def test_isaac_labs_wrapper_for_stable_baselines(path):
         ("observations",),
     )
     assert list(statistics.length_queue) == [3, 3]
+
+
+class IsaacCameras(Simulator):
+    """Declares float32 for all observations, as Isaac Lab's `_configure_gym_env_spaces` does."""
+
+    __module__ = "isaaclab.envs.manager_based_rl_env"
+
+    def __init__(self):
+        super().__init__(gives_finals=False)
+        frames = spaces.Box(-np.inf, np.inf, (40, 40, 3))
+        self.single_observation_space = spaces.Dict(camera=frames, scaled=frames)
+
+    def observe(self):
+        camera = super().observe()["camera"]
+        return {"camera": camera, "scaled": camera / 2}
+
+
+@pytest.mark.parametrize("recorder", [gr.RecordDataset, gr.RecordImages])
+def test_isaac_labs_uint8_cameras_are_stored_so(path, recorder):
+    kind = "observations" if recorder is gr.RecordDataset else "images"
+    for _ in range(2):
+        with recorder(IsaacCameras(), path, frame_codec={f"{kind}/camera": "jpeg"}) as envs:
+            envs.reset()
+            envs.step(torch.zeros(3, 2))
+    dataset = gr.open_dataset(path)
+    assert len(dataset) == 6
+    assert dataset[5][f"{kind}/camera"].dtype == np.uint8
+    assert dataset[5][f"{kind}/scaled"][:, 0, 0, 0].tolist() == [0, 0.5]

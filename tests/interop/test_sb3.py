@@ -81,3 +81,10 @@ def test_the_other_kind_of_env(path):
         gr.RecordDataset(counters(), path)
     with pytest.raises(TypeError, match="wraps a Stable-Baselines3 VecEnv"):
         sb3.RecordDataset(Counter(), path)
+
+
+def test_a_reset_with_options_leaves_no_seed(path):
+    with sb3.RecordDataset(make_vec_env("CartPole-v1", 2, seed=5), path) as envs:
+        envs.set_options([{"low": 0.1, "high": 0.15}, {}])
+        envs.reset(), envs.step([0, 0])
+    assert [episode.seed for episode in gr.open_dataset(path)] == [None, 6]

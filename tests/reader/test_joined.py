@@ -13,6 +13,7 @@ import pytest
 
 import gym_recorders as gr
 from gym_recorders.reader.arrays import ChunkReader
+from gym_recorders.reader.decoded import SharedFile
 from gym_recorders.reader.steps import StepIndex
 from tests.comparing import assert_same
 from tests.counters import record_counters
@@ -103,3 +104,12 @@ def test_a_refresh_never_overwrites_what_a_worker_has_decoded(path, tmp_path, ex
     worker[:]
     windows[0]  # which takes over what was decoded before the refresh
     assert_same(worker[:], expected)
+
+
+def test_a_shared_file_is_never_zeroed_once_it_is_in_use(tmp_path, monkeypatch):
+    """Without fallocate, the C library writes zeros, and the file's size grows only as it does."""
+    monkeypatch.setattr(os, "posix_fallocate", lambda *arguments: None, raising=False)
+    file = SharedFile.create(str(tmp_path), 10**5)
+    monkeypatch.setattr(os, "posix_fallocate", None)
+    file.map()[-1] = 7
+    assert file.map()[-2:].tolist() == [0, 7]

@@ -58,3 +58,19 @@ def test_a_checkpoint_holds_a_normalization(path, tmp_path):
     torch.save({"scale": scale.to_dict()}, tmp_path / "checkpoint.pt")
     restored = gr.Normalization.from_dict(torch.load(tmp_path / "checkpoint.pt")["scale"])
     assert_same(restored.apply([0.5]), scale.apply([0.5]))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"num_workers": 1}, {"num_workers": 1, "batch_size": None}]
+)
+def test_a_loaders_goals_vary_by_epoch_and_repeat_by_seed(path, options):
+    windows = write_walks(path).windows({"goal": ("observations", gr.Future())})
+    loader = torch.utils.data.DataLoader(windows, **{"batch_size": 16} | options)
+
+    def epochs():
+        torch.manual_seed(0)
+        return [[batch["goal_offset"].tolist() for batch in loader] for _ in range(2)]
+
+    first, second = epochs()
+    assert first != second
+    assert epochs() == [first, second]

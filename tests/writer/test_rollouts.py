@@ -120,3 +120,19 @@ def test_an_episode_is_not_joined_to_an_open_rollout(path):
         with pytest.raises(ValueError, match="add_rollout has left an episode open"):
             writer.add_episode([50, 51], None, None, terminated=True, truncated=False)
     assert [episode.observations.tolist() for episode in gr.open_dataset(path)] == [[1, 2, 2]]
+
+
+@pytest.mark.parametrize("cuts", [[0, 6], [0, 3, 6], [0, 2, 5, 6]])
+def test_a_reset_that_no_flag_shows_interrupts(path, cuts):
+    states = np.array([[0, 1, 2, 20, 21, 22], [0, 1, 2, 3, 4, 5]], np.float32).T
+    states, no = np.stack([states, states * np.nan], -1), np.zeros((6, 2), bool)
+    with gr.DatasetWriter(path, Box(0, 99, (2,)), None) as writer:
+        for rows in map(slice, cuts, cuts[1:]):
+            led_to = states[rows] + 1
+            writer.add_rollout(
+                states[rows], None, None, no[rows], no[rows], next_observations=led_to
+            )
+    dataset = gr.open_dataset(path)
+    walked = [episode.observations[:, 0].tolist() for episode in dataset]
+    assert walked == [[0, 1, 2, 3], [20, 21, 22, 23], [0, 1, 2, 3, 4, 5, 6]]
+    assert dataset.episodes["interrupted"].all()
