@@ -11,7 +11,8 @@ from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
 from gym_recorders.format import root, roster
 from gym_recorders.format.earlier_releases import upgraded_snapshot
-from gym_recorders.format.edits import Edit, edit_files, read_edit_file
+from gym_recorders.format.edit_files import edit_files, read_edit_file
+from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import base_name, metadata_of
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.catalog_builder import build_catalog

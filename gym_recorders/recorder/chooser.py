@@ -57,10 +57,12 @@ class Chooser:
 
     Attributes:
         is_open: Which envs have a recorded episode open. None while all episodes are recorded.
+        open: The same as indices.
     """
 
     def __init__(self, rules: Rules, count: int, queues: bool, warn: Callable[[str], None]) -> None:
         self.is_open: Array | None = np.zeros(count, bool) if queues else None
+        self.open: Array | None = NOBODY if queues else None
         self.tracks_beginnings = queues or rules.max_bytes is not None
         self._rules = rules
         self._count = count
@@ -83,21 +85,23 @@ class Chooser:
         if trigger is None:
             return envs
         try:
-            return envs[[number - first for number in filter(trigger, range(first, self._begun))]]
+            chosen = [number - first for number in filter(trigger, range(first, self._begun))]
         except Exception as error:  # the env has stepped, and its caller must get the results
             error.add_note("This came from episode_trigger=. The episode is being recorded.")
             self._error = self._error or error
             return envs
+        return envs[chosen] if chosen else NOBODY
 
     def raise_triggers_error(self) -> None:
         error, self._error = self._error, None
         if error:
             raise error
 
-    def note(self, ended: Array | slice = NOBODY, begun: Array = NOBODY) -> None:
+    def note(self, ended: Array = NOBODY, begun: Array = NOBODY) -> None:
         """Takes note of a call that has been published."""
-        if self.is_open is not None:
+        if self.is_open is not None and (ended.size or begun.size):
             self.is_open[ended], self.is_open[begun] = False, True
+            self.open = self.is_open.nonzero()[0]
 
     def _check_size(
         self, limit: float, between: Array, destination: PartWriter | EpisodeQueue
@@ -114,6 +118,7 @@ class Chooser:
         if stored >= limit:
             if self.is_open is None:
                 self.is_open = np.isin(np.arange(self._count), between, invert=True)
+                self.open = self.is_open.nonzero()[0]
             self._is_full = True
             self._warn(
                 f"The recorder has stored {stored:,} bytes, and max_bytes is {int(limit):,}. "

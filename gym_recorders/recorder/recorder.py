@@ -20,6 +20,9 @@ from gym_recorders.writer.episode_queue import EpisodeQueue
 from gym_recorders.writer.part_writer import PartWriter
 from gym_recorders.writer.schema import Schema
 
+# Those of a step that has nothing of any recorded episode.
+_NO_REWARDS = np.zeros(0)
+
 
 class Recorder:
     """Fills a `Step` as a call passes the captures of a stack, and then publishes it.
@@ -73,12 +76,10 @@ class Recorder:
 
     def _open_in(self, adapter: VectorAdapter) -> Array | None:
         """Returns the envs of the batch at hand that have a recorded episode open."""
-        is_open = self._chooser.is_open
-        if is_open is None:
-            return None
-        if adapter.present is not None:
-            is_open = is_open & adapter.present[self._envs]
-        return is_open.nonzero()[0]
+        places = self._chooser.open
+        if places is None or adapter.present is None:
+            return places
+        return np.asarray(places[adapter.present[self._envs[places]]])
 
     def get_ready(self) -> None:
         """Comes before each call of the env, and raises what has gone wrong since the last."""
@@ -91,7 +92,7 @@ class Recorder:
         mask = None if mask is None else mask[self._envs]
         if self.destination:
             self.destination.cut(mask)
-        self._chooser.note(ended=slice(None) if mask is None else mask)
+        self._chooser.note(ended=np.arange(len(self._envs)) if mask is None else mask)
 
     def take_reset(self, mask: Array, infos: Any) -> None:
         """Follows a reset of the innermost env."""
@@ -170,8 +171,11 @@ class Recorder:
             beginning = self._places_of(boundaries.beginning)
             step.begun = self._chooser.choose(beginning, step.idle, self.destination)
         if (is_open := self._chooser.is_open) is not None:
-            ended = ended[is_open[ended]]
             step.stepping = step.seen = self._open_in(adapter)
+            if not (self._count(step.stepping) or step.begun.size):
+                step.rewards = _NO_REWARDS
+                return
+            ended = ended[is_open[ended]]
             if step.begun.size or (boundaries.resets_in_step and ended.size):
                 is_seen = np.zeros_like(is_open)
                 is_seen[step.stepping] = True
@@ -190,6 +194,8 @@ class Recorder:
     def take_states(self, capture: Capture, observations: Any, infos: Any) -> None:
         """Takes what a reset or a step has returned to one capture's wrapper."""
         step, states = self._step, {}
+        if step.rewards is _NO_REWARDS:
+            return
         envs = self._in_vector(step.seen)
         if count := self._count(step.seen):
             states = self._schema.check(capture.states(observations, infos, envs), count)

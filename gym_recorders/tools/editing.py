@@ -11,7 +11,8 @@ from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset, open_dataset
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import root
-from gym_recorders.format.edits import DELETED, Edit, add_edit_file
+from gym_recorders.format.edit_files import add_edit_file
+from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.reader.catalog import NotFoundError
 from gym_recorders.reader.part import PartReader

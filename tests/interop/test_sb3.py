@@ -84,6 +84,8 @@ def test_the_other_kind_of_env(path):
 
 
 def test_a_reset_with_options_leaves_no_seed(path):
+    from stable_baselines3.common.env_util import make_vec_env
+
     with sb3.RecordDataset(make_vec_env("CartPole-v1", 2, seed=5), path) as envs:
         envs.set_options([{"low": 0.1, "high": 0.15}, {}])
         envs.reset(), envs.step([0, 0])
