@@ -38,10 +38,11 @@ class Held(NamedTuple):
 
 
 class HeldEpisode(NamedTuple):
-    """One that the index lists. With neither flag it is open."""
+    """One that the index lists. `earlier` counts its env's before it. With no flag it is open."""
 
     number: int
     vector_env: int
+    earlier: int
     length: int
     seed: int | None
     terminated: bool

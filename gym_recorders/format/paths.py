@@ -115,8 +115,6 @@ MASK_TREES = (Tree.STEP_MASKS, Tree.FINAL_MASKS, Tree.MISSING)
 REWARDS_ARRAY = Tree.STEPS.of("rewards")
 # The edits that a part's own writer has made.
 LOG_ARRAY = Tree.BYTES.of("edits")
-# In a part that holds the episodes of several envs one after another: the env of each.
-VECTOR_ENVS_ARRAY = Tree.TABLE.of("vector_env")
 
 
 def has_envs(array: str) -> bool:

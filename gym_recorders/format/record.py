@@ -19,7 +19,7 @@ from gym_recorders.format.held import Held
 from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import Tree, is_safe_path
-from gym_recorders.spaces.leaves import Keys, Shape
+from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
 FORMAT = 2
@@ -33,6 +33,13 @@ TABLE: dict[str, np.dtype[Any]] = {
     "interrupted": np.dtype(bool),
     "seed": np.dtype(np.uint64),
     "seeded": np.dtype(bool),
+}
+# Fields that only some parts have.
+OPTIONAL_TABLE: dict[str, np.dtype[Any]] = {
+    # Where the episodes of several envs lie one after another: the env of each.
+    "vector_env": np.dtype(np.int32),
+    # What decides an episode's side of a split, if its env and its start do not: see `place_of`.
+    "place": np.dtype(np.int64),
 }
 # A value of varying length is stored as where it starts and stops in its column's bytes.
 SPAN = (np.dtype(np.int64), (2,))
@@ -188,8 +195,9 @@ class CommitRecord:
         _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
         for names in self.names.values():
             _require(isinstance(names, list) and all(type(x) is str for x in names), "its names")
-        if paths.VECTOR_ENVS_ARRAY in self.arrays:
-            self._check_array(paths.VECTOR_ENVS_ARRAY, (TABLE["env"], ()), complete=True)
+        for field, dtype in OPTIONAL_TABLE.items():
+            if Tree.TABLE.of(field) in self.arrays:
+                self._check_array(Tree.TABLE.of(field), (dtype, ()), complete=True)
         if paths.LOG_ARRAY in self.arrays:
             self._check_bytes(paths.LOG_ARRAY)
         _require(isinstance(self.env_spaces, dict | None), "its env's spaces")
@@ -253,6 +261,11 @@ class CommitRecord:
         size = (self.rows, len(self.env_indices)) if layout.envs else (self.episodes, None)
         fits = (layout.dtype, layout.item) == value_type and (layout.rows, layout.envs) == size
         _require(fits and not (complete and layout.first), f"the array {path}")
+
+
+def place_of(envs: Any, positions: Any) -> Array:
+    """Returns one number for an env and a position in it, such as a row."""
+    return np.asarray(np.asarray(envs, np.int64) * limits.MAX_ROWS + positions)
 
 
 def group_json(attributes: dict[str, Any]) -> bytes:

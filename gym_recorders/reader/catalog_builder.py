@@ -10,7 +10,7 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format.agreement import describe_difference, schema_of
 from gym_recorders.format.kinds import MASKED
 from gym_recorders.format.paths import Tree, metadata_of
-from gym_recorders.format.record import TABLE
+from gym_recorders.format.record import OPTIONAL_TABLE, TABLE
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, ColumnReader, FlagColumn
 from gym_recorders.reader.decoded import Cache
@@ -23,7 +23,7 @@ from gym_recorders.spaces.serialization import fixed_bytes, from_json
 from gym_recorders.stores.store import Store
 
 _REWARDS = Box(-np.inf, np.inf, (), np.float64)
-_FIELDS = TABLE | {"final": np.dtype(np.int64), "vector_env": TABLE["env"]}
+_FIELDS = TABLE | OPTIONAL_TABLE | {"final": np.dtype(np.int64)}
 
 
 def build_catalog(

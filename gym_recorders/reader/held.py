@@ -10,6 +10,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import journal, paths, root
 from gym_recorders.format.held import FIRST_START, Index, Piece, unpack_entries
 from gym_recorders.format.identity import origin_of
+from gym_recorders.format.record import place_of
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
@@ -140,4 +141,5 @@ class HeldEpisodes:
             "seeded": [x.seed is not None for x in episodes],
             "final": [-1] * len(episodes),
             "vector_env": [x.vector_env for x in episodes],
+            "place": [place_of(x.vector_env, x.earlier) for x in episodes],
         }

@@ -11,8 +11,8 @@ from gym_recorders.format import edits, paths
 from gym_recorders.format.earlier_releases import identity_by_name
 from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit, resolve
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, VECTOR_ENVS_ARRAY, Tree
-from gym_recorders.format.record import TABLE, CommitRecord, StoredColumn
+from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, Tree
+from gym_recorders.format.record import OPTIONAL_TABLE, TABLE, CommitRecord, StoredColumn, place_of
 from gym_recorders.reader.arrays import ArrayReader, ChunkReader, Delta
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes
@@ -115,7 +115,7 @@ class PartReader:
         count = self.record.episodes
 
         def read(field: str) -> Array:
-            held = known[field] if known else np.zeros(0, TABLE.get(field, TABLE["env"]))
+            held = known[field] if known else np.zeros(0, (TABLE | OPTIONAL_TABLE)[field])
             if len(held) == count:
                 return held
             new = self.array(Tree.TABLE.of(field)).stretch(len(held), count, cached=False)
@@ -128,8 +128,10 @@ class PartReader:
         table = {field: values[: self.episodes] for field, values in table.items()}
         table["final"] = np.arange(self.episodes)
         table["vector_env"] = np.array(self.record.env_indices, np.int32)[table["env"]]
-        if VECTOR_ENVS_ARRAY in self.record.arrays and self.episodes:
-            table["vector_env"] = read("vector_env")[: self.episodes]
+        table["place"] = place_of(table["env"], table["start"])
+        for field in OPTIONAL_TABLE:
+            if Tree.TABLE.of(field) in self.record.arrays and self.episodes:
+                table[field] = read(field)[: self.episodes]
         if held_files is not None and still_open:
             table = _extended(table, self._table_of_open(still_open))
         if held_files:
@@ -217,6 +219,7 @@ class PartReader:
             "seeded": [seed is not None for seed in seeds],
             "final": [-1] * count,
             "vector_env": [self.record.env_indices[env] for env in envs],
+            "place": place_of(envs, starts),
         }
 
 

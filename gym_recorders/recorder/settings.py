@@ -132,11 +132,12 @@ class Settings:
         for capture in filter(lambda capture: capture.spaces, self.captures):
             record = dataclasses.replace(record, **capture.schema)
         if not self.queues:
-            return PartWriter(self.folder, record, declared, options)
+            return PartWriter(self.folder, record, declared, options, ())
         # One episode does not follow from the one before, as it would after an autoreset.
         record = dataclasses.replace(record, env_indices=envs[:1], autoreset_mode=None)
         options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
-        part = PartWriter(self.folder, record, declared, options, keeps_vector_envs=len(envs) > 1)
+        facts = ["place", "vector_env"] if len(envs) > 1 else ["place"]
+        part = PartWriter(self.folder, record, declared, options, facts)
         holds = self.rules.keep is None  # what `keep` may yet reject must not reach the dataset
         sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, self.folder, holds)
         return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)

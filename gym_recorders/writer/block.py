@@ -2,7 +2,8 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable, Sequence
+import types
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -18,9 +19,8 @@ ColumnKey: TypeAlias = tuple[Keys, np.dtype[Any] | None]
 Columns: TypeAlias = dict[ColumnKey, Values]
 
 REWARDS: ColumnKey = (("rewards",), None)
-# Fields of the episode table, which a writer sets as it sets labels.
+# A field of the episode table, which a writer sets as it sets labels.
 SEED: Keys = ("seed",)
-VECTOR_ENV: Keys = ("vector_env",)
 
 
 class Endings(NamedTuple):
@@ -30,6 +30,7 @@ class Endings(NamedTuple):
         stops: The row after each one's last.
         finals: The states that they end in. An observation or image that is not present here
             is stored as missing.
+        facts: The optional fields of the part's table.
     """
 
     stops: int | Array
@@ -38,6 +39,7 @@ class Endings(NamedTuple):
     truncated: Array
     interrupted: bool | Array
     finals: Columns
+    facts: Mapping[str, Any] = types.MappingProxyType({})
 
 
 class Block(NamedTuple):

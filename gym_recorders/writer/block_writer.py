@@ -253,7 +253,7 @@ class BlockWriter(GuardedWriter):
         """Up to here, a writer that meets bad input leaves no trace."""
         if self._part is None:
             record = dataclasses.replace(self._record, env_indices=list(range(envs)))
-            self._part = PartWriter(self._folder, record, self._schema.declared, self._options)
+            self._part = PartWriter(self._folder, record, self._schema.declared, self._options, ())
         return self._part
 
 

@@ -9,11 +9,12 @@ import numpy as np
 
 from gym_recorders.format.edits import DELETED, LABELS, Edit
 from gym_recorders.format.held import FIRST_START, HeldEpisode
+from gym_recorders.format.record import OPTIONAL_TABLE, place_of
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.stores.local import LocalStore
-from gym_recorders.writer.block import SEED, VECTOR_ENV, Block, Columns, Endings, take
+from gym_recorders.writer.block import SEED, Block, Columns, Endings, take
 from gym_recorders.writer.episode_log import EpisodeLog, Tagged, TakenEpisodes
 from gym_recorders.writer.held_writer import HeldWriter
 from gym_recorders.writer.part_folder import PartFolder
@@ -137,6 +138,7 @@ class EpisodeSorter:
         # For each env, the last episode that was appended or dropped, and its first row.
         self._last_numbers = np.full(len(vector_envs), _NOT_STORED)
         self._last_starts = self._last_numbers.copy()
+        self._appended = np.zeros(len(vector_envs), np.int64)
 
     # What the caller's thread calls.
 
@@ -197,20 +199,22 @@ class EpisodeSorter:
         self, open_numbers: Array
     ) -> tuple[list[HeldEpisode], list[Edit], dict[str, TakenEpisodes]]:
         """Returns the episodes that have steps and are not appended yet, with all they have."""
-        facts = {n: (env, False, False) for env, n in enumerate(open_numbers.tolist()) if n >= 0}
+        facts: dict[int, tuple[int, bool, bool]] = {}
         for x in self._ended:
             columns = (values.tolist() for values in (x.envs, x.terminated, x.truncated))
             facts |= zip(x.numbers.tolist(), zip(*columns, strict=True), strict=True)
+        facts |= {n: (env, False, False) for env, n in enumerate(open_numbers.tolist()) if n >= 0}
         lengths = self._logs["rewards"].peek(np.array(list(facts), np.int64)).counts.tolist()
-        episodes, labels = [], []
+        episodes, labels, appended = [], [], self._appended.copy()
         for (number, (env, *flags)), length in zip(facts.items(), lengths, strict=True):
             own = self.fields.get(number, {}).copy()
             if length and DELETED not in own:
                 seed = own.pop(SEED).item() if SEED in own else None
-                vector_env = self.vector_envs.item(env)
-                episodes.append(HeldEpisode(number, vector_env, length, seed, *map(bool, flags)))
-                place = np.zeros(1, np.intp), np.array([FIRST_START + number])
-                labels += [Edit(field, *place, values) for field, values in own.items()]
+                where = self.vector_envs.item(env), appended.item(env)
+                episodes.append(HeldEpisode(number, *where, length, seed, *map(bool, flags)))
+                appended[env] += 1
+                start = np.array([FIRST_START + number])
+                labels += [Edit(field, np.zeros_like(start), start, x) for field, x in own.items()]
         numbers = np.array([episode.number for episode in episodes], np.int64)
         return episodes, labels, {name: log.peek(numbers) for name, log in self._logs.items()}
 
@@ -245,10 +249,16 @@ class EpisodeSorter:
             for at, own in fields.items()
             for field, values in (own.items() if kept[at] else ())
         ]
-        if len(self.vector_envs) > 1:
-            vector_envs = self.vector_envs[envs[kept]]
-            edits.append(Edit(VECTOR_ENV, np.zeros_like(vector_envs), starts[kept], vector_envs))
-        self._append_rows({name: x[kept] for name, x in table.items()}, numbers[~kept], edits)
+        table = {name: values[kept] for name, values in table.items()}
+        table |= {"vector_env": self.vector_envs[envs[kept]], "place": self._places(envs[kept])}
+        self._appended += np.bincount(envs[kept], minlength=len(self._appended))
+        self._append_rows(table, numbers[~kept], edits)
+
+    def _places(self, envs: Array) -> Array:
+        """Counts on each env's episodes. Unlike rows, that is the same in every rerun."""
+        order, earlier = envs.argsort(kind="stable"), np.empty_like(envs)
+        earlier[order] = np.arange(len(envs)) - envs[order].searchsorted(envs[order])
+        return place_of(self.vector_envs[envs], self._appended[envs] + earlier)
 
     def _append_rows(self, table: dict[str, Array], dropped: Array, edits: list[Edit]) -> None:
         """Appends episodes in as many blocks as memory calls for. No commit comes between them."""
@@ -269,7 +279,10 @@ class EpisodeSorter:
             if (ends := ranks[stops[ranks] <= stop]).size:
                 flags = {x: table[x][ends] for x in ("terminated", "truncated", "interrupted")}
                 finals = states.read(states.starts[ends] + lengths[ends], np.ones_like(ends))
-                endings = Endings(stops[ends] - first, np.zeros_like(ends), **flags, finals=finals)
+                facts = {field: table[field][ends] for field in OPTIONAL_TABLE}
+                endings = Endings(
+                    stops[ends] - first, np.zeros_like(ends), **flags, finals=finals, facts=facts
+                )
             steps = take(columns, (slice(None), None))
             block = Block(stop - first, steps, endings, {}, [] if first else edits)
             self._part.append_in_background(block)

@@ -1,7 +1,7 @@
 """Deriving episodes from rewards and endings, for many rows at once, on the background thread."""
 
 import collections
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +9,9 @@ import numpy as np
 from gym_recorders.format import edits
 from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.paths import LOG_ARRAY, Tree
-from gym_recorders.format.record import TABLE
+from gym_recorders.format.record import OPTIONAL_TABLE, TABLE
 from gym_recorders.spaces.leaves import Array, Keys
-from gym_recorders.writer.block import SEED, VECTOR_ENV, Endings, concatenated
+from gym_recorders.writer.block import SEED, Endings, concatenated
 from gym_recorders.writer.row_buffer import Budget, RowBuffer, ValueType
 
 # An edit of this field voids the earlier edits of its episodes, which a reset has begun anew.
@@ -95,9 +95,9 @@ class EpisodeTable:
         envs: int,
         budget: Budget,
         make_buffer: Callable[[str, ValueType, float], RowBuffer],
-        keeps_vector_envs: bool,
+        facts: Collection[str],
     ) -> None:
-        fields = TABLE | ({"vector_env": TABLE["env"]} if keeps_vector_envs else {})
+        fields = TABLE | {field: OPTIONAL_TABLE[field] for field in facts}
         self.buffers = {
             field: make_buffer(Tree.TABLE.of(field), ValueType(dtype, ()), budget.table)
             for field, dtype in fields.items()
@@ -111,8 +111,7 @@ class EpisodeTable:
         )
         # The fields of each env's open episode, and where the episode before it began.
         self._open = {
-            field: np.zeros(envs, fields[field])
-            for field in fields.keys() & {"start", "return", "seed", "seeded", "vector_env"}
+            field: np.zeros(envs, fields[field]) for field in ("start", "return", "seed", "seeded")
         }
         self._earlier_starts = np.zeros(envs, np.int64)
         # Edits of rows that have not come yet.
@@ -141,13 +140,16 @@ class EpisodeTable:
         self, spans: _Spans, fields: dict[str, Array], endings: list[Endings]
     ) -> None:
         ended = {field: values[spans.ended] for field, values in fields.items()}
+        groups = [x.envs for x in endings]
         ended |= {
             "env": spans.envs[spans.ended],
             "length": spans.stops[spans.ended] - ended["start"],
             "terminated": np.concatenate([x.terminated for x in endings]),
             "truncated": np.concatenate([x.truncated for x in endings]),
-            "interrupted": _for_each([x.interrupted for x in endings], [x.envs for x in endings]),
+            "interrupted": _for_each([x.interrupted for x in endings], groups),
         }
+        for field in self.buffers.keys() - TABLE.keys():
+            ended[field] = _for_each([x.facts[field] for x in endings], groups)
         for field, buffer in self.buffers.items():
             buffer.extend(self.episodes, ended[field])
         self.episodes += len(spans.ended)
@@ -167,9 +169,9 @@ class EpisodeTable:
             in_episode = ~is_older & spans.is_episode[found] & ~was_reset[found]
             if edit.field == RESET:
                 was_reset[found] = True
-            elif edit.field in (SEED, VECTOR_ENV):
-                fields[str(edit.field[0])][found[in_episode]] = edit.values[in_episode]
-                fields["seeded"][found[in_episode]] |= edit.field == SEED
+            elif edit.field == SEED:
+                fields["seed"][found[in_episode]] = edit.values[in_episode]
+                fields["seeded"][found[in_episode]] = True
             elif (is_logged := in_episode | is_older).any():
                 # A recorder's older row is in the env's last episode. A queue's is a start.
                 earlier = np.minimum(edit.starts, self._earlier_starts[edit.envs])

@@ -3,7 +3,7 @@
 import dataclasses
 import math
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 
 from gym_recorders import limits
 from gym_recorders.format import paths
@@ -33,7 +33,7 @@ class PartBuffers:
         declared: The columns that every step has.
         buffer_bytes: The size of all buffers together.
         wait: Returns when the background thread may have made room.
-        keeps_vector_envs: Whether the table says which env of a vector env each episode is from.
+        facts: The optional fields that its table has.
 
     Attributes:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
@@ -49,7 +49,7 @@ class PartBuffers:
         declared: dict[Keys, ValueType],
         buffer_bytes: int,
         wait: Callable[[], None],
-        keeps_vector_envs: bool,
+        facts: Collection[str],
     ) -> None:
         if len(declared) > limits.MAX_COLUMNS:
             raise ValueError(
@@ -68,7 +68,7 @@ class PartBuffers:
         self._buffers: dict[str, RowBuffer] = {}
         self._budget = Budget(buffer_bytes, declared.values())
         self._paths = PathAllocator()
-        self.table = EpisodeTable(self.envs, self._budget, self._table_buffer, keeps_vector_envs)
+        self.table = EpisodeTable(self.envs, self._budget, self._table_buffer, facts)
         self.declared = [self._add_column((keys, None), x) for keys, x in declared.items()]
 
     def add_columns(self, columns: Columns, row: int, episode: int, leading_axes: int = 1) -> None:

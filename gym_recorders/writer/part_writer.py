@@ -6,7 +6,7 @@ that nobody reads yet, and then publishes them with one assignment.
 
 import functools
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -85,7 +85,7 @@ class PartWriter:
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has.
         options: The codecs, the size of the buffer and the time between commits.
-        keeps_vector_envs: Whether the table says which env of a vector env each episode is from.
+        facts: The optional fields that its table has.
     """
 
     def __init__(
@@ -94,8 +94,7 @@ class PartWriter:
         record: CommitRecord,
         declared: dict[Keys, ValueType],
         options: Options,
-        *,
-        keeps_vector_envs: bool = False,
+        facts: Collection[str],
     ) -> None:
         self.thread = BackgroundThread(options.flush_interval, folder.store.location)
         self._buffers = buffers = PartBuffers(
@@ -103,7 +102,7 @@ class PartWriter:
             options.frame_codecs.apply(declared),
             options.buffer_bytes,
             self.thread.wait_for_room,
-            keeps_vector_envs,
+            facts,
         )
         self.envs, self.tally = buffers.envs, buffers.tally
         self._folder = folder

@@ -107,7 +107,7 @@ def test_a_worker_that_dies_doubles_nothing(dataset, tmp_path, client):
     transfer(source, tmp_path / "copy", {}, executor=client.get_executor())
     assert (tmp_path / "died").exists()
     assert_same_episodes(gr.open_dataset(tmp_path / "copy"), dataset)
-    assert sorted(os.listdir(tmp_path / "copy")) == ["parts", "zarr.json"]
+    assert sorted(os.listdir(tmp_path / "copy")) == ["parts", "roster", "zarr.json"]
 
 
 def test_commands_on_a_scheduler(dataset, path, tmp_path, client):

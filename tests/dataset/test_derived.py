@@ -34,7 +34,7 @@ def test_each_function_runs_once_for_each_episode(path):
 
 
 def test_new_rewards_and_observations_reach_returns_copies_and_exports(path, tmp_path):
-    dataset = record_counters(path)
+    dataset = record_counters(path).filter(lambda episode: not episode.interrupted)
     view = dataset.with_columns(
         {
             "rewards": lambda episode: episode.rewards - 1,

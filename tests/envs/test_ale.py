@@ -87,5 +87,5 @@ def test_the_recovered_env_does_not_preprocess_and_says_so(path, tmp_path, copie
     with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2), path) as envs:
         envs.reset(), envs.step(FIRE)
     dataset = gr.save_dataset(path, tmp_path / "copy") if copied else gr.open_dataset(path)
-    with pytest.warns(gr.RecordingWarning, match=r"was shape \(4, 84, 84\) and is shape \(210"):
+    with pytest.raises(gr.DatasetError, match=r"was shape \(4, 84, 84\) and is shape \(210"):
         dataset.recover_environment()

@@ -44,7 +44,7 @@ class Silent(VectorWrapper):
 def test_env_that_does_not_say_its_mode(path):
     with pytest.raises(ValueError, match="Pass autoreset_mode="):
         gr.RecordDataset(Silent(counters(mode=SAME_STEP)), path)
-    with pytest.warns(gr.RecordingWarning, match="NEXT_STEP is assumed"):
+    with pytest.raises(ValueError, match="Pass autoreset_mode="):
         gr.RecordEpisodeStatistics(Silent(counters()))
     envs = gr.RecordEpisodeStatistics(Silent(counters(mode=SAME_STEP)), autoreset_mode=SAME_STEP)
     assert record(envs, path).total_steps == 36
@@ -99,10 +99,11 @@ def test_async_reset_right_after_an_end(path, shared_memory):
 def test_stepping_a_finished_env_warns_once_and_loses_nothing(path, single):
     inner = Counter() if single else counters(1, DISABLED, AsyncVectorEnv)
     with pytest.warns(gr.RecordingWarning, match="had ended") as caught:
-        dataset = record(gr.RecordEpisodeStatistics(inner), path, 4)
+        dataset = record(statistics := gr.RecordEpisodeStatistics(inner), path, 4)
     assert len(recording_warnings(caught)) == 1
-    assert [e.observations["state"][:, 2].tolist() for e in dataset] == [[0, 1, 2], [2, 3], [3, 4]]
-    assert dataset.episodes["return"].tolist() == [3, 3, 4]
+    assert [e.observations["state"][:, 2].tolist() for e in dataset] == [[0, 1, 2], [2, 3, 4]]
+    assert dataset.episodes["interrupted"].tolist() == [False, True]
+    assert statistics.episode_count == 1
 
 
 def test_frozen_lake(path):
@@ -133,9 +134,11 @@ def test_reused_buffer_never_passes_for_a_final(path):
         assert_counts(episode)
 
 
-def test_reused_buffer_in_another_process_warns(path):
+def test_reused_buffer_in_another_process_is_marked(path):
     with pytest.warns(gr.RecordingWarning, match="Each final observation so far.*NEXT_STEP"):
-        record(counters(2, SAME_STEP, AsyncVectorEnv, kind=Reusing), path)
+        dataset = record(counters(2, SAME_STEP, AsyncVectorEnv, kind=Reusing), path)
+    for episode in dataset:
+        assert_counts(episode)
 
 
 def test_final_array_that_only_equals_the_first_is_data(path):
@@ -164,8 +167,9 @@ def test_shared_memory_garbles_some_spaces(path, space):
         observation_space = space
 
     envs = counters(1, vector=AsyncVectorEnv, kind=Talker)
-    with pytest.warns(gr.RecordingWarning, match="shared_memory=False"):
-        gr.RecordDataset(envs, path).close()
+    with pytest.raises(ValueError, match="shared_memory=False"):
+        gr.RecordDataset(envs, path)
+    envs.close()
 
 
 def test_seeds(path):
@@ -191,8 +195,10 @@ def test_spec_that_is_no_json_never_fails_a_recording(path):
     )
     for env in envs.envs:
         env.unwrapped.spec.kwargs["mode"] = Mode.FAST
-    with pytest.warns(gr.RecordingWarning, match="the argument mode.*TransformReward"):
-        assert record(envs, path).recover_environment().unwrapped.g == 3
+    dataset = record(envs, path)
+    with pytest.raises(gr.DatasetError, match=r"the argument mode.*TransformReward"):
+        dataset.recover_environment()
+    assert dataset.recover_environment(approximate=True).unwrapped.g == 3
 
 
 @pytest.mark.parametrize("vector", [False, True])

@@ -104,14 +104,12 @@ def test_numpy_to_torch_below(path):
         assert episode.infos["step"].tolist() == list(range(len(episode) + 1))
 
 
-def test_a_simulator_that_states_no_mode_warns_once(path):
+def test_a_simulator_that_states_no_mode_is_refused(path):
     env = Simulator(False)
     env.metadata = {}
-    with pytest.warns(
-        gr.RecordingWarning, match="Simulator does not say.*autoreset_mode="
-    ) as caught:
-        gr.RecordDataset(gr.RecordEpisodeStatistics(env), path).close()
-    assert len(recording_warnings(caught)) == 1
+    for wrap in (gr.RecordEpisodeStatistics, lambda env: gr.RecordDataset(env, path)):
+        with pytest.raises(ValueError, match=r"Simulator does not say.*autoreset_mode="):
+            wrap(env)
     gr.RecordDataset(env, path, autoreset_mode="disabled").close()
 
 

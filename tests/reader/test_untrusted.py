@@ -156,11 +156,9 @@ def test_spec_cannot_choose_code(path, record, tmp_path, monkeypatch):
         record
         | {"env_spec": {"id": "CartPole-v1", "entry_point": "planted:Env", "wrappers": wrappers}},
     )
-    with (
-        pytest.warns(gr.RecordingWarning, match="other spaces"),
-        pytest.warns(gr.RecordingWarning, match="planted:Wrapper.*RecordVideo"),
-    ):
-        env = gr.open_dataset(path).recover_environment()
+    with pytest.raises(gr.DatasetError, match=r"planted:Wrapper.*RecordVideo"):
+        gr.open_dataset(path).recover_environment()
+    env = gr.open_dataset(path).recover_environment(approximate=True)
     assert env.action_space == gym.spaces.Discrete(2)
     assert "planted" not in sys.modules
     assert not (tmp_path / "v").exists()

@@ -148,9 +148,9 @@ def assert_as_written(dataset, labels):
 def test_labels_of_any_type_read_back(path, written):
     dataset = gr.open_dataset(path)
     assert_as_written(dataset, written)
-    assert dataset.labels["score"].tolist() == [1, 0, 2**60 + 1, 0.5]
+    assert dataset.labels["score"].tolist() == [1, None, 2**60 + 1, 0.5]
     assert dataset.labels["_task"].tolist() == [True, False, True, False]
-    assert dataset[[2, 0]].labels["rig"]["arm"].tolist() == ["", "left"]
+    assert dataset[[2, 0]].labels["rig"]["arm"].tolist() == [None, "left"]
     batch = dataset.windows({"labels/task": 0, "actions": 0})[[1, 2, 4]]
     assert (batch["labels/task"], batch["_labels/task"].tolist()) == (
         ["lift", "", "é\n"],

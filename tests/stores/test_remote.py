@@ -166,6 +166,7 @@ def test_copying_there_and_back(s3, url, path, tmp_path):
     remote = gr.save_dataset(dataset, url, storage_options=s3.options)
     assert {key.split("/")[0] for key in open_store(url, s3.options).sizes("")} == {
         "parts",
+        "roster",
         "zarr.json",
     }
     assert_same_episodes(gr.save_dataset(remote, tmp_path / "back"), dataset)

@@ -29,7 +29,11 @@ def test_copy_equals_the_view(dataset, path, tmp_path, monkeypatch, stretch_byte
     assert_same(copy.episodes["return"], view.episodes["return"])
     assert copy.metadata == {"all": {"parts": {"a": {"policy": 1}, "b": {"policy": 2}}}}
     assert (copy.observation_space, copy.render_fps) == (dataset.observation_space, 10)
-    assert sorted(entry.name for entry in (tmp_path / "copy").iterdir()) == ["parts", "zarr.json"]
+    assert sorted(entry.name for entry in (tmp_path / "copy").iterdir()) == [
+        "parts",
+        "roster",
+        "zarr.json",
+    ]
     assert fingerprint(path) == before
 
 

@@ -131,6 +131,7 @@ def test_damage_beside_edits(path, dataset):
     with pytest.warns(gr.RecordingWarning, match="what it deleted is back"):
         assert_counts(gr.open_dataset(path, skip_damaged=True)[0])
     file.unlink()
+    (path / f"roster/edits.{file.name}").unlink()
     with pytest.raises(gr.DatasetError, match="snapshot has the edit"):
         gr.open_dataset(path, snapshot=now.snapshot)
 

@@ -105,6 +105,7 @@ def test_it_carries_on_past_a_lost_part(path, lost):
     assert result.lost_parts == ["a"]
     assert len(result.problems) == 2
     shutil.rmtree(path / "parts/a")
+    (path / "roster/parts.a").unlink()
     assert result.damaged_episodes == unreadable(path) != []
 
 

@@ -42,6 +42,10 @@ def steps_of(dataset):
     return [(episode, step) for episode in dataset for step in range(len(episode))]
 
 
+def usable(episode):
+    return len(episode) - bool(episode.missing_finals)
+
+
 def joined(batches):
     batches = list(batches)
     return {name: np.concatenate([batch[name] for batch in batches]) for name in batches[0]}
@@ -51,19 +55,19 @@ def joined(batches):
 @pytest.mark.parametrize("gamma", [0.0, 0.9, 1.0])
 def test_n_step(dataset, n, gamma):
     windows = dataset.transitions(n_step=n, gamma=gamma)
-    for item, (episode, step) in zip(windows, steps_of(dataset), strict=True):
-        end = min(step + n, len(episode))
+    steps = [(episode, step) for episode, step in steps_of(dataset) if step < usable(episode)]
+    for item, (episode, step) in zip(windows, steps, strict=True):
+        end = min(step + n, usable(episode))
         total = sum(gamma**k * reward for k, reward in enumerate(episode.rewards[step:end]))
         terminated = episode.terminations[end - 1]
         assert item["rewards"] == pytest.approx(total, abs=1e-12)
         assert item["discounts"] == (0 if terminated else gamma ** (end - step))
         assert (item["terminations"], item["truncations"]) == (
             terminated,
-            episode.truncations[end - 1],
+            end == usable(episode) and not terminated,
         )
         assert_same(item["next_observations"], episode.observations[end])
-        is_missing = end == len(episode) and bool(episode.missing_finals)
-        assert item["next_observations_is_pad"] == is_missing
+        assert not item["next_observations_is_pad"]
 
 
 def test_plain_transitions_have_no_discounts(dataset):
@@ -177,7 +181,8 @@ def test_mix(dataset, tmp_path):
     sources = [x.transitions(normalize={"observations": "mean_std"}) for x in (dataset, other)]
     found = joined(gr.mix(sources, weights=[7, 3]).batches(100, num_batches=200))
     assert found["source"].mean() == pytest.approx(0.3, abs=0.01)
-    for index, (source, starts) in enumerate(zip(sources, ([0, *LENGTHS], [0, 7]), strict=True)):
+    for index, (source, episodes) in enumerate(zip(sources, (dataset, other), strict=True)):
+        starts = [0, *map(usable, episodes)]
         own = found["source"] == index
         numbers = np.cumsum(starts)[found["episode_id"][own]] + found["step"][own]
         assert set(numbers) == set(range(len(source)))

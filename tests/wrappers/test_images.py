@@ -94,6 +94,9 @@ def test_downscale_equals_a_plain_loop(shape, axis, dtype, factor):
             for y in range(0, 9, factor)
         ]
     )
+    if dtype is np.uint16:  # ids, of which the middle one is taken
+        ys, xs = ([min(at + factor // 2, n - 1) for at in range(0, n, factor)] for n in (9, 10))
+        means = pixels[ys][:, xs]
     expected = np.moveaxis(
         means if dtype is np.float32 else means.round(), (0, 1), (axis + 1, axis + 2)
     )

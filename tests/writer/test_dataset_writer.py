@@ -57,8 +57,8 @@ def test_all_fields(path):
     assert_same(episode.images, steps(0, 2, 1)["images"])
     assert_same(episode.infos, {"odd": np.array([0, 1, 0]), "_odd": np.array([False, True, False])})
     assert episode.extras["task"].tolist() == ["lift", "lift"]
-    with pytest.warns(gr.RecordingWarning, match="other spaces"):
-        assert (dataset.render_fps, dataset.recover_environment().spec.id) == (30, "CartPole-v1")
+    env = dataset.recover_environment(approximate=True)
+    assert (dataset.render_fps, env.spec.id) == (30, "CartPole-v1")
 
 
 @pytest.mark.parametrize("cuts", [[0, 7, 40], [0, 40, 40]])

@@ -78,6 +78,7 @@ def test_a_part_can_be_moved_and_renamed(path, tmp_path):
     first = record_counters(path, part="a")[0]
     actions = first.actions.tolist()
     (path / "parts/a").rename(path / "parts/b")
+    (path / "roster/parts.a").unlink()
     moved = gr.open_dataset(path.rename(tmp_path / "elsewhere"))
     assert moved[0].actions.tolist() == actions
     assert first in moved

@@ -135,7 +135,7 @@ def test_other_methods_at_any_line(path, method):
         stored = np.concatenate([e.extras["moment"][e.extras["_moment"]] for e in dataset])
         assert set(stored) == set(range(0, moment, 7))
     if method == "label":
-        assert set(dataset.labels["moment"]) == set(range(0, moment, 7))
+        assert set(dataset.labels["moment"].compressed()) == set(range(0, moment, 7))
 
 
 def test_close_at_any_line_of_the_first_reset(tmp_path):
