@@ -147,6 +147,9 @@ def copy(
     metavar="N",
     help="The env's time limit, for a source that does not tell it from a termination.",
 )
+@click.option(
+    "--absent-is-zero", is_flag=True, help="Take missing chunks, nulls and rewards for zeros."
+)
 @options.frame_codec
 @executor_options
 @options.storage

@@ -12,7 +12,7 @@ from typing import Unpack
 from gym_recorders.arguments import check_integer
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import as_dataset, open_dataset
-from gym_recorders.interop.detection import MARKERS, locate, module_of
+from gym_recorders.interop.detection import MARKERS, locate, module_of, refuse_links
 from gym_recorders.interop.exporter import Export, LeRobotOptions
 from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.importer import Import
@@ -67,6 +67,7 @@ def import_dataset(
     columns: Iterable[str] | None = None,
     skip_damaged: bool = False,
     max_episode_steps: int | None = None,
+    absent_is_zero: bool = False,
     **options: Unpack[WriterOptions],
 ) -> Conversion:
     """Writes a new dataset from one in another format. An import that fails leaves nothing.
@@ -81,7 +82,9 @@ def import_dataset(
             labels are always kept.
         skip_damaged: Leave out the episodes that cannot be read, and list them in the result.
         max_episode_steps: The env's time limit. Where the source does not tell that from a
-            termination, an episode of this many steps counts as truncated.
+            termination, an episode of this many steps counts as truncated. The default is the
+            source's own, and an import asks for it where the data leaves doubt.
+        absent_is_zero: Take missing chunks, nulls, and rewards that some episodes lack for zeros.
         **options: As for `DatasetWriter`.
 
     Examples:
@@ -93,13 +96,17 @@ def import_dataset(
     """
     if format is not None:
         _check_format(format)
-    format, found = locate(_local(source, "Download it first"), format)
+    named = _local(source, "Download it first")
+    format, found = locate(named, format)
+    refuse_links(named, found)
     if not is_url(path) and Path(path).expanduser().resolve().is_relative_to(found.resolve()):
         raise ValueError(f"{path} lies inside the dataset that is being imported. Choose another")
     wanted = None if columns is None else (columns,) if isinstance(columns, str) else tuple(columns)
     if max_episode_steps is not None:
         max_episode_steps = check_integer("max_episode_steps", max_episode_steps, 1)
-    what = Source(format, found, wanted, bool(skip_damaged), max_episode_steps)
+    what = Source(
+        format, found, wanted, bool(skip_damaged), max_episode_steps, bool(absent_is_zero)
+    )
     with contextlib.closing(Import(what)) as episodes:
         notes = episodes.notes()
         notes += transfer(episodes, path, options, executor=executor, progress=progress)

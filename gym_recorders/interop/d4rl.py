@@ -8,19 +8,14 @@ from pathlib import Path
 import h5py
 import numpy as np
 
+from gym_recorders.errors import DatasetError
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import foreign, manifest
 from gym_recorders.interop.containers import hdf5, npz
 from gym_recorders.interop.documents import as_json, parse_json
 from gym_recorders.interop.exporter import Export, Leaf
 from gym_recorders.interop.foreign import ForeignEpisode, Names
-from gym_recorders.interop.foreign_columns import (
-    ForeignColumn,
-    as_text,
-    buffered,
-    stretch,
-    with_final,
-)
+from gym_recorders.interop.foreign_columns import ForeignColumn, as_text, buffered, stretch
 from gym_recorders.spaces.leaves import Keys, name_of
 
 _BLOCK_BYTES = 2**20
@@ -29,6 +24,8 @@ _MOST_METADATA_VALUES = 64
 
 class Reader(foreign.Reader):
     """Gives an import the episodes of a D4RL file, cut as its `sequence_dataset` means to."""
+
+    is_uniform = True
 
     def __init__(self, source: foreign.Source, files: ExitStack) -> None:
         super().__init__(source, files)
@@ -46,10 +43,12 @@ class Reader(foreign.Reader):
             self._timeouts = foreign.flags_of(self._columns.pop(("timeouts",)))
         else:
             self._longest = source.max_episode_steps
-            if self._longest is None:
-                self.notes.append(
-                    "The file has no timeouts, so episodes end only at terminals, and one may be "
-                    "several that a time limit ended. max_episode_steps= cuts them, as D4RL does"
+            shows_resets = any(names[0] == "next_observations" for names in self._columns)
+            if self._longest is None and not shows_resets:
+                raise DatasetError(
+                    f"{self.path} has no timeouts, so nothing shows where a time limit ended an "
+                    "episode. Give the env's limit as max_episode_steps= (--max-episode-steps), "
+                    f"or {len(self._terminals) + 1} if it had none"
                 )
         self._edges = foreign.episode_edges(self, self._terminals | self._timeouts, self._longest)
         self.count = len(self._edges) - 1
@@ -87,10 +86,7 @@ class Reader(foreign.Reader):
         for names in list(columns):
             following = (f"next_{names[0]}", *names[1:])
             if names[0] in ("observations", "infos") and following in columns:
-                later = columns.pop(following)
-                columns[names] = with_final(
-                    columns[names], later, name_of(following), episode.notes
-                )
+                episode.following[names] = columns.pop(following)
         if episode.steps:
             episode.terminated = bool(self._terminals[stop - 1])
             episode.truncated = bool(self._timeouts[stop - 1]) or episode.steps == self._longest

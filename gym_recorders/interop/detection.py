@@ -10,6 +10,7 @@ from gym_recorders.errors import DatasetError, needs_extra
 from gym_recorders.format.paths import METADATA, PARTS
 from gym_recorders.interop.documents import visible
 from gym_recorders.interop.problems import refuse_pointer
+from gym_recorders.stores.links import may_link
 
 _LEVELS = 5
 _SHOWN_NAMES = 8
@@ -159,6 +160,27 @@ def locate(path: Path, format: str | None) -> tuple[str, Path]:
         else f"{path} holds no dataset in any of the formats {', '.join(MARKERS)}: "
         f"{_described(path)}. Check the path, or write the episodes with DatasetWriter"
     )
+
+
+def refuse_links(named: Path, found: Path) -> None:
+    """Raises if a file of the dataset that was `found` links to outside what the user `named`."""
+    source = named if found.is_relative_to(named) else found
+    if found.is_dir():
+        waiting = [found]
+    else:  # ManiSkill has a JSON file beside it
+        waiting = [x for x in (found, found.with_suffix(".json")) if x != named]
+        source = source if source.is_dir() else source.parent
+    seen = set()
+    while waiting:
+        path = waiting.pop()
+        if (path.is_symlink() or path == found) and not may_link(source, path):
+            raise DatasetError(
+                f"{path} links to outside {source}, and is not followed. If you trust it, copy the "
+                "dataset with `cp -rL`"
+            )
+        if path.is_dir() and (real := path.resolve()) not in seen:
+            seen.add(real)
+            waiting += path.iterdir()
 
 
 def _described(path: Path) -> str:

@@ -1,7 +1,6 @@
 """Diffusion Policy's replay buffers: Zarr v2, in a folder or a zip."""
 
 import json
-import math
 import zipfile
 from collections.abc import Callable
 from contextlib import ExitStack
@@ -33,6 +32,8 @@ _ARRAY |= {"filters?": [{"id": str}]}
 class Reader(foreign.Reader):
     """Gives an import the episodes of a replay buffer of Diffusion Policy."""
 
+    is_uniform = True
+
     def __init__(self, source: foreign.Source, files: ExitStack) -> None:
         super().__init__(source, files)
         store: Any
@@ -53,7 +54,9 @@ class Reader(foreign.Reader):
                 folder = file.removesuffix(last)
                 with reading(f"{self.path}/{file}"):
                     metadata = checked(parse_json(read(file)), _ARRAY, f"{self.path}/{file}")
-                    array = zarr2.open_array(store, folder, metadata, f"{self.path}/{folder}")
+                    array = zarr2.open_array(
+                        store, folder, metadata, f"{self.path}/{folder}", self.claims
+                    )
                 self.claims.array(
                     folder[:-1], array.shape, np.dtype(metadata["dtype"]), array.chunks
                 )
@@ -61,7 +64,6 @@ class Reader(foreign.Reader):
                     self.notes.append(
                         f"{folder[:-1]} was stored with a lossy codec. It is kept as it decodes"
                     )
-                self._check_chunks(folder, array, members)
                 self._arrays[tuple(names)] = array
         if not self.path.is_dir():
             self.files.callback(store.close)
@@ -79,16 +81,6 @@ class Reader(foreign.Reader):
         if len(set(roots)) > 1:
             raise DatasetError(f"{self.path} holds {len(roots)} replay buffers. Unpack it first")
         return roots[0]
-
-    def _check_chunks(self, folder: str, array: Any, members: list[str]) -> None:
-        inner = [name.removeprefix(folder) for name in members if name.startswith(folder)]
-        axes = max(array.ndim, 1)
-        found = {x for x in inner if x[:1].isdigit() and x.count(".") + x.count("/") == axes - 1}
-        if (absent := math.prod(array.cdata_shape) - len(found)) > 0 and array.size:
-            self.notes.append(
-                f"{folder[:-1]} lacks {absent} chunks, which read as {array.fill_value or 0}. "
-                "Unless its writer skipped empty ones, the copy is incomplete"
-            )
 
     def _read_edges(self) -> Array:
         with reading(f"{self.path}/meta/episode_ends"):

@@ -121,7 +121,7 @@ def _conform_fields(value: Any, schema: Mapping[str, Schema], keys: Keys) -> Any
 
 
 def inside(folder: Path, name: str) -> Path:
-    """Returns a path that a file names. Links are followed, as hubs' caches are made of them."""
+    """Returns a path that a file names. `refuse_links` has seen to the links on its way."""
     parsed = PureWindowsPath(name)  # which knows both kinds of slash
     if parsed.anchor or ".." in parsed.parts:
         raise DatasetError(f"{folder} names the file {name!r}, which lies outside of it")

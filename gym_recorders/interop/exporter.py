@@ -92,6 +92,7 @@ class Export:
         self.notes: list[Note] = []
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
+        self._fingerprints: list[int] = []
         columns = dataset.catalog.columns
         dataset.catalog.require_same_names(dataset.ids, columns)
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
@@ -174,11 +175,14 @@ class Export:
             finals: End observations, images and infos with their final entry.
             padded: End the other columns with an entry of zeros.
         """
+        fingerprint = manifest.Fingerprint()
         for piece in pieces_of(episode, (leaf.origin for leaf in self.columns.values())):
             found = {}
             for names, leaf in self.columns.items():
                 entries = read(piece, leaf.origin)
                 values: Any = entries.values if leaf.keys == leaf.origin else entries.present
+                if fingerprint.covers(leaf.keys, leaf.dtype, leaf.shape):
+                    fingerprint.add(leaf.keys, values[: len(piece)])
                 if kind_of(leaf.keys).has_final:
                     values = values if finals and reaches_end(piece) else values[:-1]
                 elif padded and reaches_end(piece):
@@ -186,6 +190,7 @@ class Export:
                     values = np.concatenate([values, values[-1:] if leaf.is_constant else zero])
                 found[names] = values
             yield piece.steps.start, found
+        self._fingerprints.append(fingerprint.value)
 
     def note_repeated_finals(self, mark: str) -> None:
         if self.missing:
@@ -200,7 +205,11 @@ class Export:
             for names, leaf in self.columns.items()
         }
         masks = {names: x.origin for names, x in self.columns.items() if x.keys != x.origin}
-        return json.dumps(manifest.describe(self.dataset, columns, masks, derived, self.missing))
+        return json.dumps(
+            manifest.describe(
+                self.dataset, columns, masks, derived, self.missing, self._fingerprints
+            )
+        )
 
     def original(self, format: str) -> dict[str, Any]:
         """Returns the metadata that an import from a format kept, if the dataset came from it."""

@@ -2,16 +2,18 @@
 
 import abc
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from gym_recorders.interop.foreign_columns import ForeignColumn
+from gym_recorders.interop.foreign_columns import ForeignColumn, joined, stretch
 from gym_recorders.interop.notes import Note
 from gym_recorders.interop.problems import Claims, SourceError
+from gym_recorders.reader.steps import pieces
+from gym_recorders.spaces.arrays import same_entries
 from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
 
 # A column's name in the other format, level by level.
@@ -25,6 +27,7 @@ class ForeignEpisode:
     Attributes:
         name: What messages call it.
         columns: `steps` entries each, or one more where there is a final one.
+        following: For some columns of `steps` entries, what each step led to.
         constants: The values that hold for the whole episode.
         padded: Whether actions, rewards and extras may have a last entry that means nothing.
         terminated: None if the format does not say how the episode ended.
@@ -32,11 +35,13 @@ class ForeignEpisode:
         ending_is_guess: Whether `terminated` may stand for a time limit.
         labels: Values for the whole episode, beside the constants.
         guesses: Notes that do not hold for a file that this package exported.
+        finals_of: Returns final entries that lie elsewhere, by an episode's number in the export.
     """
 
     name: str
     steps: int
     columns: dict[Names, ForeignColumn] = dataclasses.field(default_factory=dict)
+    following: dict[Names, ForeignColumn] = dataclasses.field(default_factory=dict)
     constants: dict[Names, Any] = dataclasses.field(default_factory=dict)
     padded: bool = False
     terminated: bool | None = None
@@ -46,6 +51,7 @@ class ForeignEpisode:
     ending_is_guess: bool = False
     labels: dict[Names, Any] = dataclasses.field(default_factory=dict)
     guesses: list[Note] = dataclasses.field(default_factory=list)
+    finals_of: Callable[[int], dict[Names, ForeignColumn]] | None = None
 
     def end_by(self, done: Names) -> None:
         """Takes the ending from a flag that does not tell success from a time limit."""
@@ -76,6 +82,7 @@ class Source:
     columns: tuple[str, ...] | None = None
     skip_damaged: bool = False
     max_episode_steps: int | None = None
+    absent_is_zero: bool = False
 
 
 class Reader(abc.ABC):
@@ -87,18 +94,24 @@ class Reader(abc.ABC):
         files: Takes what must be closed at the end, also if `__init__` fails.
         claims: Is told of each array before it is read.
         count: The number of episodes.
+        horizon: The env's time limit, if the source states it.
+        is_uniform: Whether the format makes all episodes alike in their columns and dtypes, and
+            states how each ended. Otherwise an import looks at them all before it begins.
         spaces: Those of "observations" and "actions" that the format states.
         arguments: Any of `DatasetWriter`'s `env_spec`, `render_fps`, `names` and `metadata`.
         manifest: The JSON that an export by this package left beside the data, if any.
         notes: What was dropped or assumed for the whole dataset.
     """
 
+    is_uniform = False
+
     def __init__(self, source: Source, files: ExitStack) -> None:
         self.source = source
         self.path = source.path
-        self.claims = Claims(self.path, _stored_bytes(self.path))
+        self.claims = Claims(self.path, _stored_bytes(self.path), source.absent_is_zero)
         self.files = files
         self.count = 0
+        self.horizon: int | None = None
         self.spaces: dict[str, Space] = {}
         self.arguments: dict[str, Any] = {}
         self.manifest: Any = None
@@ -110,6 +123,43 @@ class Reader(abc.ABC):
     @abc.abstractmethod
     def keys_of(self, names: Names) -> Keys:
         """Returns where a column or a constant goes, such as `("observations", "state")`."""
+
+
+def between_resets(episode: ForeignEpisode, reader: Reader) -> Iterator[ForeignEpisode]:
+    """Cuts an episode where its next observations are not the next step's, and gives it finals."""
+    start = 0
+    for count, stop in enumerate(_resets(episode, reader), 1):
+        reader.claims.episodes_in(episode.name, count)
+        columns = {
+            names: stretch(column, start, len(column) - episode.steps + stop - start)
+            for names, column in episode.columns.items()
+        }
+        for names, following in episode.following.items():
+            columns[names] = joined(columns[names], stretch(following, stop - 1, 1))
+        piece = dataclasses.replace(episode, steps=stop - start, columns=columns, following={})
+        if stop < episode.steps:
+            episode.notes.append(
+                "Where the next observations show a reset that no flag marks, the episode is "
+                "interrupted, and another begins"
+            )
+            piece.terminated = piece.truncated = piece.ending_is_guess = False
+        piece.seed, start = None if start else episode.seed, stop
+        yield piece
+
+
+def _resets(episode: ForeignEpisode, reader: Reader) -> Iterator[int]:
+    """Yields each step that does not follow from the one before, and then the number of steps."""
+    pairs = [
+        (episode.columns[names], following)
+        for names, following in episode.following.items()
+        if reader.keys_of(names)[0] == "observations"
+    ]
+    sizes = [2 * seen[:1].nbytes for seen, _ in pairs]
+    for span in pieces(episode.steps - 1, sizes) if pairs else ():
+        later = slice(span.start + 1, span.stop + 1)
+        same = [same_entries(seen[later], following[span]) for seen, following in pairs]
+        yield from (np.flatnonzero(~np.logical_and.reduce(same)) + later.start).tolist()
+    yield episode.steps
 
 
 def _stored_bytes(path: Path) -> int:

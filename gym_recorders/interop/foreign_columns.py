@@ -6,7 +6,6 @@ from typing import Protocol
 
 import numpy as np
 
-from gym_recorders.interop.notes import Note
 from gym_recorders.spaces.leaves import Array
 
 
@@ -82,18 +81,3 @@ def buffered(column: ForeignColumn, rows: int) -> Lazy:
         return held[start - first : stop - first]
 
     return Lazy(len(column), read)
-
-
-def with_final(seen: ForeignColumn, following: ForeignColumn, name: str, notes: list[Note]) -> Lazy:
-    """Takes the last of the next observations, and checks that the others only repeat."""
-    whole = joined(seen, stretch(following, len(seen) - 1, 1))
-
-    def read(start: int, stop: int) -> Array:
-        values = whole[start:stop]
-        later = values if start else values[1:]
-        repeats = following[max(start - 1, 0) : stop - 1]
-        if not np.array_equal(later, repeats, equal_nan=values.dtype.kind == "f"):
-            notes.append(f"{name} is not the next step's observation. Only its last is kept")
-        return values
-
-    return Lazy(len(whole), read)

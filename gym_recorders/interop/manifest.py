@@ -1,6 +1,8 @@
 """The JSON that an export leaves beside its data, with what the format has no place for."""
 
 import dataclasses
+import math
+import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -12,11 +14,14 @@ from gym_recorders.dataset.origins import exported_spec, merged_metadata
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.kinds import kind_of
+from gym_recorders.hashing import key_of
 from gym_recorders.interop.documents import read_json
 from gym_recorders.interop.foreign import ForeignEpisode, Names
+from gym_recorders.interop.foreign_columns import joined
 from gym_recorders.reader.columns import ColumnInfo
+from gym_recorders.reader.steps import pieces
 from gym_recorders.spaces.arrays import Values
-from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.leaves import Array, Keys, Shape, is_image, name_of
 from gym_recorders.spaces.serialization import from_json, parse_dtype, parse_shape, to_json
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.flattener import split_by_type
@@ -34,6 +39,7 @@ def describe(
     masks: Mapping[Names, Keys],
     derived: Iterable[Names],
     missing: Mapping[int, list[Keys]],
+    fingerprints: list[int],
 ) -> dict[str, Any]:
     """Returns a manifest.
 
@@ -43,6 +49,7 @@ def describe(
         masks: Those of them that are masks, with the info or extra that each belongs to.
         derived: The columns that the export adds for the format's sake.
         missing: The columns without a final entry, by episode.
+        fingerprints: Those of the episodes.
     """
     table = dataset.episodes
     seeds = zip(table["seed"].tolist(), table["seeded"], strict=True)
@@ -62,9 +69,30 @@ def describe(
         "masks": list(masks.items()),
         "derived": list(derived),
         "episodes": {field: table[field].tolist() for field in _ENDING}
-        | {"seed": [seed if seeded else None for seed, seeded in seeds]},
+        | {"seed": [seed if seeded else None for seed, seeded in seeds]}
+        | {"fingerprint": fingerprints},
         "missing_finals": {str(index): keys for index, keys in missing.items()},
     }
+
+
+class Fingerprint:
+    """A checksum of an episode's steps, by which an import knows it whatever has moved it."""
+
+    def __init__(self) -> None:
+        self._sums: dict[Keys, int] = {}
+
+    @staticmethod
+    def covers(keys: Keys, dtype: np.dtype[Any], shape: Shape) -> bool:
+        """Frames do not count, as they may have been stored with loss."""
+        is_number = dtype.kind in "biuf" and not is_image(dtype, shape)
+        return is_number and keys[0] in ("observations", "actions", "rewards")
+
+    def add(self, keys: Keys, values: Array) -> None:
+        self._sums[keys] = zlib.crc32(values.astype(np.float64).tobytes(), self._sums.get(keys, 0))
+
+    @property
+    def value(self) -> int:
+        return int(key_of(*sorted(f"{name_of(keys)} {x}" for keys, x in self._sums.items()))) >> 11
 
 
 def _labels(dataset: Dataset) -> Iterator[Edit]:
@@ -74,7 +102,8 @@ def _labels(dataset: Dataset) -> Iterator[Edit]:
         for episodes, values in label.pieces:
             positions = np.flatnonzero(np.isin(ids, episodes))
             own = values[episodes.searchsorted(ids[positions])]
-            yield Edit(keys, np.zeros_like(positions), positions, own)
+            if positions.size:
+                yield Edit(keys, np.zeros_like(positions), positions, own)
 
 
 def _episode_metadata(dataset: Dataset) -> dict[str, Any] | None:
@@ -152,19 +181,40 @@ class Manifest:
             self.destinations[tuple(names)] = mask_keys(tuple(keys))
         self._table = document["episodes"]
         self._missing = document["missing_finals"]
-        # Episodes that were added leave the others in their places. Those that were removed do not.
-        self._known = len(self._table["length"]) if len(self._table["length"]) <= count else 0
+        self._count = count
+        self._numbers: dict[int, list[int]] = {}
+        for number, fingerprint in enumerate(self._table.get("fingerprint", ())):
+            self._numbers.setdefault(fingerprint, []).append(number)
 
     def fits(self, episode: ForeignEpisode) -> bool:
         return self.destinations.keys() <= episode.columns.keys() | episode.constants.keys()
 
-    def restore(self, index: int, episode: ForeignEpisode) -> Restored | None:
-        """Gives an episode its seed and its ending back, if it is still the one exported."""
-        if index >= self._known:
+    def _number_of(self, index: int, episode: ForeignEpisode) -> int | None:
+        """Returns an episode's position in the export, if that is certain."""
+        exported = len(self._table["length"])
+        if "fingerprint" not in self._table:  # earlier exports can be checked only by their counts
+            return index if index < exported <= self._count else None
+        fingerprint = Fingerprint()
+        for names, info in self.types.items():
+            keys, column = self.destinations[names], episode.columns.get(names)
+            if column is not None and Fingerprint.covers(keys, info.dtype, info.shape):
+                for span in pieces(episode.steps, [8 * math.prod(info.shape)]):
+                    fingerprint.add(keys, column[span])
+        numbers = self._numbers.get(fingerprint.value, [])
+        if len(numbers) == 1:
+            return numbers[0]
+        return index if index in numbers and exported == self._count else None
+
+    def restore(self, position: int, episode: ForeignEpisode) -> Restored | None:
+        """Gives an episode its seed, its ending and its finals back, if it is one of the export."""
+        if (index := self._number_of(position, episode)) is None:
             return None
         length, terminated, truncated, interrupted = (self._table[f][index] for f in _ENDING)
         if length != episode.steps or episode.terminated not in (None, terminated):
             return None
+        for names, final in (episode.finals_of(index) if episode.finals_of else {}).items():
+            if names in episode.columns:
+                episode.columns[names] = joined(episode.columns[names], final)
         episode.terminated, episode.truncated = terminated, truncated
         episode.seed = self._table["seed"][index]
         missing = set(map(tuple, self._missing.get(str(index), ())))

@@ -55,7 +55,10 @@ class Reader(foreign.Reader):
             episode.terminated = episode.take_last_flag("terminated")
             episode.truncated = episode.take_last_flag("truncated")
         about = dict(self._about.get(episode.name, {}))
-        episode.seed = about.pop("episode_seed", None)
+        # After a reset without a seed, episode_seed is still that of an earlier episode.
+        seed, reset = about.pop("episode_seed", None), about.get("reset_kwargs") or {}
+        has_options = set(reset.get("options") or ()) - {"env_idx"}
+        episode.seed = seed if reset.get("seed") in (seed, [seed]) and not has_options else None
         for name, value in about.items():
             if name not in ("episode_id", "elapsed_steps", "reset_kwargs"):
                 episode.labels[name,] = value

@@ -105,10 +105,11 @@ class Reader(foreign.Reader):
         else:
             about = self._read_arrow(index, episode)
         seed = about.pop("seed", None)
-        episode.seed = None if seed == "None" else seed
         for names, value in flatten_tree(about).items():
             if names[0] not in _COUNTS and value is not None:
                 episode.constants[tuple(name_of(names).split("/"))] = value
+        had_options = any(x[0] == "options" for x in (*episode.constants, *episode.columns))
+        episode.seed = None if had_options or seed == "None" else seed
         for names, column in episode.columns.items():
             if names in self._leaves:
                 space = self._leaves[names][1]
@@ -314,7 +315,7 @@ def _leaf_json(space: Any) -> dict[str, Any]:
             return {"type": "Box", "dtype": str(space.dtype), "shape": space.shape, **bounds}
         case spaces.Discrete():
             numbers = {"start": int(space.start), "n": int(space.n)}
-            return {"type": "Discrete", "dtype": "int64", **numbers}
+            return {"type": "Discrete", "dtype": str(space.dtype), **numbers}
         case spaces.MultiDiscrete():
             arrays = {"nvec": space.nvec.tolist(), "start": space.start.tolist()}
             return {"type": "MultiDiscrete", "dtype": str(space.dtype), **arrays}

@@ -12,6 +12,8 @@ from gym_recorders.spaces.leaves import Keys
 class Reader(foreign.Reader):
     """Gives an import the trajectories of an OGBench file. Each ends with its final observation."""
 
+    is_uniform = True
+
     def __init__(self, source: foreign.Source, files: ExitStack) -> None:
         super().__init__(source, files)
         found = npz.members(self.path, files, self.claims, self.notes)

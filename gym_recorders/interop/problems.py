@@ -61,9 +61,11 @@ class Claims:
     Args:
         source: The file or folder, for messages.
         stored_bytes: The size of its files.
+        absent_is_zero: Whether the user has said that values which it lacks are zeros.
     """
 
-    def __init__(self, source: Path, stored_bytes: int) -> None:
+    def __init__(self, source: Path, stored_bytes: int, absent_is_zero: bool) -> None:
+        self.absent_is_zero = absent_is_zero
         self._source = source
         self._stored_bytes = stored_bytes
         self._claimed: dict[str, int] = {}
@@ -79,6 +81,18 @@ class Claims:
 
     def episodes(self, count: int) -> None:
         self.add(f"{count:,} episodes", count * _EPISODE_BYTES)
+
+    def episodes_in(self, name: str, count: int) -> None:
+        if count > 1:
+            self.add(f"the episodes within {name}", count * _EPISODE_BYTES)
+
+    def absent(self, what: str) -> None:
+        """Refuses values that the source lacks, unless they are zeros."""
+        if not self.absent_is_zero:
+            raise SourceError(
+                f"{self._source}: {what}. If what is absent stands for zeros, give "
+                "absent_is_zero=True (--absent-is-zero)"
+            )
 
     def add(self, name: str, size: int) -> None:
         self._total += size - self._claimed.get(name, 0)

@@ -15,7 +15,7 @@ from gym_recorders.interop.containers import hdf5
 from gym_recorders.interop.documents import as_json, parse_json
 from gym_recorders.interop.exporter import Export, Leaf
 from gym_recorders.interop.foreign import ForeignEpisode, Names
-from gym_recorders.interop.foreign_columns import as_text, with_final
+from gym_recorders.interop.foreign_columns import as_text
 from gym_recorders.interop.problems import SourceError
 from gym_recorders.spaces.leaves import Keys, name_of
 
@@ -35,6 +35,9 @@ class Reader(foreign.Reader):
         with contextlib.suppress(KeyError, TypeError, ValueError):
             about["env_args"] = parse_json(about["env_args"])
             self.arguments["render_fps"] = float(about["env_args"]["env_kwargs"]["control_freq"])
+        with contextlib.suppress(KeyError, TypeError, ValueError):
+            stated = about["env_args"]["env_kwargs"]
+            self.horizon = int(stated["horizon" if "horizon" in stated else "max_episode_steps"])
         self.arguments["metadata"] = {"robomimic": as_json(about)}
         if manifest.NAME in file.attrs:
             self.manifest = parse_json(file.attrs[manifest.NAME])
@@ -64,7 +67,8 @@ class Reader(foreign.Reader):
                 f"{self.path}: {episode.name} has {episode.steps} steps, not num_samples={stated}. "
                 "Correct that attribute, if all steps are there"
             )
-        episode.seed = about.pop("seed", None)
+        if "seed" in about:  # Isaac Lab's is the whole run's, and reproduces no later episode
+            episode.labels["seed",] = about.pop("seed")
         episode.constants |= {(name,): value for name, value in about.items()}
         for name, demos in self._masks.items():
             episode.constants["mask", name] = episode.name in demos
@@ -73,10 +77,8 @@ class Reader(foreign.Reader):
                 episode.constants[names] = columns.pop(names)[:1][0]
             elif names[0] == "next_obs" and (seen := ("obs", *names[1:])) in columns:
                 following = columns.pop(names)
-                if len(following) == len(columns[seen]):
-                    columns[seen] = with_final(
-                        columns[seen], following, name_of(names), episode.notes
-                    )
+                if len(following) == len(columns[seen]) == episode.steps:
+                    episode.following[seen] = following
                 else:
                     episode.notes.append(f"{name_of(names)} is left out where its length is wrong")
         episode.end_by(("dones",))

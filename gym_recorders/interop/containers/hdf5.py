@@ -1,6 +1,8 @@
 """Columns in HDF5 files."""
 
+import functools
 import itertools
+import math
 import re
 from contextlib import ExitStack
 from pathlib import Path
@@ -15,6 +17,7 @@ from gym_recorders.interop.exporter import Leaf
 from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.interop.foreign_columns import Lazy, as_text
 from gym_recorders.interop.problems import Claims, SourceError, reading
+from gym_recorders.spaces.leaves import Array
 
 _CHUNK_BYTES = 2**16
 
@@ -86,7 +89,22 @@ def whole(dataset: Any, claims: Claims) -> Any:
 
 def column(dataset: Any, claims: Claims) -> Lazy:
     claims.array(dataset.name, dataset.shape, dataset.dtype, dataset.chunks or ())
-    return Lazy(len(dataset), lambda start, stop: as_text(dataset[start:stop]))
+    is_whole = functools.cache(lambda: _is_whole(dataset))
+
+    def read(start: int, stop: int) -> Array:
+        if not is_whole():
+            claims.absent(f"{dataset.name} has values that were never written")
+        return as_text(dataset[start:stop])
+
+    return Lazy(len(dataset), read)
+
+
+def _is_whole(dataset: Any) -> bool:
+    """HDF5 gives zeros for what a killed writer has made room for and not written."""
+    if not dataset.chunks:
+        return not dataset.size or dataset.id.get_storage_size() > 0
+    counts = (-(-size // chunk) for size, chunk in zip(dataset.shape, dataset.chunks, strict=True))
+    return bool(dataset.id.get_num_chunks() >= math.prod(counts))
 
 
 def open_file(path: Path, files: ExitStack) -> Any:

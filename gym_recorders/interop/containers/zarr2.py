@@ -19,6 +19,7 @@ from zarr.storage import WrapperStore
 
 from gym_recorders import limits
 from gym_recorders.errors import DatasetError, needs_extra
+from gym_recorders.interop.problems import Claims
 
 # An array names its own codecs, and one of those that numcodecs has is pickle.
 _FILTERS = {"delta", "shuffle", "vlen-utf8"}
@@ -26,7 +27,9 @@ _COMPRESSORS = {"blosc", "bz2", "gzip", "lz4", "lzma", "zlib", "zstd"}
 _PICTURES = {f"imagecodecs_{x}" for x in ("avif", "jpeg", "jpeg2k", "jpegxl", "png", "webp")}
 
 
-def open_array(store: Any, folder: str, metadata: dict[str, Any], where: str) -> Any:
+def open_array(
+    store: Any, folder: str, metadata: dict[str, Any], where: str, claims: Claims
+) -> Any:
     """Opens the array whose `.zarray` is given. `where` names it in errors."""
     compressor, filters = metadata.get("compressor"), metadata.get("filters") or []
     for codec, allowed in [
@@ -45,7 +48,9 @@ def open_array(store: Any, folder: str, metadata: dict[str, Any], where: str) ->
         raise DatasetError(
             f"{where} is compressed twice, which is not read. Save it again with one"
         )
-    return zarr.open_array(_Decompressed(store, metadata), path=folder, mode="r", zarr_format=2)
+    return zarr.open_array(
+        _Decompressed(store, metadata, claims), path=folder, mode="r", zarr_format=2
+    )
 
 
 def is_lossy(metadata: dict[str, Any]) -> bool:
@@ -57,17 +62,21 @@ def is_lossy(metadata: dict[str, Any]) -> bool:
 class _Decompressed(WrapperStore[Any]):
     """Shows zarr one array as if it had no compressor, since zarr trusts a chunk's own size."""
 
-    def __init__(self, store: Any, metadata: dict[str, Any]) -> None:
+    def __init__(self, store: Any, metadata: dict[str, Any], claims: Claims) -> None:
         super().__init__(store)
         self._metadata = metadata
+        self._claims = claims
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
         name = key.rpartition("/")[2]
         if name == ".zarray":
             document = self._metadata | {"compressor": None}
             return prototype.buffer.from_bytes(json.dumps(document).encode())
-        chunk = await super().get(key, prototype, byte_range) if name[:1].isdigit() else None
+        if not name[:1].isdigit():
+            return None
+        chunk = await super().get(key, prototype, byte_range)
         if chunk is None:
+            self._claims.absent(f"the chunk {key} is missing, as after a copy that was cut short")
             return None
         data = await asyncio.to_thread(self._decompress, chunk.to_bytes())
         return prototype.buffer.from_bytes(data)

@@ -43,6 +43,11 @@ class Meta:
             raise DatasetError(f"{root} is of LeRobot {version}. Convert it to v2.1 or v3.0")
         self.is_old = version.startswith("v2.")
         self.info = read_json(self._file, _INFO)
+        if (stored_as := self.info.get("storage_format")) not in (None, "lerobot"):
+            raise DatasetError(
+                f"{root} has the storage_format {stored_as!r}, and only LeRobot's own Parquet and "
+                "MP4 files are read. Import the dataset that it was made from"
+            )
         self.features: dict[str, Any] = self.info["features"]
         self.videos = [name for name, x in self.features.items() if x["dtype"] == "video"]
         if self.videos:

@@ -13,7 +13,7 @@ from gym_recorders.interop import foreign, manifest
 from gym_recorders.interop.containers import arrow, pictures
 from gym_recorders.interop.documents import checked, inside, visible
 from gym_recorders.interop.foreign import ForeignEpisode, Names
-from gym_recorders.interop.foreign_columns import ForeignColumn, Lazy, joined, mapped
+from gym_recorders.interop.foreign_columns import ForeignColumn, Lazy, mapped
 from gym_recorders.interop.lerobot.cameras import Camera, is_depth, unit_of
 from gym_recorders.interop.lerobot.features import FINALS, INDICES
 from gym_recorders.interop.lerobot.meta import Meta
@@ -110,7 +110,7 @@ class Reader(foreign.Reader):
             columns[name] = mapped(frames, functools.partial(self._as_camera, name, episode.notes))
         for name in self._meta.features.keys() - columns.keys() - {*INDICES, *self._meta.videos}:
             episode.notes.append(f"{name} is left out where the data files lack it")
-        self._add_finals(row["episode_index"], episode, columns)
+        episode.finals_of = self._finals_of
         episode.columns = {(name,): column for name, column in columns.items()}
         episode.columns |= masks
         for name, value in row.items():
@@ -182,16 +182,11 @@ class Reader(foreign.Reader):
             notes.append(f"{name} was stored as video, which is lossy. It is kept as it decodes")
         return frames
 
-    def _add_finals(
-        self, number: int, episode: ForeignEpisode, columns: dict[str, ForeignColumn]
-    ) -> None:
+    def _finals_of(self, number: int) -> dict[Names, ForeignColumn]:
         if self._finals is None or number >= len(self._finals.episodes):
-            return
-        finals = self._columns(self._finals, number, 1, episode.notes)
-        known = self.manifest["episodes"]["length"]
-        if len(known) <= self.count and known[number] == episode.steps:
-            for name in finals.keys() & columns.keys():
-                columns[name] = joined(columns[name], finals[name])
+            return {}
+        finals = self._columns(self._finals, number, 1, [])
+        return {(name,): column for name, column in finals.items() if name not in INDICES}
 
     def _columns(
         self, data: _DataFile, first: int, steps: int, notes: list[Note]
@@ -224,6 +219,8 @@ class Reader(foreign.Reader):
 
     def _without_nulls(self, name: str, stored: Any, notes: list[Note]) -> Array:
         """Returns zeros, or empty text, in the place of nulls."""
+        if self.keys_of((name,))[0] != "extras":  # which have masks
+            self.claims.absent(f"{name} has nulls. You can leave it out with columns=")
         mask = name_of(self.keys_of((name, _MASK)))
         notes.append(f"{name} has nulls. They are 0 or empty, and {mask} marks them")
         if stored.null_count < len(stored):

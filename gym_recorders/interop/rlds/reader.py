@@ -25,6 +25,8 @@ _TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 class Reader(foreign.Reader):
     """Gives an import the episodes of an RLDS dataset."""
 
+    is_uniform = True
+
     def __init__(self, source: foreign.Source, files: ExitStack) -> None:
         super().__init__(source, files)
         info = read_json(self.path / "dataset_info.json", _INFO)
@@ -169,6 +171,11 @@ class Reader(foreign.Reader):
             is_new = names[1] in _KINDS or not np.array_equal(before, last)
             if is_new and (last if isinstance(last, str) else np.any(last)):
                 episode.constants["last_step", *names[1:]] = last
+                if names[1:] == ("reward",):  # where Open X-Embodiment has that of a success
+                    rewards = episode.columns[names] = column[:].astype(np.float64)
+                    rewards[-2] += rewards[-1]
+                    episode.notes.append("The is_last step's reward is added to the step before it")
+                    continue
                 episode.notes.append(
                     f"The is_last step gives the final observation. Its {name_of(names[1:])} "
                     f"belongs to no transition, and is in extras/last_step/{name_of(names[1:])}"
