@@ -187,6 +187,11 @@ def import_(
     help="For lerobot: a column's new name, as in observations/agent_pos=observation.state.",
 )
 @click.option("--robot-type", help="For lerobot: the robot's name.")
+@click.option(
+    "--missing-finals",
+    type=click.Choice(["drop", "repeat"]),
+    help="For minari, rlds and d4rl: drop a last step that has no next observation, or repeat one.",
+)
 @options.unfinished
 @options.storage
 def export(

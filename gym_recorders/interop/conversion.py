@@ -12,11 +12,12 @@ from typing import Unpack
 from gym_recorders.arguments import check_integer
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import as_dataset, open_dataset
+from gym_recorders.interop import real_endings
 from gym_recorders.interop.detection import MARKERS, locate, module_of, refuse_links
 from gym_recorders.interop.exporter import Export, LeRobotOptions
 from gym_recorders.interop.foreign import Source
 from gym_recorders.interop.importer import Import
-from gym_recorders.interop.notes import Skipped, merge_notes
+from gym_recorders.interop.notes import Note, Skipped, merge_notes
 from gym_recorders.public import public
 from gym_recorders.stores.locations import Location, is_url
 from gym_recorders.stores.outputs import new_folder
@@ -125,6 +126,7 @@ def export_dataset(
     progress: bool = True,
     rename: Mapping[str, str] | None = None,
     robot_type: str | None = None,
+    missing_finals: str | None = None,
 ) -> Conversion:
     """Writes a dataset or view in another format. An export that fails leaves nothing.
 
@@ -135,11 +137,14 @@ def export_dataset(
         format: `"minari"`, `"robomimic"`, `"lerobot"`, `"rlds"`, `"diffusion-policy"` or `"d4rl"`.
             imitation reads datasets through `gym_recorders.interop.imitation`.
         video: For LeRobot: write colour images as lossy video in place of PNG.
-        fps: For LeRobot: the frame rate. The default is the dataset's, or else 30.
+        fps: For LeRobot: the frame rate. The default is the dataset's, if it has one.
         progress: Whether to show a bar on a terminal.
         rename: For LeRobot: other names for columns, such as
             `{"observations/agent_pos": "observation.state"}`.
         robot_type: For LeRobot: the robot's name in `info.json`.
+        missing_finals: For Minari, RLDS and D4RL, which want an observation after each step:
+            `"drop"` the last step of an episode that has none, or `"repeat"` the observation
+            before it. The default drops it, but refuses if the episode terminated.
 
     Examples:
         >>> import gym_recorders as gr
@@ -161,20 +166,25 @@ def export_dataset(
         raise ValueError(f"rename and robot_type are for lerobot only. Leave them out for {format}")
     if fps is not None and not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
+    if missing_finals not in real_endings.CHOICES:
+        raise ValueError(f'missing_finals must be "drop" or "repeat", got {missing_finals!r}')
     target = _local(path, "Export to a local path, and upload that")
-    write = module_of(format).write
+    module = module_of(format)
     dataset = as_dataset(dataset)
     if not len(dataset):
         raise ValueError("The dataset is empty: it has no episodes to export")
     for location in dataset.catalog.locations:
         if target.resolve().is_relative_to(Path(location).resolve()):
             raise ValueError(f"{path} lies inside the dataset that is exported. Choose another")
+    notes: list[Note] = []
+    kinds = getattr(module, "WANTS_FINALS_OF", ())
+    dataset = real_endings.with_real_endings(dataset, kinds, missing_finals, notes)
     with new_folder(target) as staging:
         export = Export(
             dataset, target, LeRobotOptions(video, fps, dict(rename or {}), robot_type), progress
         )
-        write(export, staging)
-    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(export.notes))
+        module.write(export, staging)
+    return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes + export.notes))
 
 
 def _check_format(format: str) -> None:

@@ -18,6 +18,7 @@ from gym_recorders.interop.foreign import ForeignEpisode, Names
 from gym_recorders.interop.foreign_columns import ForeignColumn, as_text, buffered, stretch
 from gym_recorders.spaces.leaves import Keys, name_of
 
+WANTS_FINALS_OF = ("observations",)
 _BLOCK_BYTES = 2**20
 _MOST_METADATA_VALUES = 64
 

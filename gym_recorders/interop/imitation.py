@@ -10,6 +10,7 @@ from gymnasium import spaces
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset
+from gym_recorders.interop.real_endings import lacking_finals, without_last_steps
 from gym_recorders.spaces.leaves import array_type
 from gym_recorders.stores.locations import Location
 
@@ -71,7 +72,8 @@ class Trajectories(Sequence[Any]):
 
     As in imitation, `terminal` is True for a truncated episode too, and its last info has
     `TimeLimit.truncated`. It is False for an interrupted one. Where the final observation is
-    missing, the one before it repeats and the last info has `missing_final_observation`.
+    missing, it ends a step earlier. If it terminated, the observation before stands in, and the
+    last info has `missing_final_observation`.
 
     Args:
         dataset: A dataset or view. Its observations are an array, or a flat Dict of arrays.
@@ -87,7 +89,8 @@ class Trajectories(Sequence[Any]):
     def __init__(self, dataset: Dataset | Location) -> None:
         dataset = as_dataset(dataset)
         _check_spaces(dataset)
-        self._dataset = dataset
+        lacking = lacking_finals(dataset, ["observations"]) & ~dataset.episodes["terminated"]
+        self._dataset = without_last_steps(dataset, lacking)
 
     def __len__(self) -> int:
         return len(self._dataset)

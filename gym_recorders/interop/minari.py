@@ -29,6 +29,7 @@ from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of
 from gym_recorders.spaces.serialization import from_json
 from gym_recorders.spaces.trees import flatten_tree
 
+WANTS_FINALS_OF = ("observations",)
 _SPACES = {"observations": "observation_space", "actions": "action_space"}
 _METADATA = {"total_episodes": int, "data_format?": str, "env_spec?": str}
 _METADATA |= {"observation_space?": str, "action_space?": str}

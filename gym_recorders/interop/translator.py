@@ -23,6 +23,7 @@ from gym_recorders.interop.survey import Survey, survey
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.reader.steps import pieces
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, name_of
+from gym_recorders.spaces.pixels import from_rgb
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writer.block import Columns, is_storable_seed
 from gym_recorders.writer.block_writer import EpisodeEnd, Stretch
@@ -267,6 +268,8 @@ def _repeated(value: Any, steps: int) -> Lazy:
 
 def _as_it_was(column: ForeignColumn, info: ColumnInfo) -> ForeignColumn:
     def restore(values: Array) -> Array:
+        if values.shape[3:] == (3,) and len(info.shape) == 3 and values.shape[1:] != info.shape:
+            return from_rgb(values, info.shape)
         fits = math.prod(values.shape[1:]) == math.prod(info.shape)
         if values.dtype == np.uint16 and info.dtype == np.int16:  # depth, which TIFF has unsigned
             values = values.view(np.int16)

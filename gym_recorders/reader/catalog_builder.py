@@ -41,6 +41,7 @@ def build_catalog(
         for field, dtype in _FIELDS.items()
     }
     sizes = [len(own["env"]) for own in tables]
+    table["is_cut"] = np.zeros(len(table["env"]), bool)
     table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
     slots = Slots([(len(x.record.env_indices), x.rows, x.episodes) for x in parts], table)
     joined = JoinedArrays(parts, slots, cache, cache_dir)
@@ -50,8 +51,8 @@ def build_catalog(
         _check_schemas(template, parts)
         spaces = _read_spaces(template)
         columns |= _stored_columns(template, spaces, joined)
-        columns["terminations",] = FlagColumn("terminations", table["terminated"])
-        columns["truncations",] = FlagColumn("truncations", table["truncated"])
+        columns["terminations",] = FlagColumn("terminations", "terminated")
+        columns["truncations",] = FlagColumn("truncations", "truncated")
     return Catalog(
         parts, template, stores, snapshot, table, joined, spaces, in_order(columns), reopen
     )

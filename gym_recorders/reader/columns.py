@@ -226,15 +226,15 @@ class ColumnReader(Column):
 class FlagColumn(Column):
     """Terminations or truncations, which follow from the table."""
 
-    def __init__(self, name: str, ended_so: Array) -> None:
+    def __init__(self, name: str, field: str) -> None:
         super().__init__((name,))
         self.info = ColumnInfo(*FLAG)
-        self._ended_so = ended_so
+        self._field = field
 
     def read(self, located: EntryLocator) -> Values:
         flags = located.remaining == 1
         last = flags.nonzero()[0]
-        flags[last] = self._ended_so.take(located.episodes.take(last))
+        flags[last] = located.table[self._field].take(located.episodes.take(last))
         return Values(flags)
 
 

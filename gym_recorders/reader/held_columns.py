@@ -45,7 +45,7 @@ class ColumnWithHeld(ColumnReader):
         missing, is_held = np.zeros(located.count, bool), located.is_held
         if not is_held.all():
             missing[~is_held] = super().missing_finals(located.only(~is_held))
-        if (is_final := is_held & (located.remaining == 0)).any():
+        if (is_final := located.ends[is_held[located.ends]]).size:
             finals = located.only(is_final)
             lacks = np.ones(finals.count, bool)
             for at, _ in self._held_entries(finals, finals.episode_steps):
@@ -56,13 +56,12 @@ class ColumnWithHeld(ColumnReader):
     def _held_entries(self, located: EntryLocator, steps: Array) -> Iterator[tuple[Array, Array]]:
         """Yields positions and their values. An open episode has no final."""
         for episode in np.unique(located.episodes[located.is_held]).tolist():
-            part, start, length, is_open = (
-                located.table[name].item(episode)
-                for name in ("part", "start", "length", "interrupted")
-            )
+            part, start = (located.table[name].item(episode) for name in ("part", "start"))
             held = self._parts[part].held
             assert held
-            own = np.flatnonzero((located.episodes == episode) & (steps <= length - is_open))
+            listed = held.listed[start]
+            count = listed.length + (listed.terminated or listed.truncated)
+            own = np.flatnonzero((located.episodes == episode) & (steps < count))
             for at, (values, _) in held.entries(self.keys, start, steps[own]):
                 if (values.dtype, values.shape[1:]) not in [form for form, _ in self.stored]:
                     raise held.damaged(f"{self.name} is not stored as its part says")

@@ -107,7 +107,7 @@ class EntryLocator:
         steps: The step of each entry, from 0 to its episode's length, `(count,)`.
 
     Attributes:
-        ends: The positions of the final entries.
+        ends: The positions of the final entries. An episode that is cut short ends in a step's.
     """
 
     def __init__(
@@ -118,6 +118,8 @@ class EntryLocator:
         self.episode_steps = steps
         self.remaining = table["length"].take(episodes) - steps
         self.ends = (self.remaining == 0).nonzero()[0]
+        if self.ends.size:
+            self.ends = self.ends[~table["is_cut"].take(episodes.take(self.ends))]
         self.table = table
         self._numbering = numbering
 

@@ -4,7 +4,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from gym_recorders.spaces.leaves import Shape
+from gym_recorders.spaces.leaves import Array, Shape
 
 PixelAxes: TypeAlias = tuple[int, int]
 
@@ -62,3 +62,16 @@ def depth_unit(
         return names[0]
     usual = "m" if dtype.kind == "f" else "mm"
     return usual if "depth" in name.lower() else None
+
+
+def as_rgb(frames: Array) -> Array:
+    """Returns `(frames, H, W, 3)`, given that, `(frames, 3, H, W)`, or a fourth channel to drop."""
+    is_first = frames.shape[1] == 3 and frames.shape[3] != 3
+    return np.ascontiguousarray(np.moveaxis(frames, 1, 3) if is_first else frames[..., :3])
+
+
+def from_rgb(frames: Array, shape: Shape) -> Array:
+    """Undoes `as_rgb` for opaque frames that had this shape."""
+    if shape[0] == 3 and shape[2] != 3:
+        return np.moveaxis(frames, 3, 1)
+    return np.pad(frames, [(0, 0)] * 3 + [(0, shape[2] - 3)], constant_values=255)

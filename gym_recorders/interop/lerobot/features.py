@@ -1,15 +1,18 @@
 """What each column is called in a LeRobot export, and how `info.json` describes it."""
 
+import dataclasses
 from typing import Any
 
 import numpy as np
 
+from gym_recorders.dataset.episode import pieces_of, read
 from gym_recorders.format.codecs.mp4 import pixel_format
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop.exporter import Export, Leaf
 from gym_recorders.interop.foreign import Names
 from gym_recorders.spaces import pixels
 from gym_recorders.spaces.leaves import name_of
+from gym_recorders.spaces.pixels import as_rgb
 
 DATA = "data/chunk-{chunk_index:03d}/file-{file_index:03d}.parquet"
 VIDEO = "videos/{video_key}/chunk-{chunk_index:03d}/file-{file_index:03d}.mp4"
@@ -24,14 +27,43 @@ FLAGS = ("next.done", "next.terminated", "next.truncated")
 DERIVED = dict.fromkeys(FLAGS, "bool") | {"timestamp": "float32"} | dict.fromkeys(INDICES, "int64")
 
 
+# LeRobot knows these columns by their names, and they have this dtype.
+LANGUAGE_COLUMNS, LANGUAGE = ("language_persistent", "language_events"), "language"
+
 _MAX_AXES = 5
 _TIFF_DTYPES = (np.uint16, np.int16, np.float32)
 _AXES = ["height", "width", "channels"]
 
 
-def name_columns(export: Export, task_is_label: bool) -> dict[str, Leaf]:
+def colour_cameras(export: Export) -> dict[Leaf, Leaf]:
+    """Returns the leaves that become colour cameras, each with what `as_rgb` makes of it."""
+    cameras = {}
+    for leaf in export.leaves:
+        is_frame = leaf.is_image and kind_of(leaf.keys).is_seen and leaf.dtype == np.uint8
+        if not is_frame or len(leaf.shape) != 3:
+            continue
+        if 3 in (leaf.shape[0], leaf.shape[2]) or (leaf.shape[2] == 4 and _is_opaque(export, leaf)):
+            shape = as_rgb(np.zeros((0, *leaf.shape))).shape[1:]
+            cameras[leaf] = dataclasses.replace(leaf, shape=shape)
+        else:
+            export.notes.append(
+                f"{name_of(leaf.keys)} is no camera in LeRobot, as it is neither RGB nor RGBA that "
+                "is opaque. To make it one, give it three channels with with_columns"
+            )
+    return cameras
+
+
+def _is_opaque(export: Export, leaf: Leaf) -> bool:
+    """A fourth channel may also be depth, or the newest of four grey frames."""
+    stretches = (piece for x in export.dataset for piece in pieces_of(x, [leaf.keys]))
+    return all((read(piece, leaf.keys).values[..., 3] == 255).all() for piece in stretches)
+
+
+def name_columns(export: Export, task_is_label: bool, cameras: dict[Leaf, Leaf]) -> dict[str, Leaf]:
     """Returns the leaves by their names in the export."""
-    proposed = {leaf: _propose(export, leaf, task_is_label) for leaf in export.leaves}
+    proposed = {
+        leaf: _propose(export, cameras.get(leaf, leaf), task_is_label) for leaf in export.leaves
+    }
     usual = dict(proposed)
     for old, new in export.options.rename.items():
         matches = [leaf for leaf in usual if old in (name_of(leaf.keys), usual[leaf])]
@@ -70,9 +102,16 @@ def _propose(export: Export, leaf: Leaf, task_is_label: bool) -> str:
             return "task"
         case "extras":  # which a policy would take for its input or output, by their names
             is_taken = inner.startswith(("observation", "action")) or inner in (*DERIVED, "task")
+            is_taken |= inner in LANGUAGE_COLUMNS and not _is_language(export, inner)
             return f"extras.{inner}" if is_taken else inner
     head = {"actions": "action", "rewards": "next.reward"}.get(leaf.kind, leaf.kind)
     return ".".join([head, *leaf.inner])
+
+
+def _is_language(export: Export, name: str) -> bool:
+    """Says whether a column is LeRobot's own of that kind, which an import has made JSON of."""
+    original = export.original("lerobot").get("features", {}).get(name, {})
+    return name in LANGUAGE_COLUMNS and original.get("dtype") == LANGUAGE
 
 
 def _note_lack_of_state(export: Export) -> None:
@@ -114,6 +153,7 @@ def describe(export: Export, name: str, leaf: Leaf, fps: float) -> dict[str, Any
         return {"dtype": "image", "shape": (*leaf.shape[:2], 1), "names": _AXES, "info": about}
     if not leaf.is_colour:
         dtype = "string" if leaf.is_text else leaf.dtype.name
+        dtype = LANGUAGE if leaf.is_text and _is_language(export, name) else dtype
         return {"dtype": dtype, "shape": leaf.shape or (1,), "names": _names(export, name, leaf)}
     feature = {"dtype": "image", "shape": leaf.shape, "names": _AXES}
     if not export.options.video:

@@ -1,6 +1,7 @@
 """Writing the Parquet and video files of a LeRobot dataset."""
 
 import contextlib
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,13 @@ FILES_IN_A_CHUNK = 1000
 _GROUP_BYTES = 2**24
 _GROUP_PIECES = 1024
 _IMAGE = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
+
+
+def _language_rows(name: str) -> Any:
+    text = pa.string()
+    when = [("timestamp", pa.float32())] if name == "language_persistent" else []
+    said = [("role", text), ("content", text), ("style", text)]
+    return pa.list_(pa.struct([*said, *when, ("camera", text), ("tool_calls", pa.list_(text))]))
 
 
 class Table:
@@ -45,6 +53,8 @@ class Table:
                     raise ValueError(f"{name} has a negative depth. Clip it with with_columns")
                 values = values.view(np.uint16)
             return pa.array([{"bytes": pictures.encode(frame)} for frame in values], _IMAGE)
+        if self._features[name]["dtype"] == LANGUAGE:
+            return pa.array([json.loads(text or "[]") for text in values], _language_rows(name))
         return arrow.from_numpy(values.ravel() if values.shape[1:] == (1,) else values)
 
     def _flush(self) -> None:

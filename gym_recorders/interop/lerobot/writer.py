@@ -15,7 +15,7 @@ from gym_recorders.dataset.episode import Episode, read
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.exporter import Export, Leaf
-from gym_recorders.interop.lerobot import files, statistics
+from gym_recorders.interop.lerobot import files
 from gym_recorders.interop.lerobot.features import (
     DATA,
     DERIVED,
@@ -23,10 +23,13 @@ from gym_recorders.interop.lerobot.features import (
     FLAGS,
     TASK,
     VIDEO,
+    colour_cameras,
     describe,
     name_columns,
 )
+from gym_recorders.interop.lerobot.statistics import Statistics, has_statistics
 from gym_recorders.spaces.leaves import Array, name_of
+from gym_recorders.spaces.pixels import as_rgb
 
 _COLUMNS = (TASK, ("extras", "language_instruction"), ("observations", "mission"))
 
@@ -79,62 +82,65 @@ class Tasks:
         pd.DataFrame({"task_index": list(self.known.values())}, index).to_parquet(path)
 
 
-_DEFAULT_FPS = 30
-
-
 def write(export: Export, path: Path) -> None:
     tasks = Tasks(export)
-    leaves = name_columns(export, tasks.is_label)
+    cameras = colour_cameras(export)
+    leaves = name_columns(export, tasks.is_label, cameras)
     fps = _frame_rate(export)
     features = {
-        name: describe(export, name, x, fps) for name, x in leaves.items() if name != "task"
+        name: describe(export, name, cameras.get(x, x), fps)
+        for name, x in leaves.items()
+        if name != "task"
     }
     features |= {name: {"dtype": x, "shape": [1], "names": None} for name, x in DERIVED.items()}
-    if export.options.video and not any(leaf.is_colour for leaf in leaves.values()):
+    if export.options.video and not cameras:
         export.notes.append("There is no video, as the dataset has no colour images")
     summarized = _summarized(export, features, leaves)
-    table, summaries, count = [], [], 0
+    table, count = [], 0
     with (
+        contextlib.closing(Statistics(summarized, path.parent)) as statistics,
         contextlib.closing(files.Frames(path, features, fps)) as frames,
         contextlib.closing(files.Table(path / FINALS, features)) as finals,
     ):
         for index, episode in export.episodes():
             place, texts = frames.begin_episode(len(episode)), tasks.texts(episode)
-            summary = statistics.EpisodeStatistics(summarized, len(episode))
             for start, found in export.stretches(episode, finals=True):
+                found |= {
+                    (name,): as_rgb(found[name,]) for name in leaves if leaves[name] in cameras
+                }
                 steps = np.arange(start, start + min(map(len, found.values())))
                 columns = {name: found[name,][: len(steps)] for name in leaves}
                 columns |= _derived(episode, index, steps, count, fps)
                 columns["task_index"] = tasks.numbers(texts[steps])
                 frames.add({name: columns[name] for name in features})
-                with np.errstate(all="ignore"):
-                    summary.add(columns)
+                statistics.add(columns)
             last = {
                 name: found[name,][-1:] for name, x in leaves.items() if kind_of(x.keys).has_final
             }
             finals.add(last | {"episode_index": np.array([index])})
-            with np.errstate(all="ignore"):
-                summaries.append(summary.result())
             row = {"episode_index": index, "tasks": [*dict.fromkeys(texts)], "length": len(episode)}
             row |= place | {"dataset_from_index": count, "dataset_to_index": count + len(episode)}
-            for name, of_column in summaries[-1].items():
-                row |= {f"stats/{name}/{key}": values.tolist() for key, values in of_column.items()}
+            for name, of_column in statistics.end_episode().items():
+                row |= {f"stats/{name}/{key}": values for key, values in of_column.items()}
             table.append(row | {"meta/episodes/chunk_index": 0, "meta/episodes/file_index": 0})
             count += len(episode)
+        (path / "meta/stats.json").write_text(json.dumps(statistics.overall()))
     (path / "meta/episodes/chunk-000").mkdir(parents=True)
     pq.write_table(pa.Table.from_pylist(table), path / "meta/episodes/chunk-000/file-000.parquet")
     tasks.write(path / "meta/tasks.parquet")
     derived = [(name,) for name in {*DERIVED, "task"} - leaves.keys()]
     (path / "meta" / manifest.FILE).write_text(export.manifest(derived))
-    (path / "meta/stats.json").write_text(json.dumps(_overall(export, leaves, features, summaries)))
     (path / "meta/info.json").write_text(json.dumps(_info(export, features, fps, tasks), indent=4))
 
 
 def _frame_rate(export: Export) -> float:
     fps = export.options.fps or export.dataset.render_fps
     if not fps:
-        fps = _DEFAULT_FPS
-        export.notes.append(f"The frame rate is unknown, so it is {fps}. Set it with fps")
+        rates = {
+            record.render_fps for record in export.dataset.catalog.records_of(export.dataset.ids)
+        }
+        cause = "is unknown" if len(rates) == 1 else f"differs: {sorted(map(str, rates))}"
+        raise ValueError(f"LeRobot needs the frame rate, which {cause}. Give fps= (--fps)")
     return int(fps) if fps == int(fps) else float(fps)
 
 
@@ -147,26 +153,12 @@ def _summarized(
         is_large = (
             name in leaves and leaves[name].is_image and feature["dtype"] not in ("image", "video")
         )
-        if statistics.has_statistics(name, feature) and not is_large:
+        if has_statistics(name, feature) and not is_large:
             found[name] = feature
-        elif feature["dtype"] != "string":
+        elif feature["dtype"] not in ("string", LANGUAGE):
             export.notes.append(
                 f"stats.json leaves out {name}, which is no colour image or depth map"
             )
-    return found
-
-
-def _overall(
-    export: Export, leaves: dict[str, Leaf], features: dict[str, Any], summaries: list[Any]
-) -> dict[str, Any]:
-    found = {}
-    for name in summaries[0]:
-        with np.errstate(all="ignore"):
-            values = statistics.combined([summary[name] for summary in summaries])
-        is_visual = features[name]["dtype"] in ("image", "video")
-        if name in leaves and not kind_of(leaves[name].keys).has_mask and not is_visual:
-            values |= export.dataset.statistics(leaves[name].keys)  # whose quantiles are exact
-        found[name] = {key: np.atleast_1d(x).tolist() for key, x in values.items()}
     return found
 
 
@@ -198,4 +190,4 @@ def _info(export: Export, features: dict[str, Any], fps: float, tasks: Tasks) ->
         "data_path": DATA,
         "video_path": VIDEO if has_video else None,
         "features": features,
-    }
+    } | {name: x for name, x in export.original("lerobot").items() if name == "tools"}

@@ -4,3 +4,5 @@ from gym_recorders.interop.rlds.reader import Reader
 from gym_recorders.interop.rlds.writer import write
 
 __all__ = ["Reader", "write"]
+
+WANTS_FINALS_OF = ("observations", "images")
