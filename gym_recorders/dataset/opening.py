@@ -8,6 +8,7 @@ from gym_recorders.dataset.catalog_loader import Opening, load_catalog, parse_sn
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.unions import union
 from gym_recorders.reader.decoded import DEFAULT_CACHE_BYTES
+from gym_recorders.stores.credentials import StorageOptions
 from gym_recorders.stores.locations import Location, is_url
 
 
@@ -57,7 +58,7 @@ def open_dataset(
     if not isinstance(cache_bytes, int) or cache_bytes < 0:
         raise ValueError(f"cache_bytes must be an integer of 0 or more, got {cache_bytes!r}")
     folder = None if cache_dir is None else os.path.abspath(os.path.expanduser(cache_dir))
-    options = dict(storage_options or {})
+    options = StorageOptions(storage_options or {})
     opening = Opening(paths, bool(unfinished), options, cache_bytes, folder, skip_damaged)
     if any(isinstance(source, Dataset) for source in paths):
         are_views = all(isinstance(source, Dataset) for source in paths)

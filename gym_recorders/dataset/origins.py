@@ -3,7 +3,6 @@
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
 from gym_recorders.envs.specs import make_environment, outline, space_differences, transformed_kinds
 from gym_recorders.errors import DatasetError
@@ -23,10 +22,14 @@ def exported_spec(catalog: Catalog, ids: Array) -> Any:
     return spec
 
 
+def metadata_of_parts(catalog: Catalog, ids: Array) -> dict[str, dict[str, Any]]:
+    """Returns what each part's episodes agree on. The part's own may tell of other episodes."""
+    return {name: x[0] if len(x) == 1 else {} for name, x in catalog.metadata_by_part(ids).items()}
+
+
 def merged_metadata(catalog: Catalog, ids: Array) -> dict[str, Any]:
-    """Returns the metadata of the episodes' parts if they agree, and else that of each."""
-    owners = np.unique(catalog.table["part"][ids])
-    by_part = {catalog.part_names[at]: catalog.parts[at].record.metadata for at in owners}
+    """Returns the metadata of some episodes if they agree, and else that of each of their parts."""
+    by_part = metadata_of_parts(catalog, ids)
     first: dict[str, Any] = next(iter(by_part.values()), {})
     return first if all(other == first for other in by_part.values()) else {"parts": by_part}
 

@@ -18,8 +18,9 @@ from gymnasium.vector import VectorWrapper
 
 from gym_recorders.envs.adapter import VectorAdapter, has_adapter
 from gym_recorders.envs.adapters import adapter_for
-from gym_recorders.errors import DatasetError
-from gym_recorders.spaces.leaves import Space, leaves, name_of
+from gym_recorders.errors import DatasetError, RecordingWarning
+from gym_recorders.redaction import left_out, without_secrets
+from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import plain_json
 
 _ARGUMENT = "the argument "
@@ -39,6 +40,28 @@ def describe_env(adapter: VectorAdapter, transformed: list[str]) -> dict[str, An
         if isinstance(spec, EnvSpec):
             return _describe(spec, adapter) | {"transformed": transformed}
     return None
+
+
+def spec_without_secrets(spec: Any, found: list[Keys]) -> Any:
+    """Also names the arguments that it leaves out in "omitted", so no env is made without them."""
+    own: list[Keys] = []
+    kept = without_secrets(spec, own)
+    if own:
+        lost = [
+            f"{_ARGUMENT}{keys[1]}" if keys[0] == "kwargs" and keys[1:] else name_of(keys)
+            for keys in own
+        ]
+        kept["omitted"] = [*kept.get("omitted", ()), *lost]
+    found += [("env_spec", *keys) for keys in own]
+    return kept
+
+
+def storable_spec(spec: Any) -> Any:
+    found: list[Keys] = []
+    kept = spec_without_secrets(spec, found)
+    if found:
+        warnings.warn(left_out(found), RecordingWarning, stacklevel=3)
+    return kept
 
 
 def render_fps(adapter: VectorAdapter) -> float | None:

@@ -14,11 +14,14 @@ from gymnasium import spaces
 from gym_recorders.concurrency import progress_bar
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode, pieces_of, reaches_end, read
+from gym_recorders.dataset.origins import exported_spec
+from gym_recorders.envs.specs import spec_without_secrets
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.interop import manifest
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.notes import Note
 from gym_recorders.reader.columns import ColumnInfo
+from gym_recorders.redaction import left_out, without_secrets
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.|^$")
@@ -81,6 +84,7 @@ class Export:
 
     Attributes:
         target: Where the export will be once it is whole.
+        env_spec: The dataset's, without its secrets.
         columns: The leaves, by the names that `name` gave them.
         missing: The columns without a final entry, by the episode's index.
     """
@@ -93,6 +97,10 @@ class Export:
         self.columns: dict[Names, Leaf] = {}
         self._progress = progress
         self._fingerprints: list[int] = []
+        self._secrets: list[Keys] = []
+        self.env_spec = spec_without_secrets(
+            exported_spec(dataset.catalog, dataset.ids), self._secrets
+        )
         columns = dataset.catalog.columns
         dataset.catalog.require_same_names(dataset.ids, columns)
         self.leaves = [leaf for keys in columns for leaf in self._leaves_of(keys)]
@@ -205,13 +213,16 @@ class Export:
             for names, leaf in self.columns.items()
         }
         masks = {names: x.origin for names, x in self.columns.items() if x.keys != x.origin}
-        return json.dumps(
-            manifest.describe(
-                self.dataset, columns, masks, derived, self.missing, self._fingerprints
-            )
+        document = manifest.describe(
+            self.dataset, columns, masks, derived, self.missing, self._fingerprints
         )
+        metadata = {name: document[name] for name in ("metadata", "episode_metadata")}
+        document |= without_secrets(metadata, self._secrets) | {"env_spec": self.env_spec}
+        if self._secrets:
+            self.notes.append(left_out(self._secrets))
+        return json.dumps(document)
 
     def original(self, format: str) -> dict[str, Any]:
         """Returns the metadata that an import from a format kept, if the dataset came from it."""
         found = self.dataset.catalog.metadata_of(self.dataset[0].id).get(format)
-        return found if isinstance(found, dict) else {}
+        return without_secrets(found, []) if isinstance(found, dict) else {}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
-from gym_recorders.dataset.origins import exported_spec, merged_metadata
+from gym_recorders.dataset.origins import merged_metadata
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.kinds import kind_of
@@ -56,7 +56,6 @@ def describe(
     return {
         "version": _VERSION,
         "spaces": {kind: to_json(space) for kind, space in dataset.catalog.spaces.items()},
-        "env_spec": exported_spec(dataset.catalog, dataset.ids),
         "render_fps": dataset.render_fps,
         "metadata": merged_metadata(dataset.catalog, dataset.ids),
         "names": dataset.names,

@@ -270,7 +270,7 @@ def _dataset_id(export: Export) -> str:
 
 def _minari_spec(export: Export) -> dict[str, str]:
     """Minari wants an entry point. It is taken from the registry, never from the dataset."""
-    spec = export.dataset.env_spec
+    spec = export.env_spec
     if spec is None:
         return {}
     with contextlib.suppress(KeyError, TypeError, ValueError):

@@ -171,7 +171,7 @@ def _write_demo(export: Export, index: int, episode: Episode, group: Any) -> dic
 def _env_args(export: Export) -> Any:
     if "env_args" in (original := export.original("robomimic")):
         return original["env_args"]
-    spec = export.dataset.env_spec or {}
+    spec = export.env_spec or {}
     if not spec:
         export.notes.append("The env is unknown, so env_args names none")
     return {"env_name": spec.get("id", ""), "type": _GYM_TYPE, "env_kwargs": spec.get("kwargs", {})}

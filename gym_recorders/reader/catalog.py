@@ -15,7 +15,7 @@ from gym_recorders.format.agreement import names_difference
 from gym_recorders.format.edits import LABELS, OWN_METADATA, FieldValues, resolve
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.kinds import KINDS, MASKED
-from gym_recorders.format.record import TABLE, CommitRecord
+from gym_recorders.format.record import TABLE, CommitRecord, place_of
 from gym_recorders.reader.columns import Column
 from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.labels import LabelColumn
@@ -157,6 +157,16 @@ class Catalog:
                 return part.document(numbers.item(at))
         metadata: dict[str, Any] = part.record.metadata
         return metadata
+
+    def metadata_by_part(self, ids: Array) -> dict[str, list[dict[str, Any]]]:
+        """Returns the distinct metadata of some episodes, by the names of their parts."""
+        numbers = np.full(len(self.table["part"]), -1)
+        for episodes, own in self._edited.get(OWN_METADATA, ()):
+            numbers[episodes] = own
+        owners, found = self.table["part"][ids], dict[str, list[dict[str, Any]]]()
+        for at in np.unique(place_of(owners, numbers[ids] + 1), return_index=True)[1]:
+            found.setdefault(self.part_names[owners[at]], []).append(self.metadata_of(ids[at]))
+        return found
 
     def column(self, keys: Keys) -> Column:
         """Returns a stored column or a label."""

@@ -11,7 +11,7 @@ from gymnasium.vector import AsyncVectorEnv
 
 from gym_recorders.envs.adapter import VectorAdapter, layers_of
 from gym_recorders.envs.pools import PoolAdapter
-from gym_recorders.envs.specs import describe_env, describe_spaces, render_fps
+from gym_recorders.envs.specs import describe_env, describe_spaces, render_fps, storable_spec
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.chooser import RULE_NAMES, Rules
@@ -72,7 +72,7 @@ class Settings:
             options.codec,
             schema.get("observation_space"),
             schema.get("action_space"),
-            env_spec=describe_env(inner, transformed),
+            env_spec=storable_spec(describe_env(inner, transformed)),
             env_spaces=describe_spaces(inner),
             render_fps=check_fps(given.get("render_fps")) or render_fps(inner),
             autoreset_mode=inner.mode.value,

@@ -12,12 +12,14 @@ import os
 import pickle
 import re
 import secrets
+import time
 import urllib.parse
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import needs_extra
+from gym_recorders.stores.credentials import SECRET, portable
 from gym_recorders.stores.helper_process import HelperProcess
 from gym_recorders.stores.store import Store, Tail, as_plain_url
 
@@ -43,12 +45,15 @@ _RETRIES = {
     },
 }
 _XML_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
-_SECRET = re.compile(r"key|secret|token|password|sas", re.IGNORECASE)
+# A read fails after this long without a byte. obstore cannot see an upload's progress, so that
+# gets this long, and as long as its bytes take at the slowest rate that counts as alive.
+_STALL_SECONDS = 30
+_SLOWEST_BYTES_A_SECOND = 2**15
+_NO_LIMIT = datetime.timedelta(days=7)
 
 _Method = TypeVar("_Method", bound=Callable[..., Any])
 # Set in a process that was forked after obstore may have started its threads.
 _helper_process: HelperProcess | None = None
-_stores_of_helper: dict[tuple[str, bytes], RemoteStore] = {}
 
 
 def _use_helper_process() -> None:
@@ -65,16 +70,27 @@ def _fork_safe(method: _Method) -> _Method:
     def call(store: RemoteStore, *arguments: Any) -> Any:
         if _helper_process is None:
             return method(store, *arguments)
-        address = (store.location, pickle.dumps(store.options))
-        return _helper_process.call(_call_for_fork, address, method.__name__, arguments)
+        settings = _pickled_options(store, minute=int(time.time() // 60))
+        return _helper_process.call(
+            _call_for_fork, store.location, settings, method.__name__, arguments
+        )
 
     return cast(_Method, call)
 
 
-def _call_for_fork(address: tuple[str, bytes], method: str, arguments: tuple[Any, ...]) -> Any:
-    if address not in _stores_of_helper:
-        _stores_of_helper[address] = RemoteStore(address[0], pickle.loads(address[1]))
-    return getattr(_stores_of_helper[address], method)(*arguments)
+@functools.lru_cache(16)
+def _pickled_options(store: RemoteStore, minute: int) -> bytes:
+    """Credentials may expire, so each minute they are asked for again."""
+    return pickle.dumps(portable(store.options))
+
+
+@functools.lru_cache(16)
+def _store_of_helper(location: str, settings: bytes) -> RemoteStore:
+    return RemoteStore(location, pickle.loads(settings))
+
+
+def _call_for_fork(location: str, settings: bytes, method: str, arguments: tuple[Any, ...]) -> Any:
+    return getattr(_store_of_helper(location, settings), method)(*arguments)
 
 
 class RemoteStore(Store):
@@ -94,10 +110,26 @@ class RemoteStore(Store):
         self._secrets = [
             value
             for name, value in settings.items()
-            if _SECRET.search(name) and isinstance(value, str) and len(value) >= 4
+            if SECRET.search(name) and isinstance(value, str) and len(value) >= 4
         ]
+        self._objects = self._client(
+            timeout=_NO_LIMIT, read_timeout=datetime.timedelta(seconds=_STALL_SECONDS)
+        )
+        self._uploaders: dict[int, Any] = {}
+
+    def _client(self, **timeouts: datetime.timedelta) -> Any:
+        options = self.options | {"client_options": timeouts | self.options["client_options"]}
         with self._errors(""):
-            self._objects: Any = obstore.store.from_url(as_plain_url(self.location), **self.options)
+            return obstore.store.from_url(as_plain_url(self.location), **options)
+
+    def _uploader(self, size: int) -> Any:
+        """Returns a client with time enough. Few are made, as each has its own connections."""
+        seconds = 1 << (_STALL_SECONDS + size // _SLOWEST_BYTES_A_SECOND).bit_length()
+        if seconds <= 2 * _STALL_SECONDS:
+            return self._objects
+        if seconds not in self._uploaders:
+            self._uploaders[seconds] = self._client(timeout=datetime.timedelta(seconds=seconds))
+        return self._uploaders[seconds]
 
     @contextlib.contextmanager
     def _errors(self, key: str) -> Iterator[None]:
@@ -167,8 +199,9 @@ class RemoteStore(Store):
 
     @_fork_safe
     def write(self, key: str, pieces: Sequence[bytes]) -> None:
+        uploader = self._uploader(len(data := b"".join(pieces)))
         with self._errors(key):
-            self._objects.put(key, b"".join(pieces), use_multipart=False)
+            uploader.put(key, data, use_multipart=False)
 
     @_fork_safe
     def claim(self, folder: str, name: str, data: bytes) -> None:

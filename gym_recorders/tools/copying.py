@@ -59,8 +59,8 @@ def save_dataset(
         skip_damaged: Leave out the episodes that cannot be read, and name them in a warning.
         executor: Any `concurrent.futures.Executor`. Each of its tasks writes a part.
         progress: Whether to show a bar on a terminal.
-        **options: As for `DatasetWriter`. The default `metadata` is that of the source's parts
-            where they agree, and otherwise `{"parts": dataset.metadata}`. A column keeps its
+        **options: As for `DatasetWriter`. The default `metadata` is that of the episodes
+            where they agree, and otherwise each part's, under `"parts"`. A column keeps its
             codec unless `frame_codec` gives it another. Lossy frames are encoded again, with a
             warning; `"plain"` keeps their values as they are.
 

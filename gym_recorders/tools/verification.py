@@ -23,6 +23,7 @@ from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes, MovedOnError
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
+from gym_recorders.stores.credentials import portable
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
 from gym_recorders.tools.damage import (
@@ -177,7 +178,9 @@ class _PartCheck:
         try:
             if loaded := load_part(PartPlace(store, folder, None, edits), cache):
                 self._part, self._table = part, _ = loaded
-                self._address = PartAddress(store.location, store.options, folder, part.record)
+                self._address = PartAddress(
+                    store.location, portable(store.options), folder, part.record
+                )
                 self.is_kept = ~part.deletions(self._table)
                 self.episodes = part.episodes
         except DamagedDataError as error:

@@ -66,7 +66,9 @@ def view_episodes(
         _save(episodes, file := Path(folder, "episodes.rrd"), column, progress)
         # By default the viewer would also listen to other machines.
         command = [sys.executable, "-m", "rerun", "--new", "--bind", "127.0.0.1", str(file)]
-        if status := subprocess.run(command, check=False).returncode:
+        # Rerun has no other way to send no usage statistics from just one process.
+        settings = os.environ | {"CI": "true"}
+        if status := subprocess.run(command, check=False, env=settings).returncode:
             raise OSError(f"Rerun ended with status {status}. To look elsewhere, save an .rrd file")
 
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from gym_recorders.envs.specs import storable_spec
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import OWN_METADATA, Edit
 from gym_recorders.format.record import CommitRecord
@@ -94,7 +95,7 @@ class BlockWriter(GuardedWriter):
             self._options.codec,
             documents.get("observations"),
             documents.get("actions"),
-            env_spec=None if env_spec is None else plain_json(dict(env_spec)),
+            env_spec=None if env_spec is None else storable_spec(plain_json(dict(env_spec))),
             render_fps=check_fps(render_fps),
             metadata=self._options.metadata,
             env_indices=[0],

@@ -15,6 +15,7 @@ from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
 from gym_recorders.format.codecs.registry import picture_codec
 from gym_recorders.format.kinds import MASKED, kind_of
 from gym_recorders.format.paths import MAX_NAME_LENGTH, escape
+from gym_recorders.redaction import redacted
 from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import plain_json
 from gym_recorders.spaces.trees import KeyIndex
@@ -181,7 +182,7 @@ def check_metadata(metadata: Any) -> dict[str, Any]:
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a dict, got {type(metadata).__name__}")
     try:
-        return dict(plain_json(dict(metadata or {})))
+        return dict(redacted(plain_json(dict(metadata or {})), "metadata"))
     except (TypeError, ValueError) as error:
         raise type(error)(f"metadata must be JSON: {error}") from None
 

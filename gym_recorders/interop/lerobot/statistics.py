@@ -48,7 +48,7 @@ class Statistics:
             if _is_visual(feature)
             else _Numbers(
                 feature["shape"], self._files.enter_context(tempfile.TemporaryFile(dir=folder))
-            )  # noqa: SIM115
+            )
             for name, feature in features.items()
         }
         self._first = self._rows = 0

@@ -45,7 +45,7 @@ class Tasks:
         texts = {leaf.keys for leaf in export.leaves if leaf.is_text}
         self.known: dict[str, int] = {}
         self._column = next((keys for keys in _COLUMNS if keys in texts), None)
-        self._default = str((export.dataset.env_spec or {}).get("id", "unknown"))
+        self._default = str((export.env_spec or {}).get("id", "unknown"))
         self._notes = export.notes
         self.is_label = any(
             isinstance(label := episode.labels.get("task"), str)

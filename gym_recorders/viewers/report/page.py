@@ -17,8 +17,10 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.display import counted, ending, html_table, measured, printable
 from gym_recorders.dataset.episode import Episode, labels_of
 from gym_recorders.dataset.opening import as_dataset
+from gym_recorders.dataset.origins import metadata_of_parts
 from gym_recorders.errors import needs_extra
 from gym_recorders.reader.catalog import Name
+from gym_recorders.redaction import redacted
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.outputs import new_file
@@ -83,7 +85,7 @@ def save_report(
                 bar.update()
         listed = _listed(dataset)
         data = {"scrubbers": scrubbers, "episodes": _rows(dataset[listed])}
-        summary, script = summarize_dataset(dataset), _asset("report.js")
+        summary, script = _shareable_summary(dataset), _asset("report.js")
         # The page goes to other people, so it has the dataset's name and not its whole path.
         texts = {
             "title": ", ".join(map(os.path.basename, catalog.locations)),
@@ -107,6 +109,18 @@ def save_report(
             parts=html_table(part_rows(summary)),
         )
         temporary.write_bytes(page.encode())
+
+
+def _shareable_summary(dataset: Dataset) -> dict[str, Any]:
+    """Returns the summary without secrets, and with nothing of other episodes than the view's."""
+    summary = summarize_dataset(dataset)
+    metadata = metadata_of_parts(dataset.catalog, dataset.ids)
+    parts = {
+        name: summary["parts"][name] | {"metadata": redacted(x, "metadata")}
+        for name, x in metadata.items()
+    }
+    labels = {name: label for name, label in summary["labels"].items() if label["episodes"]}
+    return summary | {"parts": parts, "labels": labels}
 
 
 def _asset(name: str) -> str:
