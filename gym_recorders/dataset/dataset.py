@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import numbers
 import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
@@ -24,7 +23,7 @@ from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name, NotFoundError
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.reader.statistics import channel_statistics, statistics_of
-from gym_recorders.spaces.arrays import as_indices, packed, unpacked
+from gym_recorders.spaces.arrays import as_indices, is_one_index, packed, unpacked
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.serialization import copy_of_json
 from gym_recorders.spaces.trees import nest_masked
@@ -92,7 +91,7 @@ class Dataset(Sequence[Episode]):
     def __getitem__(self, index: slice | Sequence[int] | Array) -> Dataset: ...
 
     def __getitem__(self, index: Any) -> Episode | Dataset:
-        if isinstance(index, numbers.Integral):
+        if is_one_index(index):
             if not -len(self) <= int(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
             return Episode(self.catalog, self.ids.item(int(index)))

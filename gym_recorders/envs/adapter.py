@@ -9,7 +9,7 @@ import numpy as np
 from gymnasium import Env
 from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv, VectorWrapper
 
-from gym_recorders.envs.quirks import Quirks
+from gym_recorders.envs.quirks import Quirks, comes_from
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.spaces.casting import Caster, to_numpy
 from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, pick
@@ -203,6 +203,8 @@ class VectorAdapter:
     def render(self, envs: Array | None) -> Any:
         """Returns a frame for each of the given envs, or for all."""
         plain = all(type(layer).render is VectorWrapper.render for layer in self.layers[:-1])
+        if plain and comes_from(self.base, "envpool"):  # which by default renders only its first
+            return self.base.render(env_ids=np.arange(self.num_envs) if envs is None else envs)
         if envs is not None and plain and type(self.base) is SyncVectorEnv:
             return [self.base.envs[env].render() for env in envs]  # the others would be wasted
         return self._of_envs(self.env.render(), envs)

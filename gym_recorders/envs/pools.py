@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import NOBODY, VectorAdapter
@@ -17,6 +18,16 @@ def pool_batch_size(base: Any) -> int | None:
     if comes_from(base, "envpool"):
         return int(base.config["batch_size"] or base.num_envs)
     return int(base.batch_size) if is_ales_vector_env(base) else None
+
+
+def plain_actions(env: Any, actions: Any, env_id: Any) -> tuple[Any, Any]:
+    """Returns the actions and their envs. envpool also takes both in one dict."""
+    if not (isinstance(actions, dict) and comes_from(env.unwrapped, "envpool")):
+        return actions, env_id
+    own = {key: x for key, x in actions.items() if key not in ("env_id", "players.env_id")}
+    is_nested = isinstance(env.single_action_space, spaces.Dict)
+    env_id = actions.get("env_id") if env_id is None else env_id
+    return own if is_nested or len(own) != 1 else own.popitem()[1], env_id
 
 
 class PoolAdapter(VectorAdapter):
@@ -93,4 +104,6 @@ class PoolAdapter(VectorAdapter):
         return spread
 
     def render(self, envs: Array | None) -> Any:
-        raise NotImplementedError
+        if not comes_from(self.base, "envpool"):
+            raise NotImplementedError
+        return super().render(envs)

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 from gym_recorders.envs.adapter import Seeds, VectorAdapter
 from gym_recorders.errors import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
+from gym_recorders.spaces.trees import flatten_tree
 from gym_recorders.wrappers import episode_statistics, recorders
 from gym_recorders.wrappers.env_wrapper import EnvWrapper
 from gym_recorders.wrappers.recorders import RecordingWrapper
@@ -37,15 +38,25 @@ class _VecEnvAdapter(VectorAdapter):
     def infos(self, infos: Any) -> Any:
         """The info of an env that ended is its final one, and the reset's is kept elsewhere."""
         pairs = zip(infos, self.reset_infos(), strict=True)
-        return [after_reset if _FINAL in info else info for info, after_reset in pairs]
+        return [
+            after_reset if info.get(_FINAL) is not None else info for info, after_reset in pairs
+        ]
 
     def batched_infos(self, infos: Any) -> Any:
         return self.infos(infos)
 
     def finals(self, observations: Any, infos: Any) -> tuple[Any, Any]:
-        if not isinstance(self.base, VecEnv):  # Isaac Lab's terminal is from after the reset
-            return None, list(infos)
-        return [info.get(_FINAL) for info in infos], list(infos)
+        finals = [info.get(_FINAL) for info in infos]
+        if observations is not None and not isinstance(self.base, VecEnv):
+            # Without a real final observation, Isaac Lab gives the one from after the reset.
+            firsts = flatten_tree(observations)
+            for env, final in enumerate(finals):
+                own = flatten_tree(final).items()
+                if final is not None and all(
+                    np.array_equal(x, firsts[k][env], True) for k, x in own
+                ):
+                    finals[env] = None
+        return finals, list(infos)
 
     def seeds(self, seed: Any, options: Mapping[str, Any] | None) -> Seeds:
         """A `VecEnv` keeps both until its next reset."""

@@ -57,6 +57,11 @@ def same_entries(first: Array, second: Array, leading_axes: int = 1) -> Array:
     return np.asarray(same.all(axis=tuple(range(leading_axes, same.ndim))))
 
 
+def is_one_index(selection: Any) -> bool:
+    """Says whether it is an integer, also one of NumPy's, or an array or a tensor without axes."""
+    return hasattr(selection, "__index__") and not getattr(selection, "ndim", 0)
+
+
 def as_indices(selection: object, size: int, owner: str) -> Array:
     """Returns integers, negative ones too, or a mask as indices from 0 to `size - 1`."""
     if isinstance(selection, np.ma.MaskedArray):  # labels, of which some may be unknown

@@ -1,6 +1,7 @@
 """Local files and folders that appear whole or not at all."""
 
 import contextlib
+import errno
 import hashlib
 import os
 import secrets
@@ -24,6 +25,9 @@ def working_in(folder: Path, refusal: str) -> Iterator[None]:
         raise FileExistsError(refusal) from None
     except NotImplementedError:  # a file system without locks, where the later try wins
         pass
+    except OSError as error:
+        if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+            raise
     try:
         yield
     finally:

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import numbers
 import operator
 import sys
 from collections.abc import Hashable, Iterator, Mapping, Sequence
@@ -17,7 +16,7 @@ from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.decoded import Handle
 from gym_recorders.reader.steps import StepIndex
-from gym_recorders.spaces.arrays import as_indices, packed, unpacked
+from gym_recorders.spaces.arrays import as_indices, is_one_index, packed, unpacked
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.batches import (
@@ -100,11 +99,11 @@ class Windows:
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(len(self)))
 
-    def __getitem__(self, index: int | np.integer[Any] | slice | Sequence[int] | Array) -> Batch:
+    def __getitem__(self, index: Any) -> Batch:
         loading = sys.modules.get("torch.utils.data")
         is_loader = bool(loading and loading.get_worker_info())
-        if isinstance(index, numbers.Integral):
-            return _items_of(self._at([int(index)], is_loader))[0]
+        if is_one_index(index):
+            return _items_of(self._at([operator.index(index)], is_loader))[0]
         if isinstance(index, slice):
             index = np.arange(*index.indices(len(self)))
         return self._at(index, is_loader)
@@ -208,4 +207,9 @@ class Windows:
 
 
 def _items_of(batch: Batch) -> list[Batch]:
-    return [map_leaves(operator.itemgetter(at), batch) for at in range(len(batch["step"]))]
+    return [map_leaves(functools.partial(_item, at), batch) for at in range(len(batch["step"]))]
+
+
+def _item(at: int, leaf: Any) -> Any:
+    """PyTorch collates uint64 only as arrays."""
+    return leaf[at, ...] if getattr(leaf, "dtype", None) == np.uint64 else leaf[at]

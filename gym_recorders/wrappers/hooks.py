@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
-from gym_recorders.envs.pools import PoolAdapter
+from gym_recorders.envs.pools import PoolAdapter, plain_actions
 
 
 class Hooks(NamedTuple):
@@ -55,7 +55,8 @@ class FullBatchCalls:
 
     def _before_sending(self, actions: Any, env_id: Any) -> tuple[Any, ...]:
         """Returns the arguments that follow the actions."""
-        if env_id is not None and not np.array_equal(env_id, np.arange(self._env.num_envs)):
+        actions, envs = plain_actions(self._env, actions, env_id)
+        if envs is not None and not np.array_equal(envs, np.arange(self._env.num_envs)):
             raise ValueError(
                 "With batch_size equal to num_envs, env_id must be all envs in order. To step some "
                 "of them at a time, make the pool with a smaller batch_size"
@@ -106,7 +107,8 @@ class PartialBatchCalls(FullBatchCalls):
         return self._received(self._env.recv())
 
     def _before_sending(self, actions: Any, env_id: Any) -> tuple[Any, ...]:
-        self._adapter.expect_actions(env_id)
+        actions, envs = plain_actions(self._env, actions, env_id)
+        self._adapter.expect_actions(envs)
         self._hooks.before_step(actions)
         return () if env_id is None else (env_id,)
 

@@ -22,6 +22,11 @@ _OPTIONS = {
     # The last three halve the time to decode, for a tenth more bytes.
     "x264-params": "scenecut=0:cabac=0:no-deblock=1:weightp=0",
 }
+_VERSION = int(av.__version__.partition(".")[0])
+if _VERSION < 15:
+    raise ImportError(f"PyAV {av.__version__} is too old", name="av>=15")
+# From PyAV 17 on, each conversion would start threads of its own.
+_ONE_THREAD: dict[str, Any] = {"threads": 1} if _VERSION >= 17 else {}
 _SIZE = struct.Struct("<I")
 _START = b"\x00\x00\x01"
 _SEI = 6
@@ -72,7 +77,7 @@ class H264(PictureCodec):
         for index, values in enumerate(np.ascontiguousarray(frames)):
             if self._is_colour:
                 frame = av.VideoFrame.from_numpy_buffer(values, "rgb24")
-                frame = _local.to_stored.reformat(frame, format="yuv420p", threads=1)
+                frame = _local.to_stored.reformat(frame, format="yuv420p", **_ONE_THREAD)
             else:
                 frame = av.VideoFrame.from_ndarray(values[..., 0], "gray")
             frame.pts = index
@@ -117,7 +122,7 @@ class H264(PictureCodec):
 
     def _convert(self, frame: Any, out: Array) -> None:
         if self._is_colour:
-            frame = _local.from_stored.reformat(frame, format="rgb24", threads=1)
+            frame = _local.from_stored.reformat(frame, format="rgb24", **_ONE_THREAD)
         # Grey is the first plane as it is, which a conversion would stretch.
         plane, height = frame.planes[0], self.shape[0]
         rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
