@@ -130,7 +130,7 @@ def between_resets(episode: ForeignEpisode, reader: Reader) -> Iterator[ForeignE
     start = 0
     for count, stop in enumerate(_resets(episode, reader), 1):
         reader.claims.episodes_in(episode.name, count)
-        columns = {
+        columns: dict[Names, ForeignColumn] = {
             names: stretch(column, start, len(column) - episode.steps + stop - start)
             for names, column in episode.columns.items()
         }

@@ -55,7 +55,7 @@ def _found_again(token: str, harmless: dict[str, Any]) -> StorageOptions:
 
 
 def portable(options: Mapping[str, Any] | None) -> dict[str, Any]:
-    """Returns settings that pickle. A provider for AWS's SSO or roles holds a lock, and does not."""
+    """Returns settings that pickle. A provider for AWS's SSO holds a lock, and does not."""
     options = dict(options or {})
     try:
         pickle.dumps(options.get("credential_provider"))
@@ -65,7 +65,7 @@ def portable(options: Mapping[str, Any] | None) -> dict[str, Any]:
 
 
 class _Borrowed:
-    """Gives a provider's credentials until they expire, and then those of a new one of its class."""
+    """Gives a provider's credentials until they expire, and then those of a new one like it."""
 
     def __init__(self, provider: Any) -> None:
         self.config = getattr(provider, "config", {})

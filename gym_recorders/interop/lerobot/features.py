@@ -28,7 +28,8 @@ DERIVED = dict.fromkeys(FLAGS, "bool") | {"timestamp": "float32"} | dict.fromkey
 
 
 # LeRobot knows these columns by their names, and they have this dtype.
-LANGUAGE_COLUMNS, LANGUAGE = ("language_persistent", "language_events"), "language"
+LANGUAGE_COLUMNS = ("language_persistent", "language_events")
+LANGUAGE = "language"
 
 _MAX_AXES = 5
 _TIFF_DTYPES = (np.uint16, np.int16, np.float32)

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 
 from gym_recorders.format.codecs.mp4 import Mp4Writer
 from gym_recorders.interop.containers import arrow, pictures
-from gym_recorders.interop.lerobot.features import DATA, VIDEO
+from gym_recorders.interop.lerobot.features import DATA, LANGUAGE, VIDEO
 from gym_recorders.spaces.leaves import Array
 
 FILE_BYTES = 100 * 2**20

@@ -16,6 +16,7 @@ from typing import IO, Any
 import numpy as np
 from PIL import Image
 
+from gym_recorders.interop.lerobot.features import LANGUAGE
 from gym_recorders.reader.moments import Moments
 from gym_recorders.spaces.leaves import Array, Shape
 
@@ -43,14 +44,13 @@ class Statistics:
 
     def __init__(self, features: Mapping[str, Any], folder: Path) -> None:
         self._files = contextlib.ExitStack()
-        self._columns = {
-            name: _Pixels()
-            if _is_visual(feature)
-            else _Numbers(
-                feature["shape"], self._files.enter_context(tempfile.TemporaryFile(dir=folder))
-            )
-            for name, feature in features.items()
-        }
+        self._columns: dict[str, _Pixels | _Numbers] = {}
+        for name, feature in features.items():
+            if _is_visual(feature):
+                self._columns[name] = _Pixels()
+            else:
+                file = self._files.enter_context(tempfile.TemporaryFile(dir=folder))  # noqa: SIM115
+                self._columns[name] = _Numbers(feature["shape"], file)
         self._first = self._rows = 0
 
     def add(self, columns: Mapping[str, Array]) -> None:

@@ -21,6 +21,7 @@ from gym_recorders.interop.lerobot.features import (
     DERIVED,
     FINALS,
     FLAGS,
+    LANGUAGE,
     TASK,
     VIDEO,
     colour_cameras,

@@ -3,6 +3,6 @@
 from gym_recorders.interop.rlds.reader import Reader
 from gym_recorders.interop.rlds.writer import write
 
-__all__ = ["Reader", "write"]
-
 WANTS_FINALS_OF = ("observations", "images")
+
+__all__ = ["WANTS_FINALS_OF", "Reader", "write"]
