@@ -91,15 +91,17 @@ def _opened(source: Dataset | Location, opening: Opening) -> Dataset:
 def as_dataset(
     dataset: Dataset | Location | Sequence[Dataset | Location],
     storage_options: Mapping[str, Any] | None = None,
+    skip_damaged: bool = False,
 ) -> Dataset:
     """Returns a dataset as it is, or opens a path or a union. The options are only for URLs."""
     if isinstance(dataset, Dataset):
         return dataset
     if isinstance(dataset, list | tuple):
-        return open_dataset([as_dataset(source, storage_options) for source in dataset])
+        return open_dataset([as_dataset(x, storage_options, skip_damaged) for x in dataset])
     if not isinstance(dataset, str | os.PathLike):
         raise TypeError(f"Expected a Dataset or the path of one, got {type(dataset).__name__}")
-    return open_dataset(dataset, storage_options=storage_options if is_url(dataset) else None)
+    options = storage_options if is_url(dataset) else None
+    return open_dataset(dataset, storage_options=options, skip_damaged=skip_damaged)
 
 
 def paths_of(

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -109,31 +109,35 @@ class FieldValues(NamedTuple):
     values: Array
 
 
-def resolve(edits: Iterable[Edit], envs: Array, starts: Array) -> dict[Keys, list[FieldValues]]:
-    """Applies edits, in order, to the episodes with these envs and starts. Others are ignored."""
+def resolve(edits: Iterable[Edit], table: Mapping[str, Array]) -> dict[Keys, list[FieldValues]]:
+    """Applies edits, in order, to the episodes of a part's table. Others are ignored."""
     by_field: dict[Keys, list[Edit]] = {}
     for edit in edits:
         by_field.setdefault(edit.field, []).append(edit)
-    if not (by_field and len(envs)):
+    if not (by_field and (count := len(table["env"]))):
         return {}
-    places = _places(envs, starts)
-    order = np.argsort(places)
+    addresses = _addresses(table["env"], table["start"])
+    if any((edit.starts >= limits.MAX_ROWS).any() for x in by_field.values() for edit in x):
+        # An edit of a held episode goes on holding once that has got its rows.
+        envs, earlier = np.divmod(table["place"], limits.MAX_ROWS)
+        addresses = np.append(addresses, _addresses(envs, limits.MAX_ROWS + earlier))
+    order = np.argsort(addresses)
     resolved = {}
     for field, of_field in by_field.items():
         edited_envs = np.concatenate([edit.envs for edit in of_field])
-        wanted = _places(edited_envs, np.concatenate([edit.starts for edit in of_field]))
-        episodes = order[places.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
+        wanted = _addresses(edited_envs, np.concatenate([edit.starts for edit in of_field]))
+        found = order[addresses.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
+        episodes = found % count
         # Reversed, so that the first match that np.unique finds is the latest edit.
-        known = np.flatnonzero(places[episodes] == wanted)[::-1]
+        known = np.flatnonzero(addresses[found] == wanted)[::-1]
         latest = known[np.unique(episodes[known], return_index=True)[1]]
         if latest.size:
             resolved[field] = _by_type(of_field, episodes, latest)
     return resolved
 
 
-def _places(envs: Array, starts: Array) -> Array:
-    places: Array = starts * limits.MAX_ENVS + envs
-    return places
+def _addresses(envs: Array, starts: Array) -> Array:
+    return np.asarray(starts * limits.MAX_ENVS + envs)
 
 
 def _by_type(edits: list[Edit], episodes: Array, latest: Array) -> list[FieldValues]:

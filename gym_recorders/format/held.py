@@ -1,4 +1,4 @@
-"""Held episodes: those that a queue has begun and not yet appended, in files of their own.
+"""Held episodes: those that a writer has begun, and will give rows only once they have ended.
 
 A file is pieces, and then an index as a journal has. Together, the files that a record names have
 all entries of the episodes that the last of them lists.
@@ -20,7 +20,8 @@ from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
-# A held episode has no row yet. In tables and edits, its start is this plus its number.
+# A held episode has no row yet. In tables and edits, its env is that of the vector env, and
+# its start is this plus the number of that env's earlier episodes.
 FIRST_START = limits.MAX_ROWS
 _OBJECTS = "bytes"
 # zstd shrinks nothing by more than this.
@@ -38,11 +39,16 @@ class Held(NamedTuple):
 
 
 class HeldEpisode(NamedTuple):
-    """One that the index lists. `earlier` counts its env's before it. With no flag it is open."""
+    """An episode that the index lists. With neither flag it is open.
+
+    Attributes:
+        number: What the pieces know it by.
+        length: Its steps. Its states have one entry more.
+    """
 
     number: int
     vector_env: int
-    earlier: int
+    earlier_episodes: int
     length: int
     seed: int | None
     terminated: bool
@@ -50,7 +56,7 @@ class HeldEpisode(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Entries of some columns.
+    """Entries of the states, of the actions or of the rewards.
 
     Attributes:
         runs: `(number, first step, count)` for consecutive entries of each episode, in order.

@@ -133,11 +133,11 @@ class Catalog:
     @cached_property
     def _edited(self) -> dict[Keys, list[FieldValues]]:
         found: dict[Keys, list[FieldValues]] = {}
-        edges = self.table["part"].searchsorted(np.arange(len(self.parts) + 1))
-        for part, start, stop in zip(self.parts, edges, edges[1:], strict=False):
-            places = self.table["env"][start:stop], self.table["start"][start:stop]
-            for field, pieces in resolve(part.edits, *places).items():
+        start = 0
+        for part, table in zip(self.parts, self.tables, strict=True):
+            for field, pieces in resolve(part.edits, table).items():
                 found.setdefault(field, []).extend(FieldValues(start + at, x) for at, x in pieces)
+            start += len(table["env"])
         return found
 
     @cached_property

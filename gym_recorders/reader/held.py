@@ -16,12 +16,14 @@ from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.stores.store import Store
 
+_KEPT_BYTES = 2**26
+
 
 class MovedOnError(DatasetError):
     """The writer has removed files of held episodes, as it no longer needs them."""
 
 
-class _Place(NamedTuple):
+class _StoredPiece(NamedTuple):
     """Where a piece lies."""
 
     piece: Piece
@@ -34,7 +36,7 @@ class HeldEpisodes:
     """The held episodes of one part.
 
     Attributes:
-        listed: By their starts.
+        listed: By their places.
         edits: Their labels.
     """
 
@@ -43,8 +45,8 @@ class HeldEpisodes:
     ) -> None:
         self.files = files
         self._store, self._folder, self._cache = store, folder, cache
-        self._places: list[_Place] = []
-        # By an episode's start: the place, the first step, the count and the offset of each run.
+        self._pieces: list[_StoredPiece] = []
+        # By an episode's number: the piece, the first step, the count and the offset of each run.
         runs: dict[int, list[tuple[int, int, int, int]]] = {}
         index = Index([], [], [])
         for name in map(paths.held_file, files):
@@ -55,18 +57,23 @@ class HeldEpisodes:
                 for piece in index.pieces:
                     within = 0
                     for number, first, count in piece.runs:
-                        run = len(self._places), first, count, within
-                        runs.setdefault(FIRST_START + number, []).append(run)
+                        run = len(self._pieces), first, count, within
+                        runs.setdefault(number, []).append(run)
                         within += count
-                    self._places.append(_Place(piece, key, tail.version, offset))
+                    self._pieces.append(_StoredPiece(piece, key, tail.version, offset))
                     offset += piece.size
                 if offset + journal.tail_size(tail.data) != tail.file_size:
                     raise ValueError("its index does not match its size")
-        self.listed = {FIRST_START + episode.number: episode for episode in index.episodes}
+        self.listed = {place_of(x.vector_env, x.earlier_episodes).item(): x for x in index.episodes}
         self.edits = index.edits
-        self._runs = {start: np.array(runs.get(start, [])).reshape(-1, 4) for start in self.listed}
+        self._runs = {
+            at: np.array(runs.get(x.number, [])).reshape(-1, 4) for at, x in self.listed.items()
+        }
         if any(not 0 < x.length <= self._runs[at][:, 2].sum() for at, x in self.listed.items()):
             raise self.damaged("it lists steps that it lacks")
+        # Their writer will remove the files, which must not end a reader's work.
+        is_small = sum(stored.piece.size for stored in self._pieces) <= _KEPT_BYTES
+        self._kept = list(map(self._fetch, self._pieces)) if is_small else None
 
     def damaged(self, cause: object) -> DamagedDataError:
         return self._store.damaged(f"{self._folder}/{paths.HELD}", cause)
@@ -82,47 +89,51 @@ class HeldEpisodes:
                 raise
             raise MovedOnError(
                 f"The writer of {self._store.where(self._folder)} has moved on from the unfinished "
-                "episodes that were opened. Open the dataset again, without a snapshot"
+                "episodes that were opened. Open the dataset again, and take a new snapshot"
             ) from None
 
-    def entries(self, keys: Keys, start: int, steps: Array) -> Iterator[tuple[Array, Values]]:
+    def entries(self, keys: Keys, place: int, steps: Array) -> Iterator[tuple[Array, Values]]:
         """Yields what a column has at some steps of an episode, with the positions among them."""
-        order, (_, firsts, counts, _) = steps.argsort(), self._runs[start].T
+        order, (_, firsts, counts, _) = steps.argsort(), self._runs[place].T
         lows, highs = steps.searchsorted([firsts, firsts + counts], sorter=order)
         for run in np.flatnonzero(lows < highs):
-            place, first, _, within = self._runs[start][run].tolist()
+            number, first, _, within = self._runs[place][run].tolist()
             at = order[lows[run] : highs[run]]
-            for column, own in enumerate(self._places[place].piece.keys):
+            for column, own in enumerate(self._pieces[number].piece.keys):
                 if own == keys:
-                    found = self._decoded(place)[column].at(steps[at] - first + within)
+                    found = self._decoded(number)[column].at(steps[at] - first + within)
                     yield at[found.mask()], Values(found.values[found.mask()])
 
     def check(self) -> None:
         """Raises unless all pieces decode."""
-        for place in range(len(self._places)):
-            self._decoded(place)
+        for number in range(len(self._pieces)):
+            self._decoded(number)
 
-    def _decoded(self, place: int) -> list[Values]:
-        columns: list[Values] | None = self._cache.get((self, place))
+    def _fetch(self, stored: _StoredPiece) -> bytes:
+        piece, key, version, start = stored
+        stop = start + piece.size
+        with self._blaming(key):
+            found = self._store.read_ranges(key, version, [(start, stop)])
+            # A backup may have touched the file. Its pieces have checksums.
+            return found[0] if found else self._store.read_tail(key, 2**62).data[start:stop]
+
+    def _decoded(self, number: int) -> list[Values]:
+        columns: list[Values] | None = self._cache.get((self, number))
         if columns is None:
-            piece, key, version, start = self._places[place]
-            with self._blaming(key):
-                stop = start + piece.size
-                # A backup may have touched the file. Its pieces have checksums.
-                (data,) = self._store.read_ranges(key, version, [(start, stop)]) or [
-                    self._store.read_tail(key, 2**62).data[start:stop]
-                ]
+            piece, key, *_ = stored = self._pieces[number]
+            data = self._kept[number] if self._kept else self._fetch(stored)
+            with self._store.blaming(key):
                 columns = unpack_entries(piece.forms, data, sum(run[2] for run in piece.runs))
                 if len(columns) != len(piece.keys):
                     raise ValueError("a piece has other columns than its index says")
-            self._cache.put((self, place), columns, sum(values.nbytes for values in columns))
+            self._cache.put((self, number), columns, sum(values.nbytes for values in columns))
         return columns
 
     def table(self) -> dict[str, Any]:
         """Returns their rows of a part's table."""
         episodes, returns = list(self.listed.values()), []
-        for start, episode in self.listed.items():
-            found = list(self.entries(("rewards",), start, np.arange(episode.length)))
+        for place, episode in self.listed.items():
+            found = list(self.entries(("rewards",), place, np.arange(episode.length)))
             rewards = np.concatenate([np.zeros(0), *(x.values for _, x in found)])
             if len(rewards) != episode.length:
                 raise self.damaged("it lacks rewards")
@@ -130,8 +141,8 @@ class HeldEpisodes:
                 returns.append(np.cumsum(rewards)[-1])
         is_open = [not (x.terminated or x.truncated) for x in episodes]
         return {
-            "env": [0] * len(episodes),
-            "start": list(self.listed),
+            "env": [x.vector_env for x in episodes],
+            "start": [FIRST_START + x.earlier_episodes for x in episodes],
             "length": [x.length for x in episodes],
             "return": returns,
             "terminated": [x.terminated for x in episodes],
@@ -141,5 +152,5 @@ class HeldEpisodes:
             "seeded": [x.seed is not None for x in episodes],
             "final": [-1] * len(episodes),
             "vector_env": [x.vector_env for x in episodes],
-            "place": [place_of(x.vector_env, x.earlier) for x in episodes],
+            "place": list(self.listed),
         }

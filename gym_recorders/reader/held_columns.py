@@ -20,8 +20,9 @@ class ColumnWithHeld(ColumnReader):
         is_held = located.is_held
         if not is_held.any():
             return super().read(located)
-        # A missing final repeats the step before it.
-        steps = located.episode_steps - (self.missing_finals(located) & (not self.is_masked))
+        steps = located.episode_steps.copy()
+        if not self.is_masked:  # a missing final repeats the step before it
+            steps[self.missing_finals(located)] -= 1
         pieces = [x for x in self._held_entries(located, steps) if x[0].size]
         if not is_held.all():
             stored = super().read(located.only(~is_held))
@@ -56,13 +57,13 @@ class ColumnWithHeld(ColumnReader):
     def _held_entries(self, located: EntryLocator, steps: Array) -> Iterator[tuple[Array, Array]]:
         """Yields positions and their values. An open episode has no final."""
         for episode in np.unique(located.episodes[located.is_held]).tolist():
-            part, start = (located.table[name].item(episode) for name in ("part", "start"))
+            part, place = (located.table[name].item(episode) for name in ("part", "place"))
             held = self._parts[part].held
             assert held
-            listed = held.listed[start]
-            count = listed.length + (listed.terminated or listed.truncated)
+            listed = held.listed[place]
+            count = listed.length + 1 if listed.terminated or listed.truncated else listed.length
             own = np.flatnonzero((located.episodes == episode) & (steps < count))
-            for at, (values, _) in held.entries(self.keys, start, steps[own]):
+            for at, (values, _) in held.entries(self.keys, place, steps[own]):
                 if (values.dtype, values.shape[1:]) not in [form for form, _ in self.stored]:
                     raise held.damaged(f"{self.name} is not stored as its part says")
                 if values.dtype == object:

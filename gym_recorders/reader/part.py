@@ -168,7 +168,7 @@ class PartReader:
         candidates = self.edits if self.record.discards else self.later_edits
         relevant = (edit for edit in candidates if edit.field == DELETED)
         mask = np.zeros(len(table["env"]), bool)
-        for episodes, values in resolve(relevant, table["env"], table["start"]).get(DELETED, ()):
+        for episodes, values in resolve(relevant, table).get(DELETED, ()):
             mask[episodes] = values
         return mask
 

@@ -70,7 +70,7 @@ def save_dataset(
         >>> len(gr.save_dataset(dataset[:3], "three.zarr", compression_level=9))
         3
     """
-    dataset = as_dataset(dataset, options.get("storage_options"))
+    dataset = as_dataset(dataset, options.get("storage_options"), skip_damaged)
     if not is_url(path) and any(store.options for store in dataset.catalog.stores):
         options["storage_options"] = None  # they were for the source
     catalog = dataset.catalog

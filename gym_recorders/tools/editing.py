@@ -1,6 +1,7 @@
 """Labelling, deleting and restoring episodes in place. No recorded file changes."""
 
 import os
+import weakref
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -14,13 +15,16 @@ from gym_recorders.format import root
 from gym_recorders.format.edit_files import add_edit_file
 from gym_recorders.format.edits import DELETED, Edit
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.reader.catalog import NotFoundError
+from gym_recorders.reader.catalog import Catalog, NotFoundError
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.arrays import Values, refuse_repeats
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.labels import LabelKinds, check_labels
+
+# An open dataset does not see its own edits, so the kinds that they gave are kept here.
+_label_kinds: weakref.WeakKeyDictionary[Catalog, LabelKinds] = weakref.WeakKeyDictionary()
 
 
 def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None:
@@ -42,9 +46,10 @@ def label_episodes(view: Dataset | Episode | Location, /, **values: Any) -> None
     """
     chosen = _view_of(view)
     labels = check_labels(values, None if isinstance(view, Episode) else len(chosen))
-    known = chosen.catalog.labels
-    dtypes = {keys: known[keys].pieces[0].values.dtype for keys, _ in labels if keys in known}
-    _edit(chosen, LabelKinds(dtypes).fit(labels))
+    if (catalog := chosen.catalog) not in _label_kinds:
+        known = ((keys, x.pieces[0].values.dtype) for keys, x in catalog.labels.items())
+        _label_kinds[catalog] = LabelKinds(known)
+    _edit(chosen, _label_kinds[catalog].fit(labels))
 
 
 def delete_episodes(view: Dataset | Episode | Location) -> list[str]:

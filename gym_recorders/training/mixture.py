@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_recorders.arguments import check_weights
+from gym_recorders.format.agreement import names_difference
 from gym_recorders.hashing import Stream, choose, uniform
 from gym_recorders.public import public
 from gym_recorders.spaces.leaves import Array, Keys, name_of
@@ -60,6 +61,11 @@ class Mixture:
                     f"{forms[0].get(keys, 'absent')} and {form.get(keys, 'absent')}. Give their "
                     "windows the same names, shapes and kinds of number"
                 )
+        seen: dict[str, list[str]] = {}
+        for names in (source._entry_names() for source in sources):  # noqa: SLF001
+            if difference := names_difference(seen, names):
+                raise ValueError(f"These sources cannot be mixed: in one {difference}")
+            seen |= names
         self._like = _merge(firsts[0], firsts, [np.array([i]) for i in range(len(firsts))])
 
     def batches(

@@ -17,7 +17,7 @@ from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.decoded import Handle
 from gym_recorders.reader.steps import StepIndex
 from gym_recorders.spaces.arrays import as_indices, is_one_index, packed, unpacked
-from gym_recorders.spaces.leaves import Array
+from gym_recorders.spaces.leaves import Array, name_of
 from gym_recorders.spaces.trees import map_leaves
 from gym_recorders.training.batches import (
     Batch,
@@ -92,6 +92,17 @@ class Windows:
         spec = {field.name: field.as_given for field in self._fields}
         shared = self._catalog.joined.shared()
         return Windows, (self._catalog, packed(self._ids), spec, self._options, shared)
+
+    def _entry_names(self) -> dict[str, list[str]]:
+        """Returns the `names=` of its columns, by what they are called in an item."""
+        records = self._catalog.records_of(self._ids)
+        names = {column: x for record in records for column, x in record.names.items()}
+        return {
+            name_of((field.name, *column.keys[len(field.keys) :])): names[column.name]
+            for field in self._fields
+            for column in field.columns
+            if column.name in names
+        }
 
     def __len__(self) -> int:
         return self._index.total

@@ -16,7 +16,7 @@ from gym_recorders.spaces.arrays import Values, same_entries
 from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
 from gym_recorders.spaces.serialization import DTYPES, plain_json, storable, to_json
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writer.block import SEED, Block, Columns, Endings, copied, take
+from gym_recorders.writer.block import REWARDS, SEED, Block, Columns, Endings, copied, take
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
 from gym_recorders.writer.part_folder import PartFolder
@@ -203,6 +203,7 @@ class BlockWriter(GuardedWriter):
             steps[key] = Values(values, None if present is None else present.reshape(shape))
         if not shape[0]:
             return
+        _refuse_reset_rows(steps, after, terminated | truncated)
         part, was_reset = self._open_part(shape[1]), np.zeros((shape[0] + 1, shape[1]), bool)
         for key, (values, _) in after.items():
             was_reset[1:-1] |= ~same_entries(values[:-1], steps[key].values[1:], leading_axes=2)
@@ -256,6 +257,24 @@ class BlockWriter(GuardedWriter):
             record = dataclasses.replace(self._record, env_indices=list(range(envs)))
             self._part = PartWriter(self._folder, record, self._schema.declared, self._options, ())
         return self._part
+
+
+def _refuse_reset_rows(steps: Columns, after: Columns, done: Array) -> None:
+    """Catches a rollout of an env that resets in the next step, whose resets look like steps."""
+    rows, envs = np.nonzero(done[:-1])
+    # Whole numbers may well be equal by chance.
+    is_telling = any(values.dtype.kind == "f" or values.ndim > 3 for values, _ in after.values())
+    if after and len(rows) >= (1 if is_telling else 10):
+        repeats = (
+            same_entries(x.values[rows, envs], steps[k].values[rows + 1, envs])
+            for k, x in after.items()
+        )
+        if all(map(np.all, repeats)) and not steps[REWARDS].values[rows + 1, envs].any():
+            raise ValueError(
+                "After each ending, the next row begins at the final observation and earns "
+                "nothing. So the env resets in the next step, and that row is no step. Make the "
+                "env with AutoresetMode.SAME_STEP, or wrap it in RecordDataset"
+            )
 
 
 def _frame_type(keys: Keys, frames: Array, leading_axes: int) -> ValueType:

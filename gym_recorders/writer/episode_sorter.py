@@ -138,7 +138,7 @@ class EpisodeSorter:
         # For each env, the last episode that was appended or dropped, and its first row.
         self._last_numbers = np.full(len(vector_envs), _NOT_STORED)
         self._last_starts = self._last_numbers.copy()
-        self._appended = np.zeros(len(vector_envs), np.int64)
+        self._decided = np.zeros(len(vector_envs), np.int64)
 
     # What the caller's thread calls.
 
@@ -205,16 +205,16 @@ class EpisodeSorter:
             facts |= zip(x.numbers.tolist(), zip(*columns, strict=True), strict=True)
         facts |= {n: (env, False, False) for env, n in enumerate(open_numbers.tolist()) if n >= 0}
         lengths = self._logs["rewards"].peek(np.array(list(facts), np.int64)).counts.tolist()
-        episodes, labels, appended = [], [], self._appended.copy()
+        episodes, labels, earlier = [], [], self._decided.copy()
         for (number, (env, *flags)), length in zip(facts.items(), lengths, strict=True):
             own = self.fields.get(number, {}).copy()
             if length and DELETED not in own:
                 seed = own.pop(SEED).item() if SEED in own else None
-                where = self.vector_envs.item(env), appended.item(env)
+                where = self.vector_envs.item(env), earlier.item(env)
                 episodes.append(HeldEpisode(number, *where, length, seed, *map(bool, flags)))
-                appended[env] += 1
-                start = np.array([FIRST_START + number])
-                labels += [Edit(field, np.zeros_like(start), start, x) for field, x in own.items()]
+                address = self.vector_envs[[env]], FIRST_START + earlier[[env]]
+                labels += [Edit(field, *address, values) for field, values in own.items()]
+            earlier[env] += 1
         numbers = np.array([episode.number for episode in episodes], np.int64)
         return episodes, labels, {name: log.peek(numbers) for name, log in self._logs.items()}
 
@@ -249,16 +249,15 @@ class EpisodeSorter:
             for at, own in fields.items()
             for field, values in (own.items() if kept[at] else ())
         ]
-        table = {name: values[kept] for name, values in table.items()}
-        table |= {"vector_env": self.vector_envs[envs[kept]], "place": self._places(envs[kept])}
-        self._appended += np.bincount(envs[kept], minlength=len(self._appended))
-        self._append_rows(table, numbers[~kept], edits)
+        table |= {"vector_env": self.vector_envs[envs], "place": self._places(envs)}
+        self._decided += np.bincount(envs, minlength=len(self._decided))
+        self._append_rows({name: x[kept] for name, x in table.items()}, numbers[~kept], edits)
 
     def _places(self, envs: Array) -> Array:
         """Counts on each env's episodes. Unlike rows, that is the same in every rerun."""
         order, earlier = envs.argsort(kind="stable"), np.empty_like(envs)
         earlier[order] = np.arange(len(envs)) - envs[order].searchsorted(envs[order])
-        return place_of(self.vector_envs[envs], self._appended[envs] + earlier)
+        return place_of(self.vector_envs[envs], self._decided[envs] + earlier)
 
     def _append_rows(self, table: dict[str, Array], dropped: Array, edits: list[Edit]) -> None:
         """Appends episodes in as many blocks as memory calls for. No commit comes between them."""

@@ -13,7 +13,7 @@ from gym_recorders.writer.block import Columns
 from gym_recorders.writer.episode_log import TakenEpisodes
 from gym_recorders.writer.part_folder import PartFolder
 
-# A file is begun anew once it has this many bytes.
+# A new file is begun once one has this many bytes.
 _MOST_FILE_BYTES = 2**24
 # All is written again once the files take this many times the bytes of the episodes still held.
 _MOST_WASTE = 3
@@ -52,8 +52,7 @@ class HeldWriter:
             return Held(self._files, len(episodes))
         self._listed, numbers = listed, [episode.number for episode in episodes]
         if self._total_bytes > _MOST_WASTE * sum(self._bytes.get(number, 0) for number in numbers):
-            self._files, self._total_bytes = range(self._files.stop, self._files.stop), 0
-            self._saved, self._bytes = {}, {}
+            self._start_over()
         self._saved = {n: self._saved.get(n, collections.Counter()) for n in numbers}
         self._bytes = {n: self._bytes.get(n, 0) for n in numbers}
         if episodes:
@@ -62,10 +61,15 @@ class HeldWriter:
                 for piece in self._new_pieces(name, log, numbers):
                     pieces.append(piece)
                     if sum(len(data) for _, data in pieces) > _MOST_FILE_BYTES:
-                        self._write(pieces, [], [])
+                        self._write(pieces, [], [])  # only the last file's list counts
                         pieces = []
             self._write(pieces, episodes, labels)
         return Held(self._files, len(episodes))
+
+    def _start_over(self) -> None:
+        """Forgets all files. The commit that no longer names them deletes them."""
+        self._files, self._total_bytes = range(self._files.stop, self._files.stop), 0
+        self._saved, self._bytes = {}, {}
 
     def _new_pieces(
         self, name: str, log: TakenEpisodes, numbers: list[int]

@@ -1,7 +1,7 @@
 """Checking the labels that users give, so that each name keeps its kind."""
 
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -28,7 +28,9 @@ def check_labels(values: Any, count: int | None) -> Columns:
     for (keys, _), (array, _) in flat.columns.items():
         is_text = array.dtype == object
         size = max(map(len, map(str, array)), default=0) if is_text else array[:1].nbytes
-        if size > limits.MAX_LABEL_BYTES or array.ndim > limits.MAX_AXES:
+        if array.ndim > limits.MAX_AXES:
+            problems[keys] = f"it has {array.ndim - 1} axes; the limit is {limits.MAX_AXES - 1}"
+        elif size > limits.MAX_LABEL_BYTES:
             problems[keys] = f"a label has at most {limits.MAX_LABEL_BYTES} bytes or characters"
     if problems:
         raise ValueError(f"Cannot label with {listed(problems, 1)}{advice}")
@@ -42,8 +44,8 @@ class LabelKinds:
         known: The dtypes of the labels that exist already.
     """
 
-    def __init__(self, known: Mapping[Keys, np.dtype[Any]] | None = None) -> None:
-        self._kinds = {keys: _kind_of(dtype) for keys, dtype in (known or {}).items()}
+    def __init__(self, known: Iterable[tuple[Keys, np.dtype[Any]]] = ()) -> None:
+        self._kinds = {keys: _kind_of(dtype) for keys, dtype in known}
 
     def fit(self, labels: Columns) -> Columns:
         """Returns labels in their kinds, or raises and remembers nothing."""
@@ -56,6 +58,8 @@ class LabelKinds:
                 given = _as_bools(keys, given)
             elif _TEXT in (kind, known) and kind != known:
                 raise _other_kind(keys, known, given.values[given.mask()][:1].tolist())
+            elif kind == _BOOL != known:
+                given = Values(given.values.astype(np.uint8), given.present)
             fitted[keys, dtype] = given
         self._kinds |= kinds
         return fitted

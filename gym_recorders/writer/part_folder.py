@@ -40,7 +40,7 @@ class PartFolder:
         self.name = name or default_part_name()
         self.id = new_part_id()
         self.folder = paths.part_folder(self.name)
-        self.held = False
+        self.is_taken = False
         self._is_named = name is not None
         self._made: set[str] = set()
 
@@ -51,7 +51,7 @@ class PartFolder:
         refused at its first steps leaves no trace. `own` is a folder that this one replaces.
         """
         has_parts = self.check(schema, record.names, own)
-        if self._is_named or self.held or not has_parts:
+        if self._is_named or self.is_taken or not has_parts:
             self.take(record)
         if own and own is not self:
             own.release()
@@ -62,7 +62,7 @@ class PartFolder:
         """Raises if the dataset differs in these. Returns whether it has other parts."""
         if not root.is_dataset(self.store):
             return False
-        ours = [other.folder for other in (self, own) if other and other.held]
+        ours = [other.folder for other in (self, own) if other and other.is_taken]
         folders = [folder for folder in root.part_folders(self.store) if folder not in ours]
         unchecked = set(names)
         for folder in folders:
@@ -82,7 +82,7 @@ class PartFolder:
 
     def take(self, record: CommitRecord) -> None:
         """Writes the part's first record, or replaces it before any data is there."""
-        if self.held:
+        if self.is_taken:
             self.commit(record)
             return
         data = dataclasses.replace(record, id=self.id).to_bytes()
@@ -97,7 +97,7 @@ class PartFolder:
                 f"{self.store.location} already has a part {self.name!r}, and parts are never "
                 "overwritten. Choose another name, or leave part= out"
             ) from None
-        self.held = True
+        self.is_taken = True
 
     def confirm(self) -> None:
         """Raises unless the folder still holds this recording, which someone may have deleted."""
@@ -155,16 +155,16 @@ class PartFolder:
 
     def release(self) -> None:
         """Gives the folder up before any data is there."""
-        if self.held:
-            self.held = False
+        if self.is_taken:
+            self.is_taken = False
             with contextlib.suppress(FileNotFoundError, FileExistsError):
                 self.confirm()
                 self.store.remove(self.folder)
 
     def close_empty(self, record: CommitRecord) -> None:
         """Ends a part without data. Its record keeps the spaces, and frees its name."""
-        if self.held:
-            self.held = False
+        if self.is_taken:
+            self.is_taken = False
             self.commit(dataclasses.replace(record, closed=True))
 
     def _take_over(self, first_record: bytes) -> None:

@@ -78,6 +78,14 @@ def test_another_kind_is_refused(labelled, tmp_path, labels):
             writer.add_episode(None, None, [0], labels=labels, **ENDED)
 
 
+def test_a_loop_of_edits_keeps_the_first_kind(labelled):
+    gr.label_episodes(labelled[0], new=True, count=1)
+    gr.label_episodes(labelled[1], count=True)
+    with pytest.raises(ValueError, match="holds bools"):
+        gr.label_episodes(labelled[1], new="maybe")
+    assert labelled.refresh().labels["count"].dtype == np.int64
+
+
 def test_another_writers_ones_join_bools(path):
     for success in (True, 0):
         with gr.DatasetWriter(path, None, None) as writer:
@@ -126,6 +134,8 @@ def test_other_names_are_not_appended_or_joined(path, tmp_path):
     for sources in ([path, other], [gr.open_dataset(path), gr.open_dataset(other)]):
         with pytest.raises(gr.DatasetError, match="cannot be mixed"):
             gr.open_dataset(sources)
+    with pytest.raises(ValueError, match="cannot be mixed"):
+        gr.mix([source.transitions() for source in sources])
 
 
 def test_a_recorder_checks_its_names_too(path):

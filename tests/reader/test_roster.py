@@ -29,6 +29,8 @@ def test_a_lost_part(path, dataset, is_emptied):
     assert gr.verify_dataset(path).lost_parts == ["first"]
     with pytest.warns(gr.RecordingWarning, match="first"):
         assert set(gr.open_dataset(path, skip_damaged=True).episodes["part"]) == {"second"}
+    with pytest.warns(gr.RecordingWarning, match="first"):
+        assert len(gr.save_dataset(path, path.with_name("saved"), skip_damaged=True))
     (path / "roster/parts.first").unlink()
     assert gr.verify_dataset(path).ok
 

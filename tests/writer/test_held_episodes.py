@@ -109,12 +109,20 @@ def test_damage_to_them_is_named(killed, tmp_path, damage):
     assert len(gr.open_dataset(killed)) == 3
 
 
-def test_a_reader_is_told_when_their_writer_has_moved_on(path):
-    with gr.RecordDataset(Counter(length=9), path, episode_trigger=every) as env:
-        env.reset(), env.step(0), env.flush()
+def test_a_reader_and_its_edits_outlast_their_writer(path):
+    with gr.RecordDataset(counters(3, length=4), path, episode_trigger=every) as envs:
+        play(envs, 6), envs.flush()
         dataset = gr.open_dataset(path, unfinished=True)
+        gr.label_episodes(dataset[3:], number=[0, 1, 2])
+        gr.delete_episodes(dataset[4])
+        envs.discard(where=[0])
+        play(envs, 6, reset=False)
+    assert_counts(dataset[5])
+    after = gr.open_dataset(path)
+    assert after.episodes["env"].tolist() == [0, 1, 2, 2, 0, 1, 2]
+    assert after.labels["number"].tolist() == [None] * 3 + [2] + [None] * 3
     with pytest.raises(gr.DatasetError, match="has moved on"):
-        _ = dataset[0].actions
+        gr.open_dataset(path, snapshot=dataset.snapshot)
 
 
 def test_their_files_stay_in_proportion(path):

@@ -136,3 +136,15 @@ def test_a_reset_that_no_flag_shows_interrupts(path, cuts):
     walked = [episode.observations[:, 0].tolist() for episode in dataset]
     assert walked == [[0, 1, 2, 3], [20, 21, 22, 23], [0, 1, 2, 3, 4, 5, 6]]
     assert dataset.episodes["interrupted"].all()
+
+
+def test_the_rollout_of_an_env_that_resets_in_the_next_step_is_refused(path):
+    envs, rows = gym.make_vec("CartPole-v1", 2, "sync"), []
+    observations, _ = envs.reset(seed=0)
+    for actions in np.zeros((30, 2), int):
+        led_to, *outcome, _ = envs.step(actions)
+        rows.append((observations, actions, *outcome, observations := led_to))
+    *columns, led_to = map(np.array, zip(*rows, strict=True))
+    with gr.DatasetWriter(path, envs.single_observation_space, envs.single_action_space) as writer:
+        with pytest.raises(ValueError, match="resets in the next step"):
+            writer.add_rollout(*columns, next_observations=led_to)
