@@ -4,6 +4,7 @@ It is SeaweedFS if `weed` is on the PATH, and otherwise moto's server.
 """
 
 import contextlib
+import math
 import os
 import shutil
 import socket
@@ -56,6 +57,7 @@ class Proxy(socketserver.ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Forwarder)
         self.target = ("127.0.0.1", port)
         self.down, self.latency, self.dropped, self.requests = False, 0.0, 0, []
+        self.upload_bytes_a_second = math.inf
         self.options = {
             "endpoint": f"http://127.0.0.1:{self.server_address[1]}",
             "region": "us-east-1",
@@ -85,6 +87,8 @@ class _Forwarder(socketserver.BaseRequestHandler):
                 ):
                     proxy.requests.append(data.partition(b"\r\n\r\n")[0].decode())
                     time.sleep(proxy.latency)
+                if source is self.request:
+                    time.sleep(len(data) / proxy.upload_bytes_a_second)
                 sink.sendall(data)
         for end in (source, sink):
             with contextlib.suppress(OSError):

@@ -43,7 +43,23 @@ def test_partial_reset_is_refused_before_it_happens(path):
     assert gr.open_dataset(path).episodes["length"].tolist() == [2, 2]
 
 
-def test_one_envs_frame_is_not_taken_for_all(path):
-    envs = envpool.make_gymnasium("CartPole-v1", num_envs=3, render_mode="rgb_array")
-    with gr.RecordImages(envs, path) as envs, pytest.raises(ValueError, match="each of 3 envs"):
-        envs.reset()
+@pytest.mark.parametrize("batch_size", [3, 2])
+def test_each_envs_frames_and_actions_in_a_dict(path, batch_size):
+    pool = envpool.make_gymnasium(
+        "CartPole-v1", num_envs=3, batch_size=batch_size, render_mode="rgb_array"
+    )
+    frames = {}
+    with gr.RecordImages(gr.RecordDataset(pool, path), path) as envs:
+        envs.async_reset()
+        for _ in range(6):
+            observations, *_, infos = envs.recv()
+            rendered = pool.render(env_ids=infos["env_id"])
+            frames |= zip(map(bytes, observations), rendered, strict=True)
+            envs.send({"action": np.int32(infos["env_id"] % 2), "env_id": infos["env_id"]})
+    dataset = gr.open_dataset(path)
+    assert dataset.total_steps > 6
+    for episode in dataset:
+        assert set(episode.actions) == {episode.env % 2}
+        assert_same(
+            episode.images["render"], np.array([frames[bytes(x)] for x in episode.observations])
+        )

@@ -163,12 +163,13 @@ def test_isaac_labs_stale_or_overwritten_finals_are_missing(path, reuses_buffer,
     assert dataset.render_fps == 50
 
 
-def test_isaac_labs_wrapper_for_stable_baselines(path):
+@pytest.mark.parametrize("has_finals", [False, True])
+def test_isaac_labs_wrapper_for_stable_baselines(path, has_finals):
     vec_env = pytest.importorskip("stable_baselines3.common.vec_env")
     from gym_recorders.interop import sb3
 
     class Sb3VecEnvWrapper(vec_env.VecEnv):
-        """As in isaaclab_rl: `unwrapped` is the simulator, and the terminal is after the reset."""
+        """As in isaaclab_rl: `unwrapped` is the simulator; an older terminal is after the reset."""
 
         close = set_attr = env_method = env_is_wrapped = lambda *arguments: None
 
@@ -190,7 +191,7 @@ def test_isaac_labs_wrapper_for_stable_baselines(path):
             self.result = [x.numpy() for x in self.env.step(actions)[:3]]
 
         def step_wait(self):
-            pairs = zip(self.result[0], self.result[2], strict=True)
+            pairs = zip(self.result[0] + 3 * has_finals, self.result[2], strict=True)
             return *self.result, [
                 {"terminal_observation": x if done else None} for x, done in pairs
             ]
@@ -202,8 +203,8 @@ def test_isaac_labs_wrapper_for_stable_baselines(path):
             envs.step(np.zeros((2, 1), np.float32))
     episode = gr.open_dataset(path)[0]
     assert (episode.observations[:, 0].tolist(), episode.missing_finals) == (
-        [0, 1, 2, 2],
-        ("observations",),
+        [0, 1, 2, 2 + has_finals],
+        () if has_finals else ("observations",),
     )
     assert list(statistics.length_queue) == [3, 3]
 

@@ -32,11 +32,14 @@ def varied(tmp_path_factory):
     return write_varied(tmp_path_factory.mktemp("varied") / "run.zarr", missing=[2])
 
 
+FPS = {"lerobot": {"fps": 10}}
+
+
 @pytest.fixture(scope="module")
 def exports(varied, tmp_path_factory):
     paths = {format: tmp_path_factory.mktemp(format) / "größer-v0" for format in EXPORTS}
     for format, path in paths.items():
-        export_dataset(varied, path, format)
+        export_dataset(varied, path, format, missing_finals="repeat")
     return paths
 
 
@@ -103,7 +106,7 @@ def test_diffusion_policy_loses_only_the_finals(varied, wholes):
 @each_format
 def test_short_stretches_give_the_same(varied, wholes, format, tmp_path, monkeypatch):
     monkeypatch.setattr(pieces, "PIECE_BYTES", 3 * 40_000)  # three steps
-    export_dataset(varied, tmp_path / "cut-v0", format)
+    export_dataset(varied, tmp_path / "cut-v0", format, missing_finals="repeat")
     assert_same_episodes(imported(tmp_path / "cut-v0", tmp_path)[0], wholes[format][0])
 
 
@@ -116,7 +119,7 @@ def test_a_long_episode_is_never_in_memory_whole(format, path, tmp_path, monkeyp
     detection.module_of(format)
     tracemalloc.start()
     try:
-        export_dataset(dataset, tmp_path / "long-v0", format)
+        export_dataset(dataset, tmp_path / "long-v0", format, **FPS.get(format, {}))
         import_dataset(tmp_path / "long-v0", tmp_path / "back", buffer_bytes=2**21)
         peak = tracemalloc.get_traced_memory()[1]
     finally:
@@ -157,7 +160,7 @@ def test_odd_keys_come_back_and_stay_inside(format, path, tmp_path):
     extras = dict.fromkeys(["index", "is_last", "obs", "action", "../../x", "seed", "mask"], 5)
     images = {"state": np.ones((2, 40, 40, 3), np.uint8)}
     dataset = write_one(path, space, values, extras=extras, images=images)
-    notes = export_dataset(dataset, tmp_path / "odd-v0", format).notes
+    notes = export_dataset(dataset, tmp_path / "odd-v0", format, **FPS.get(format, {})).notes
     assert any("is named" in note for note in notes)
     assert {child.name for child in tmp_path.iterdir()} == {"run.zarr", "odd-v0"}
     assert_same_episodes(imported(tmp_path / "odd-v0", tmp_path)[0], dataset)
@@ -175,7 +178,7 @@ def test_every_dtype_is_kept(format, path, tmp_path):
     extras["float32"][0, 0], extras["one"] = np.nan, np.ones((1, 1))
     action_space = spaces.Tuple([spaces.Discrete(3)])
     dataset = write_one(path, spaces.Discrete(3), [1, 2], action_space, ([2],), extras=extras)
-    export_dataset(dataset, tmp_path / "types-v0", format)
+    export_dataset(dataset, tmp_path / "types-v0", format, **FPS.get(format, {}))
     assert_same_episodes(imported(tmp_path / "types-v0", tmp_path)[0], dataset)
 
 
@@ -247,7 +250,9 @@ def test_mistakes_in_an_import(exports, varied, tmp_path):
     ]:
         with pytest.raises(error, match=words):
             import_dataset(source, path, format=format)
-    assert import_dataset(tmp_path, new, format="rlds").format == "rlds"
+    with pytest.raises(gr.DatasetError, match="links to outside"):
+        import_dataset(tmp_path, new, format="rlds")
+    assert import_dataset(tmp_path / "rlds", new).format == "rlds"
 
 
 def test_mistakes_in_an_export(varied, path, tmp_path):

@@ -52,9 +52,11 @@ def test_an_export_to_a_zip(source, tmp_path):
     assert_same_episodes(imported(tmp_path / "out.zip", tmp_path)[0], dataset)
 
 
-def test_a_chunk_that_is_absent_is_noted(source, tmp_path):
+def test_a_chunk_that_is_absent_is_refused(source, tmp_path):
     (source / "data/action/1.0").unlink()
-    assert "data/action lacks 1 chunks" in imported(source, tmp_path)[1]
+    with pytest.raises(gr.DamagedDataError, match=r"data/action/1.0 is missing.*absent_is_zero"):
+        imported(source, tmp_path)
+    assert imported(source, tmp_path, absent_is_zero=True)[0].total_steps == 20
 
 
 @pytest.mark.parametrize(

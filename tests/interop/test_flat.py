@@ -49,8 +49,10 @@ def test_d4rl(tmp_path, container):
 
 def test_d4rl_without_timeouts_or_next_observations(tmp_path):
     arrays = {k: x for k, x in d4rl_arrays().items() if k not in ("timeouts", "next_observations")}
-    dataset, notes = imported(write_hdf5(tmp_path / "old.hdf5", arrays), tmp_path)
-    assert (dataset.episodes["length"].tolist(), "max_episode_steps=" in notes) == ([3, 9], True)
+    with pytest.raises(gr.DatasetError, match=r"max_episode_steps=.* or 13 if it had none"):
+        imported(write_hdf5(tmp_path / "old.hdf5", arrays), tmp_path)
+    dataset, _ = imported(tmp_path / "old.hdf5", tmp_path, max_episode_steps=13)
+    assert dataset.episodes["length"].tolist() == [3, 9]
     dataset, _ = imported(tmp_path / "old.hdf5", tmp_path, max_episode_steps=4)
     assert dataset.episodes["length"].tolist() == [3, 4, 4, 1]
     assert dataset.episodes["interrupted"].tolist() == [False, False, False, True]
@@ -93,12 +95,14 @@ def test_maniskill(tmp_path):
         own |= {"terminated": ROWS[:3] > 0, "truncated": ROWS[:3] < 0, "success": ROWS[:3] > 0}
         arrays |= {f"traj_{number}/{name}": values for name, values in own.items()}
     episodes = [{"episode_id": n, "episode_seed": 100 + n, "success": n == 2} for n in (2, 10)]
+    episodes[0]["reset_kwargs"] = {"seed": 102, "options": {}}
+    episodes[1]["reset_kwargs"] = {"options": {"env_idx": [0]}}
     document = {"env_info": {"env_id": "PickCube-v1"}, "episodes": episodes}
     write_hdf5(tmp_path / "trajectory.h5", arrays).with_suffix(".json").write_text(
         json.dumps(document)
     )
     dataset, _ = imported(tmp_path / "trajectory.h5", tmp_path)
-    assert [(e.seed, e.labels["success"]) for e in dataset] == [(102, True), (110, False)]
+    assert [(e.seed, e.labels["success"]) for e in dataset] == [(102, True), (None, False)]
     assert_same(dataset[1].observations, {"agent": {"qpos": STATES[:4] + 10}})
     assert_same(dataset[1]["infos/env_states/cube"], STATES[:4])
     assert dataset[0].extras["terminated"].tolist() == [False, True, True]

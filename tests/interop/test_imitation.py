@@ -204,7 +204,7 @@ def test_trajectories_keep_their_endings_and_read_on_use(path, tmp_path):
     assert [t.infos[-1] for t in trajectories] == [
         {"lives": 6},
         {"TimeLimit.truncated": True},
-        {"missing_final_observation": True},
+        {"lives": 8},  # without a final observation, it ends a step earlier
         {"lives": 4},
     ]
     plain = [dataclasses.replace(t, obs=t.obs.get("image")) for t in trajectories[:2]]
@@ -236,7 +236,7 @@ def test_an_npz_does_not_say_which_endings_were_time_limits(tmp_path):
     }
     np.savez(tmp_path / "final.npz", infos=np.array([{"TimeLimit.truncated": True}] * 5), **arrays)
     _, notes = imported(tmp_path / "final.npz", tmp_path)
-    assert "does not tell a termination from a time limit" in notes
+    assert "A terminal trajectory counts as terminated" in notes
     assert "TimeLimit" not in notes
     dataset, _ = imported(tmp_path / "final.npz", tmp_path, max_episode_steps=3)
     assert dataset.episodes["terminated"].tolist() == [True, False]

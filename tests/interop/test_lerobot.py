@@ -155,7 +155,7 @@ def test_frames_of_an_odd_size_are_found_in_any_order(tmp_path):
     for frame in expected:
         encoder.add(frame)
     encoder.close()
-    order, decoder = np.array([41, 3, 4, 4, 59, 0, 33]), video.Decoder(Claims(tmp_path, 0))
+    order, decoder = np.array([41, 3, 4, 4, 59, 0, 33]), video.Decoder(Claims(tmp_path, 0, False))
     assert_close_frames(decoder.read(tmp_path / "odd.mp4", order), expected[order])
     decoder.close()
 

@@ -141,7 +141,9 @@ def test_nulls_and_language(path, tmp_path):
         "never": pa.array([None] * STEPS, pa.float32()),
         "observation.force": [[1.0, 2.0]] * (STEPS - 1) + [None],
     }
-    dataset, notes = imported(write_source(path, columns), tmp_path)
+    with pytest.raises(gr.DatasetError, match=r"observation.force has nulls.*absent_is_zero"):
+        imported(write_source(path, columns), tmp_path)
+    dataset, notes = imported(path, tmp_path, absent_is_zero=True)
     extras = dataset[1].extras
     assert (json.loads(extras["language_events"][0]), extras["language_events"][1]) == (said, "")
     assert (extras["score"][:2].tolist(), extras["_score"][:2].tolist()) == ([0, 7], [False, True])
@@ -205,7 +207,8 @@ def test_a_wrong_field_is_named_with_its_line(path, tmp_path):
 
 @needs_samples
 def test_groot(tmp_path):
-    dataset, notes = imported(SAMPLES / "groot", tmp_path, frame_codec="h264")
+    options = {"frame_codec": "h264", "max_episode_steps": 471}  # the two longest have 470 steps
+    dataset, notes = imported(SAMPLES / "groot", tmp_path, **options)
     with av.open(next(SAMPLES.glob("groot/videos/*/*/episode_000004.mp4"))) as video:
         expected = np.stack([frame.to_ndarray(format="rgb24") for frame in video.decode(video=0)])
     assert np.abs(np.int16(dataset[4]["observations/images/ego_view"][:-1]) - expected).mean() < 3

@@ -80,7 +80,7 @@ def test_what_minari_writes_is_imported(root, tmp_path, data_format, jpeg):
             assert_same(getattr(ours, field), getattr(theirs, field))
         assert_same(ours.rewards, theirs.rewards.astype(np.float64))
         assert_same(ours.infos["grid"], theirs.infos["grid"])
-        assert ours.seed == (index or None)
+        assert ours.seed is None  # as its reset had options
         assert set(ours["extras/options/level/size"]) == {index}
     assert "JPEG" in notes if jpeg else not notes
 
@@ -105,9 +105,11 @@ def test_values_wider_than_their_space_keep_their_digits(root, tmp_path):
     assert "observations/state is widened to float64" in notes
 
 
-def test_a_later_episode_that_is_rounded_is_noted(root, tmp_path):
+def test_a_later_episode_is_not_rounded(root, tmp_path):
     create([*buffers([2]), *buffers([2], np.float64)])
-    assert "observations/state is rounded to float32" in imported(root, tmp_path)[1]
+    exact = minari.load_dataset(minari.list_local_datasets().popitem()[0])[1].observations["state"]
+    assert exact.dtype == np.float64
+    assert_same(imported(root, tmp_path)[0][1]["observations/state"], exact)
 
 
 def test_a_wrong_count_of_episodes_is_an_error(root, tmp_path):
@@ -120,7 +122,7 @@ def test_a_wrong_count_of_episodes_is_an_error(root, tmp_path):
 
 def test_minari_loads_an_export(root, path):
     dataset = write_varied(path, missing=[2])
-    notes = export_dataset(dataset, root / "tests/ours-v1", "minari").notes
+    notes = export_dataset(dataset, root / "tests/ours-v1", "minari", missing_finals="repeat").notes
     assert "1 episodes lack a final" in notes[0]
     assert list(minari.list_local_datasets()) == ["tests/ours-v1"]
     loaded = minari.load_dataset("tests/ours-v1")

@@ -12,7 +12,7 @@ from tests.comparing import assert_same, assert_same_episodes
 from tests.interop.recordings import imported, plain_episodes, without_final
 
 EPISODES = plain_episodes([3, 1, 2] * 4)
-ENV_ARGS = {"env_name": "Lift", "type": 1, "env_kwargs": {"control_freq": 20}}
+ENV_ARGS = {"env_name": "Lift", "type": 1, "env_kwargs": {"control_freq": 20, "horizon": 4}}
 
 
 @pytest.fixture
@@ -76,17 +76,21 @@ def test_isaac_labs_file(tmp_path):
         assert_same(ours.observations, {"policy": {"joints": without_final(theirs["state"])}})
         assert ours.missing_finals == ("observations/policy/joints",)
         assert not ours.rewards.any()
-        assert ours.seed == ours.id + 1
+        assert (ours.seed, ours.labels["seed"]) == (None, ours.id + 1)
         assert set(ours.extras["success"]) == {ours.id == 1}
         assert_same(ours["extras/initial_state/articulation/robot/pose"][-1], theirs["state"][0])
     for words in ("no rewards", "no steps: demo_0", "count as truncated", "odd is left out"):
         assert words in notes
 
 
-def test_next_obs_that_say_more_than_obs_are_noted(source, tmp_path):
+def test_next_obs_that_show_a_reset_cut_the_demo(source, tmp_path):
     with h5py.File(source, "a") as file:
         file["data/demo_3/next_obs/state"][0] = 5
-    assert "next_obs/state is not the next step's obs" in imported(source, tmp_path)[1]
+    dataset, notes = imported(source, tmp_path)
+    assert (len(dataset[3]), dataset[3].interrupted, len(dataset[4])) == (1, True, 2)
+    assert (dataset[3].observations["state"][1] == 5).all()
+    assert_same(dataset[4].observations["state"], EPISODES[3]["state"][1:])
+    assert "show a reset" in notes
 
 
 def test_an_export_that_lost_demos_gives_no_other_their_endings(source, tmp_path):
@@ -94,9 +98,8 @@ def test_an_export_that_lost_demos_gives_no_other_their_endings(source, tmp_path
     with h5py.File(tmp_path / "again.hdf5", "a") as file:
         for index in range(3):
             del file[f"data/demo_{index}"]
-    dataset, notes = imported(tmp_path / "again.hdf5", tmp_path)
+    dataset, _ = imported(tmp_path / "again.hdf5", tmp_path)
     assert dataset.episodes["terminated"].tolist() == [e["terminated"] for e in EPISODES[3:]]
-    assert "changed after their export" in notes
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,4 @@
+import errno
 import multiprocessing
 import os
 
@@ -108,3 +109,15 @@ def test_killed_copy_does_not_pass_for_a_whole_one(dataset, tmp_path, dies_in):
     assert child.exitcode == 9
     with pytest.raises(gr.DatasetError, match="has not ended"):
         gr.open_dataset(tmp_path / "copy")
+
+
+@needs_posix
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.EOPNOTSUPP])
+def test_a_file_system_without_locks(path, tmp_path, monkeypatch, code):
+    def flock(*arguments):
+        raise OSError(code, os.strerror(code))
+
+    monkeypatch.setattr("fcntl.flock", flock)
+    dataset = record_counters(path)
+    assert_same_episodes(gr.save_dataset(dataset, tmp_path / "copy"), dataset)
+    assert gr.interop.export_dataset(dataset, tmp_path / "export", "rlds").episodes == len(dataset)

@@ -1,6 +1,7 @@
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import gym_recorders as gr
@@ -74,3 +75,16 @@ def test_a_loaders_goals_vary_by_epoch_and_repeat_by_seed(path, options):
     first, second = epochs()
     assert first != second
     assert epochs() == [first, second]
+
+
+def test_tensors_as_indices_and_unsigned_infos(path):
+    infos = {f"u{bits}": np.full(3, 2**bits - 1, f"uint{bits}") for bits in (16, 32, 64)}
+    with gr.DatasetWriter(path, None, None) as writer:
+        writer.add_episode(None, None, [1, 2], terminated=True, truncated=False, infos=infos)
+    windows = gr.open_dataset(path)[torch.tensor(0) :].windows({"rewards": 0, "infos": 0})
+    assert len(gr.open_dataset(path)[torch.tensor(0)]) == 2
+    some = torch.utils.data.Subset(windows, torch.tensor([1, 0]))
+    for source in (some, torch.utils.data.ConcatDataset([some])):
+        (batch,) = torch.utils.data.DataLoader(source, batch_size=2)
+        assert batch["rewards"].tolist() == [2, 1]
+        assert batch["infos"]["u64"].tolist() == [2**64 - 1] * 2

@@ -1,5 +1,6 @@
 import collections
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -124,3 +125,13 @@ def test_small_pictures_and_channels_first_depth(small_cameras, tmp_path):
 def test_column_chooses_the_images(small_cameras, tmp_path):
     gr.view_episodes(small_cameras, file := tmp_path / "one.rrd", column="observations/board")
     assert shown_as(file) == {"board": "Image"}
+
+
+def test_the_viewer_stays_on_this_machine_and_sends_no_statistics(robot, monkeypatch):
+    started = mock.Mock(return_value=mock.Mock(returncode=0))
+    monkeypatch.setattr("subprocess.run", started)
+    monkeypatch.setenv("DISPLAY", ":0")
+    monkeypatch.delenv("CI", raising=False)
+    gr.view_episodes(robot[0])
+    assert "--bind 127.0.0.1" in " ".join(started.call_args.args[0])
+    assert started.call_args.kwargs["env"]["CI"]
