@@ -3,12 +3,13 @@
 import contextlib
 
 import gymnasium as gym
+import h5py
 import pytest
 from gymnasium.envs.classic_control import CartPoleEnv
 
 import gym_recorders as gr
 from gym_recorders import redaction
-from gym_recorders.interop import export_dataset
+from gym_recorders.interop import export_dataset, import_dataset
 
 SECRET = "DUMMY-12345-SECRET"
 
@@ -33,9 +34,23 @@ def test_a_name_like_a_secrets(name):
 
 
 def test_what_is_no_secret_stays():
-    plain = {"obs_key": "agentview_image", "max_tokens": 9, "pad_token": "<pad>", "monkey": SECRET}
+    plain = {"obs_key": "robot0_eef_pos", "max_tokens": 9, "pad_token": "<pad>", "monkey": SECRET}
     plain |= {"secret_room": "cellar", "password": None, "url": "https://host:80/a@b", "token": 3}
     assert redaction.without_secrets(plain | {"db": "postgres://me:pw@host"}, []) == plain
+
+
+def test_secrets_inside_text_and_lists():
+    given = {"argv": ["--lr=1", "--api-key=x"], "urls": ["db://me:pw@host", "http://h/?token=x"]}
+    assert redaction.without_secrets(given, []) == {"argv": ["--lr=1"], "urls": []}
+
+
+def test_an_import_leaves_out_an_episodes_secret_attribute(path, tmp_path):
+    export_dataset(gr.record_rollouts("CartPole-v1", path, steps=5), tmp_path / "a.h5", "robomimic")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["data/demo_0"].attrs["api_key"] = SECRET
+    notes = import_dataset(tmp_path / "a.h5", tmp_path / "back", compression=None).notes
+    assert not holds(tmp_path / "back", SECRET)
+    assert any("api_key" in note for note in notes)
 
 
 def record(path, **metadata):
@@ -73,7 +88,7 @@ def test_a_recording_leaves_secrets_out_and_says_so(path):
 @contextlib.contextmanager
 def keeping_secrets():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(redaction, "_is_secret", lambda name, value: False)
+        patch.setattr(redaction, "is_secret", lambda name, value: False)
         yield
 
 

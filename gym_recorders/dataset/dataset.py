@@ -92,7 +92,7 @@ class Dataset(Sequence[Episode]):
 
     def __getitem__(self, index: Any) -> Episode | Dataset:
         if is_one_index(index):
-            if not -len(self) <= int(index) < len(self):
+            if not -len(self) <= operator.index(index) < len(self):
                 raise IndexError(f"Index {index} is out of range for {len(self)} episodes")
             return Episode(self.catalog, self.ids.item(int(index)))
         if isinstance(index, str) and EpisodeKey.looks_like(index):

@@ -19,7 +19,7 @@ from gymnasium.vector import VectorWrapper
 from gym_recorders.envs.adapter import VectorAdapter, has_adapter
 from gym_recorders.envs.adapters import adapter_for
 from gym_recorders.errors import DatasetError, RecordingWarning
-from gym_recorders.redaction import left_out, without_secrets
+from gym_recorders.redaction import secrets_message, without_secrets
 from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import plain_json
 
@@ -60,7 +60,7 @@ def storable_spec(spec: Any) -> Any:
     found: list[Keys] = []
     kept = spec_without_secrets(spec, found)
     if found:
-        warnings.warn(left_out(found), RecordingWarning, stacklevel=3)
+        warnings.warn(secrets_message(found), RecordingWarning, stacklevel=3)
     return kept
 
 

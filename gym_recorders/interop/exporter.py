@@ -21,7 +21,7 @@ from gym_recorders.interop import manifest
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.notes import Note
 from gym_recorders.reader.columns import ColumnInfo
-from gym_recorders.redaction import left_out, without_secrets
+from gym_recorders.redaction import secrets_message, without_secrets
 from gym_recorders.spaces.leaves import Array, Keys, Shape, name_of
 
 _UNSAFE = re.compile(r"[/\\\x00-\x1f]|^\.|^$")
@@ -219,7 +219,7 @@ class Export:
         metadata = {name: document[name] for name in ("metadata", "episode_metadata")}
         document |= without_secrets(metadata, self._secrets) | {"env_spec": self.env_spec}
         if self._secrets:
-            self.notes.append(left_out(self._secrets))
+            self.notes.append(secrets_message(self._secrets))
         return json.dumps(document)
 
     def original(self, format: str) -> dict[str, Any]:

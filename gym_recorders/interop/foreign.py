@@ -143,7 +143,12 @@ def between_resets(episode: ForeignEpisode, reader: Reader) -> Iterator[ForeignE
                 "interrupted, and another begins"
             )
             piece.terminated = piece.truncated = piece.ending_is_guess = False
-        piece.seed, start = None if start else episode.seed, stop
+        if start:
+            piece.seed = None
+            piece.constants = {
+                k: x for k, x in episode.constants.items() if "initial_state" not in k
+            }
+        start = stop
         yield piece
 
 

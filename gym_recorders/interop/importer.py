@@ -20,7 +20,7 @@ _Named = tuple[str, Stretch]
 
 
 class Import:
-    """It pickles as its `Source` and its `Survey`. Each thread opens the files for itself."""
+    """The episodes of another format. Each thread, and each pickle, opens the files for itself."""
 
     def __init__(self, source: Source, surveyed: Survey | None = None) -> None:
         self._survey = surveyed

@@ -66,6 +66,7 @@ class Claims:
 
     def __init__(self, source: Path, stored_bytes: int, absent_is_zero: bool) -> None:
         self.absent_is_zero = absent_is_zero
+        self.has_filled_in = False
         self._source = source
         self._stored_bytes = stored_bytes
         self._claimed: dict[str, int] = {}
@@ -86,13 +87,14 @@ class Claims:
         if count > 1:
             self.add(f"the episodes within {name}", count * _EPISODE_BYTES)
 
-    def absent(self, what: str) -> None:
+    def refuse_absent(self, what: str) -> None:
         """Refuses values that the source lacks, unless they are zeros."""
         if not self.absent_is_zero:
             raise SourceError(
                 f"{self._source}: {what}. If what is absent stands for zeros, give "
                 "absent_is_zero=True (--absent-is-zero)"
             )
+        self.has_filled_in = True
 
     def add(self, name: str, size: int) -> None:
         self._total += size - self._claimed.get(name, 0)

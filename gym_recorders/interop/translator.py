@@ -22,6 +22,7 @@ from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.survey import Survey, survey
 from gym_recorders.reader.columns import ColumnInfo
 from gym_recorders.reader.steps import pieces
+from gym_recorders.redaction import is_secret, secrets_message
 from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, name_of
 from gym_recorders.spaces.pixels import from_rgb
 from gym_recorders.spaces.trees import nest_tree
@@ -105,9 +106,12 @@ class Translator:
             if not episode.steps:
                 notes.append(Empty(episode.name))
                 return
+            _leave_secrets_out(episode)
             for piece in between_resets(episode, self._reader):
                 yield from ((episode.name, x) for x in self._stretches_of(index, piece, notes))
             notes += episode.notes
+            if self._reader.claims.has_filled_in:
+                notes.append("Absent values are zeros, or the fill value that their array states")
 
     def _stretches_of(
         self, index: int, episode: ForeignEpisode, notes: list[Note]
@@ -147,15 +151,14 @@ class Translator:
         horizon = self.survey.horizon
         if horizon is None or episode.steps < horizon:
             return
-        if episode.ending_is_guess and episode.terminated:
+        if episode.steps > horizon:
+            episode.guesses.append(
+                f"Some episodes are longer than the time limit of {horizon} steps"
+            )
+        elif episode.ending_is_guess and episode.terminated:
             episode.terminated, episode.truncated = False, True
             episode.guesses.append(
-                f"Episodes of {horizon} steps or more count as truncated, whatever their flag"
-            )
-        elif episode.steps > horizon:
-            episode.guesses.append(
-                f"Some episodes have more than max_episode_steps={horizon} steps. They are kept as "
-                "the source has them"
+                f"Episodes of {horizon} steps count as truncated, whatever their flag"
             )
         elif episode.terminated is False:
             episode.truncated = True
@@ -209,7 +212,7 @@ class Translator:
         columns = {keys: given[names] for names, keys in untangled(destinations).items()}
         if ("rewards",) not in columns:
             if self.survey.has_rewards or ("rewards",) in self._first_columns:
-                self._reader.claims.absent(f"{episode.name} has no rewards, and others have")
+                self._reader.claims.refuse_absent(f"{episode.name} has no rewards, and others have")
             columns["rewards",] = _repeated(0.0, steps)
             episode.notes.append("Where the source has no rewards, they are 0")
         return columns
@@ -256,6 +259,14 @@ class Translator:
                 "would be rounded. Leave it out with columns=, or save it again in one dtype"
             )
         return cast
+
+
+def _leave_secrets_out(episode: ForeignEpisode) -> None:
+    """An episode's attributes are its metadata."""
+    for values in (episode.constants, episode.labels):
+        for names in [names for names, value in values.items() if is_secret(names[-1], value)]:
+            del values[names]
+            episode.notes.append(secrets_message([names]))
 
 
 def _repeated(value: Any, steps: int) -> Lazy:

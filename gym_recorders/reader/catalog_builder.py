@@ -41,7 +41,7 @@ def build_catalog(
         for field, dtype in _FIELDS.items()
     }
     sizes = [len(own["env"]) for own in tables]
-    table["is_cut"] = np.zeros(len(table["env"]), bool)
+    table["lost_end"] = np.zeros(len(table["env"]), bool)
     table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
     slots = Slots([(len(x.record.env_indices), x.rows, x.episodes) for x in parts], table)
     joined = JoinedArrays(parts, slots, cache, cache_dir)

@@ -107,7 +107,8 @@ class EntryLocator:
         steps: The step of each entry, from 0 to its episode's length, `(count,)`.
 
     Attributes:
-        ends: The positions of the final entries. An episode that is cut short ends in a step's.
+        ends: The positions of the final entries. An episode that has lost its end has none: it
+            ends at an ordinary step's entry.
     """
 
     def __init__(
@@ -119,7 +120,7 @@ class EntryLocator:
         self.remaining = table["length"].take(episodes) - steps
         self.ends = (self.remaining == 0).nonzero()[0]
         if self.ends.size:
-            self.ends = self.ends[~table["is_cut"].take(episodes.take(self.ends))]
+            self.ends = self.ends[~table["lost_end"].take(episodes.take(self.ends))]
         self.table = table
         self._numbering = numbering
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import datetime
-import inspect
 import itertools
 import pickle
 import re
@@ -27,15 +26,15 @@ _in_this_process: weakref.WeakValueDictionary[str, StorageOptions] = weakref.Wea
 class StorageOptions(dict[str, Any]):
     """The settings that a dataset was opened with. Only a pickle for a worker has their secrets.
 
-    Any other finds them again in the process that made it, and elsewhere in the environment.
+    Other pickles omit them. This process restores them; others take them from the environment.
     """
 
     def __reduce__(self) -> tuple[Any, ...]:
         if _is_pickled_for_a_worker():
-            return StorageOptions, (portable(self),)
+            return StorageOptions, (picklable_options(self),)
         token = vars(self).setdefault("token", secrets.token_hex(16))
         _in_this_process[token] = self
-        return _found_again, (token, _harmless(self))
+        return _found_again, (token, _without_credentials(self))
 
 
 def _is_pickled_for_a_worker() -> bool:
@@ -45,36 +44,39 @@ def _is_pickled_for_a_worker() -> bool:
     return next((x for x in modules if not x.startswith(_PICKLERS)), "").startswith(_SENDERS)
 
 
-def _harmless(options: Mapping[str, Any]) -> dict[str, Any]:
+def _without_credentials(options: Mapping[str, Any]) -> dict[str, Any]:
     kept = {name: x for name, x in options.items() if not SECRET.search(name)}
-    return {name: _harmless(x) if isinstance(x, Mapping) else x for name, x in kept.items()}
+    return {
+        name: _without_credentials(x) if isinstance(x, Mapping) else x for name, x in kept.items()
+    }
 
 
 def _found_again(token: str, harmless: dict[str, Any]) -> StorageOptions:
     return _in_this_process.get(token) or StorageOptions(harmless)
 
 
-def portable(options: Mapping[str, Any] | None) -> dict[str, Any]:
+def picklable_options(options: Mapping[str, Any] | None) -> dict[str, Any]:
     """Returns settings that pickle. A provider for AWS's SSO holds a lock, and does not."""
     options = dict(options or {})
     try:
         pickle.dumps(options.get("credential_provider"))
     except (AttributeError, TypeError, pickle.PicklingError):
-        options["credential_provider"] = _Borrowed(options["credential_provider"])
+        options["credential_provider"] = _CredentialSnapshot(options["credential_provider"])
     return options
 
 
-class _Borrowed:
-    """Gives a provider's credentials until they expire, and then those of a new one like it."""
+class _CredentialSnapshot:
+    """Gives a provider's credentials until they expire. A new provider could be another user's."""
 
     def __init__(self, provider: Any) -> None:
         self.config = getattr(provider, "config", {})
         self._credentials = provider()
-        self._kind = None if inspect.isroutine(provider) else type(provider)
 
     def __call__(self) -> Any:
         expires = self._credentials.get("expires_at")
-        soon = datetime.datetime.now(datetime.UTC) + datetime.timedelta(minutes=6)
-        if self._kind and expires and expires < soon:
-            self._credentials = self._kind()()
+        if expires and expires < datetime.datetime.now(datetime.UTC):
+            raise PermissionError(
+                "The credentials that this worker was given have expired. Start new workers, or "
+                "open the dataset in each of them"
+            )
         return self._credentials

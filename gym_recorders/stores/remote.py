@@ -19,7 +19,7 @@ from typing import Any, TypeVar, cast
 
 from gym_recorders.concurrency import run_all
 from gym_recorders.errors import needs_extra
-from gym_recorders.stores.credentials import SECRET, portable
+from gym_recorders.stores.credentials import SECRET, picklable_options
 from gym_recorders.stores.helper_process import HelperProcess
 from gym_recorders.stores.store import Store, Tail, as_plain_url
 
@@ -81,7 +81,7 @@ def _fork_safe(method: _Method) -> _Method:
 @functools.lru_cache(16)
 def _pickled_options(store: RemoteStore, minute: int) -> bytes:
     """Credentials may expire, so each minute they are asked for again."""
-    return pickle.dumps(portable(store.options))
+    return pickle.dumps(picklable_options(store.options))
 
 
 @functools.lru_cache(16)

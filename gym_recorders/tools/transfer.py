@@ -16,7 +16,7 @@ from typing import Any, NamedTuple, Protocol
 from gym_recorders.concurrency import progress_bar, run_in_order
 from gym_recorders.format import paths, root, roster
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS, ROSTER
-from gym_recorders.stores.credentials import portable
+from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.stores.outputs import working_in
@@ -97,7 +97,7 @@ def transfer(
     # Nobody reads it before it is whole, so there is no use in commits on the way.
     arguments = {"flush_interval": 1e6, **source.describe(), **options}
     if executor is not None:
-        arguments["storage_options"] = portable(options.get("storage_options"))
+        arguments["storage_options"] = picklable_options(options.get("storage_options"))
     count = len(source)
     pieces = 1
     if executor is not None:

@@ -23,7 +23,7 @@ from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes, MovedOnError
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array
-from gym_recorders.stores.credentials import portable
+from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
 from gym_recorders.tools.damage import (
@@ -179,7 +179,7 @@ class _PartCheck:
             if loaded := load_part(PartPlace(store, folder, None, edits), cache):
                 self._part, self._table = part, _ = loaded
                 self._address = PartAddress(
-                    store.location, portable(store.options), folder, part.record
+                    store.location, picklable_options(store.options), folder, part.record
                 )
                 self.is_kept = ~part.deletions(self._table)
                 self.episodes = part.episodes

@@ -167,7 +167,9 @@ def test_copies_and_exports_keep_labels_metadata_and_names(path, tmp_path, writt
     view = gr.open_dataset(path)[::-1]
     if format:
         pytest.importorskip("google.protobuf"), pytest.importorskip("pandas")
-        gr.interop.export_dataset(view, tmp_path / "out-v0", format)
+        gr.interop.export_dataset(
+            view, tmp_path / "out-v0", format, fps=9 if format == "lerobot" else None
+        )
         gr.interop.import_dataset(tmp_path / "out-v0", tmp_path / "copy")
     else:
         gr.save_dataset(gr.save_dataset(view, tmp_path / "first"), tmp_path / "copy")

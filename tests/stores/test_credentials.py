@@ -15,7 +15,7 @@ from obstore.auth.boto3 import Boto3CredentialProvider
 
 import gym_recorders as gr
 from gym_recorders.stores import remote
-from gym_recorders.stores.credentials import portable
+from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.locations import open_store
 from tests.counters import record_counters
 from tests.object_store import KEY, SECRET
@@ -77,19 +77,17 @@ def test_a_users_own_dask_task_gets_the_keys(s3, url):
 
 
 class Expiring:
-    made = 0
-
     def __init__(self):
-        self.lock, Expiring.made = threading.Lock(), Expiring.made + 1
+        self.lock = threading.Lock()
 
     def __call__(self):
-        return {"token": self.made, "expires_at": datetime.datetime.now(datetime.UTC)}
+        return {"token": "old", "expires_at": datetime.datetime.now(datetime.UTC)}
 
 
-def test_a_worker_renews_credentials_that_have_expired():
-    carried = pickle.loads(pickle.dumps(portable({"credential_provider": Expiring()})))
-    before = Expiring.made
-    assert carried["credential_provider"]()["token"] == before + 1
+def test_a_worker_says_that_its_credentials_have_expired():
+    carried = pickle.loads(pickle.dumps(picklable_options({"credential_provider": Expiring()})))
+    with pytest.raises(PermissionError, match="have expired"):
+        carried["credential_provider"]()
 
 
 def test_a_slow_upload_gets_the_time_that_it_needs(s3, url, monkeypatch):

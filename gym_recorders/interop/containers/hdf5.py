@@ -93,7 +93,7 @@ def column(dataset: Any, claims: Claims) -> Lazy:
 
     def read(start: int, stop: int) -> Array:
         if not is_whole():
-            claims.absent(f"{dataset.name} has values that were never written")
+            claims.refuse_absent(f"{dataset.name} has values that were never written")
         return as_text(dataset[start:stop])
 
     return Lazy(len(dataset), read)

@@ -76,7 +76,9 @@ class _Decompressed(WrapperStore[Any]):
             return None
         chunk = await super().get(key, prototype, byte_range)
         if chunk is None:
-            self._claims.absent(f"the chunk {key} is missing, as after a copy that was cut short")
+            self._claims.refuse_absent(
+                f"the chunk {key} is missing, as after a copy that was cut short"
+            )
             return None
         data = await asyncio.to_thread(self._decompress, chunk.to_bytes())
         return prototype.buffer.from_bytes(data)

@@ -48,8 +48,8 @@ def colour_cameras(export: Export) -> dict[Leaf, Leaf]:
             cameras[leaf] = dataclasses.replace(leaf, shape=shape)
         else:
             export.notes.append(
-                f"{name_of(leaf.keys)} is no camera in LeRobot, as it is neither RGB nor RGBA that "
-                "is opaque. To make it one, give it three channels with with_columns"
+                f"{name_of(leaf.keys)} is no camera in LeRobot, as it is neither RGB nor "
+                "opaque RGBA with its channels last. Give it three channels with with_columns"
             )
     return cameras
 

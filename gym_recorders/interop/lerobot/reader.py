@@ -220,7 +220,7 @@ class Reader(foreign.Reader):
     def _without_nulls(self, name: str, stored: Any, notes: list[Note]) -> Array:
         """Returns zeros, or empty text, in the place of nulls."""
         if self.keys_of((name,))[0] != "extras":  # which have masks
-            self.claims.absent(f"{name} has nulls. You can leave it out with columns=")
+            self.claims.refuse_absent(f"{name} has nulls. You can leave it out with columns=")
         mask = name_of(self.keys_of((name, _MASK)))
         notes.append(f"{name} has nulls. They are 0 or empty, and {mask} marks them")
         if stored.null_count < len(stored):
