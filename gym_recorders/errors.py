@@ -38,6 +38,20 @@ class DamagedDataError(DatasetError):
 
 
 @public()
+class DroppedDataError(DatasetError):
+    """`keep_last_bytes` has dropped what was asked for. Nothing is damaged.
+
+    Examples:
+        >>> import gym_recorders as gr
+        >>> dataset = gr.open_dataset("cartpole.zarr")
+        >>> try:
+        ...     actions = dataset[0].actions
+        ... except gr.DroppedDataError:
+        ...     dataset = dataset.refresh()
+    """
+
+
+@public()
 class RecordingWarning(UserWarning):
     """Something was rounded, left out or slowed down. Each cause warns once.
 

@@ -19,6 +19,10 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "journals": [0, 0],
         "salt": None,
         "held": [0, 0, 0],
+        "rounded": [],
+        "open_random_states": [],
+        "runs": [],
+        "rolling": None,
     }
     # Infos or extras that were no dict were stored without a name, and are left out.
     named = [x for x in record["columns"] if x["keys"] not in (["infos"], ["extras"])]
@@ -28,7 +32,8 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
 
 def upgraded_snapshot(snapshot: dict[str, Any]) -> dict[str, Any]:
     """Returns a snapshot with all of today's sections."""
-    return dict.fromkeys(("ids", "logs", "edits", "held"), [{}] * len(snapshot["parts"])) | snapshot
+    sections = ("ids", "logs", "edits", "held", "horizons")
+    return dict.fromkeys(sections, [{}] * len(snapshot["parts"])) | snapshot
 
 
 def identity_by_name(name: str) -> str:

@@ -43,6 +43,8 @@ def add_edit_file(store: Store, changes: list[Edit]) -> None:
         raise ValueError(
             f"An edit may take {limits.MAX_EDIT_BYTES} bytes. Edit fewer episodes at once"
         )
+    if any(edit.needs_newest_format for edit in changes):
+        root.state_newest_format(store)
     root.make_group(store, EDITS, {})
     # Counting, unlike a clock, puts an edit after all that it could have seen.
     number = max((int(name[:10]) for name in edit_files(store)), default=-1) + 1

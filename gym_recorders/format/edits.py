@@ -16,12 +16,24 @@ from gym_recorders import limits
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
-# What an edit can set: a label below LABELS, whether an episode is deleted, and the number of the
-# document that is its metadata.
+# What an edit can set: a label of whole episodes, and one of some of their steps.
 LABELS = "labels"
+SPANS = "spans"
 DELETED: Keys = ("deleted",)
+# The number of the document that is an episode's metadata.
 OWN_METADATA: Keys = ("metadata",)
-_FIXED_TYPES = {DELETED: "bool", OWN_METADATA: "int64"}
+# The steps that a trim leaves, counted as they were recorded.
+TRIM_START: Keys = ("trim", "start")
+TRIM_STOP: Keys = ("trim", "stop")
+# A field of the table, which only a held episode has as an edit.
+RANDOM_STATE: Keys = ("random_state",)
+_FIXED_TYPES = {
+    DELETED: ("bool", ()),
+    OWN_METADATA: ("int64", ()),
+    TRIM_START: ("int64", ()),
+    TRIM_STOP: ("int64", ()),
+    RANDOM_STATE: ("uint64", (5,)),
+}
 
 
 class Edit(NamedTuple):
@@ -36,11 +48,17 @@ class Edit(NamedTuple):
     part: str | None = None
     # The metadata that the number stands for, the first time that number is used.
     document: dict[str, Any] | None = None
+    # For a span: its first step and its stop, counted as they were recorded.
+    steps: tuple[int, int] | None = None
 
     def at(self, picks: Array) -> Edit:
         return self._replace(
             envs=self.envs[picks], starts=self.starts[picks], values=self.values[picks]
         )
+
+    @property
+    def needs_newest_format(self) -> bool:
+        return self.field[0] == SPANS or self.field in (TRIM_START, TRIM_STOP)
 
 
 def to_json(edit: Edit) -> dict[str, Any]:
@@ -55,7 +73,7 @@ def to_json(edit: Edit) -> dict[str, Any]:
     else:
         data = base64.b64encode(values.tobytes()).decode()
         line |= {"dtype": values.dtype.name, "shape": values.shape[1:], "data": data}
-    optional = {"part": edit.part, "document": edit.document}
+    optional = {"part": edit.part, "document": edit.document, "steps": edit.steps}
     return line | {name: value for name, value in optional.items() if value is not None}
 
 
@@ -69,7 +87,8 @@ def from_json(line: Any) -> Edit:
         else:
             values = np.frombuffer(base64.b64decode(line["data"]), parse_dtype(line["dtype"]))
             values = values.reshape(len(envs), *parse_shape(line["shape"]))
-        edit = Edit(field, envs, starts, values, line.get("part"), line.get("document"))
+        steps = tuple(line["steps"]) if field[0] == SPANS else None
+        edit = Edit(field, envs, starts, values, line.get("part"), line.get("document"), steps)
         _check(edit)
     except (AttributeError, LookupError, OverflowError, TypeError) as error:
         raise ValueError(f"an edit is malformed ({error!r})") from error
@@ -80,8 +99,10 @@ def _check(edit: Edit) -> None:
     field, values = edit.field, edit.values
     if len(field) > limits.MAX_NESTING + 1 or not all(type(key) in (str, int) for key in field):
         raise ValueError("an edit's field is no list of keys")
-    is_label = field[0] == LABELS and len(field) > 1
-    if not is_label and (values.dtype != _FIXED_TYPES[field] or values.ndim != 1):
+    is_label = field[0] in (LABELS, SPANS) and len(field) > 1
+    if edit.steps is not None and list(map(type, edit.steps)) != [int, int]:
+        raise ValueError("a span's steps are no two integers")
+    if not is_label and (values.dtype.name, values.shape[1:]) != _FIXED_TYPES[field]:
         raise ValueError(f"an edit of {field[0]} has values of {values.dtype}")
     if not edit.envs.shape == edit.starts.shape == (len(values),):
         raise ValueError("an edit does not have one value for each episode")
@@ -114,26 +135,31 @@ def resolve(edits: Iterable[Edit], table: Mapping[str, Array]) -> dict[Keys, lis
     by_field: dict[Keys, list[Edit]] = {}
     for edit in edits:
         by_field.setdefault(edit.field, []).append(edit)
-    if not (by_field and (count := len(table["env"]))):
-        return {}
-    addresses = _addresses(table["env"], table["start"])
-    if any((edit.starts >= limits.MAX_ROWS).any() for x in by_field.values() for edit in x):
-        # An edit of a held episode goes on holding once that has got its rows.
-        envs, earlier = np.divmod(table["place"], limits.MAX_ROWS)
-        addresses = np.append(addresses, _addresses(envs, limits.MAX_ROWS + earlier))
-    order = np.argsort(addresses)
     resolved = {}
     for field, of_field in by_field.items():
-        edited_envs = np.concatenate([edit.envs for edit in of_field])
-        wanted = _addresses(edited_envs, np.concatenate([edit.starts for edit in of_field]))
-        found = order[addresses.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
-        episodes = found % count
+        episodes = episodes_of(of_field, table)
         # Reversed, so that the first match that np.unique finds is the latest edit.
-        known = np.flatnonzero(addresses[found] == wanted)[::-1]
+        known = np.flatnonzero(episodes >= 0)[::-1]
         latest = known[np.unique(episodes[known], return_index=True)[1]]
         if latest.size:
             resolved[field] = _by_type(of_field, episodes, latest)
     return resolved
+
+
+def episodes_of(edits: list[Edit], table: Mapping[str, Array]) -> Array:
+    """Returns the position in a table, or -1, for each value of some edits."""
+    starts = np.concatenate([edit.starts for edit in edits])
+    wanted = _addresses(np.concatenate([edit.envs for edit in edits]), starts)
+    if not (count := len(table["env"])):
+        return np.full(len(wanted), -1)
+    addresses = _addresses(table["env"], table["start"])
+    if (starts >= limits.MAX_ROWS).any():
+        # An edit of a held episode goes on holding once that has got its rows.
+        envs, earlier = np.divmod(table["place"], limits.MAX_ROWS)
+        addresses = np.append(addresses, _addresses(envs, limits.MAX_ROWS + earlier))
+    order = np.argsort(addresses, kind="stable")
+    found = order[addresses.searchsorted(wanted, sorter=order).clip(max=len(order) - 1)]
+    return np.where(addresses[found] == wanted, found % count, -1)
 
 
 def _addresses(envs: Array, starts: Array) -> Array:

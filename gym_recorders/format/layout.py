@@ -4,6 +4,7 @@ import dataclasses
 import functools
 import json
 import math
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any, Self, TypeAlias
 
@@ -67,6 +68,12 @@ class Layout:
 
     def shard_name(self, shard_row: int, shard_env: int) -> str:
         return paths.shard_name(self._axes(shard_row, shard_env, (0,) * len(self.item)))
+
+    def shards_between(self, start: int, stop: int) -> Iterator[str]:
+        """Yields the names of the shards whose last row lies in a range."""
+        for row in range(max(start, self.first) // self.shard_rows, stop // self.shard_rows):
+            for env in range(-(-self.width // self.shard_envs)):
+                yield self.shard_name(row, env)
 
     def _axes(self, rows: int, envs: int, item: Shape) -> list[int]:
         return [rows, *item] if self.envs is None else [rows, envs, *item]

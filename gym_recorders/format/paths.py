@@ -78,6 +78,7 @@ EDITS = "edits"
 ROSTER = "roster"
 JOURNAL = "journal"
 HELD = "held"
+HORIZON = "horizon"
 # An empty group in a part, for the moment in which a writer takes over its freed name.
 TAKEOVER = "takeover"
 # Where a copy or an import works until it is whole.
@@ -120,6 +121,11 @@ LOG_ARRAY = Tree.BYTES.of("edits")
 def has_envs(array: str) -> bool:
     """Says whether an array has an axis of envs after its rows."""
     return Tree.STEPS.holds(array) or Tree.STEP_MASKS.holds(array)
+
+
+def is_heap(array: str) -> bool:
+    """Says whether an array's rows are neither steps nor episodes: others point into it."""
+    return Tree.BYTES.holds(array) or Tree.BACKGROUNDS.holds(array)
 
 
 def is_sparse(array: str) -> bool:

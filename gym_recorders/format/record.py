@@ -16,31 +16,18 @@ from gym_recorders.format.codecs.frames import PLAIN, VIDEO_CHUNK_FRAMES, FrameC
 from gym_recorders.format.codecs.registry import ChunkCodec, picture_codec
 from gym_recorders.format.earlier_releases import upgraded
 from gym_recorders.format.held import Held
+from gym_recorders.format.horizon import Mark, Rolling
 from gym_recorders.format.kinds import KINDS, MASKED, kind_of
 from gym_recorders.format.layout import Layout
 from gym_recorders.format.paths import Tree, is_safe_path
-from gym_recorders.spaces.leaves import Array, Keys, Shape
+from gym_recorders.format.runs import Run
+from gym_recorders.format.table import FACTS, TABLE
+from gym_recorders.spaces.leaves import Keys, Shape
 from gym_recorders.spaces.serialization import canonical
 
-FORMAT = 2
-TABLE: dict[str, np.dtype[Any]] = {
-    "env": np.dtype(np.int32),
-    "start": np.dtype(np.int64),
-    "length": np.dtype(np.int64),
-    "return": np.dtype(np.float64),
-    "terminated": np.dtype(bool),
-    "truncated": np.dtype(bool),
-    "interrupted": np.dtype(bool),
-    "seed": np.dtype(np.uint64),
-    "seeded": np.dtype(bool),
-}
-# Fields that only some parts have.
-OPTIONAL_TABLE: dict[str, np.dtype[Any]] = {
-    # Where the episodes of several envs lie one after another: the env of each.
-    "vector_env": np.dtype(np.int32),
-    # What decides an episode's side of a split, if its env and its start do not: see `place_of`.
-    "place": np.dtype(np.int64),
-}
+# The newest is stated only by what needs it: rolling parts, trims and spans.
+NEWEST_FORMAT = 3
+USUAL_FORMAT = 2
 # A value of varying length is stored as where it starts and stops in its column's bytes.
 SPAN = (np.dtype(np.int64), (2,))
 # The index of a delta frame's background, or -1 for none.
@@ -50,7 +37,7 @@ FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 _PLAIN_FIELDS = (
     *("observation_space", "action_space", "env_spec", "render_fps", "autoreset_mode", "metadata"),
     *("env_indices", "rows", "episodes", "open_episodes", "closed", "env_spaces", "names"),
-    *("discards", "salt", "id"),
+    *("discards", "salt", "rounded", "open_random_states", "id"),
 )
 
 
@@ -89,6 +76,7 @@ class CommitRecord:
     codec: Codec
     observation_space: Any = None
     action_space: Any = None
+    format: int = USUAL_FORMAT
     env_spec: Any = None
     render_fps: float | None = None
     autoreset_mode: str | None = None
@@ -101,6 +89,8 @@ class CommitRecord:
     episodes: int = 0
     # The episodes that have steps and no end yet, each as `[env, start, seed or None]`.
     open_episodes: list[list[Any]] = dataclasses.field(default_factory=list)
+    # For each of them, the field `random_state`, if the table has that.
+    open_random_states: list[list[int]] = dataclasses.field(default_factory=list)
     closed: bool = False
     # The numbers of the journals that hold the newest rows. None do after a flush or a close.
     journals: range = range(0)
@@ -113,6 +103,12 @@ class CommitRecord:
     discards: bool = False
     # A hash of its first rows, by which its episodes are split. Without one, its name serves.
     salt: str | None = None
+    # The columns whose floats have been rounded to fit their spaces.
+    rounded: list[str] = dataclasses.field(default_factory=list)
+    # In a copy, those that its episodes come from.
+    runs: list[Run] = dataclasses.field(default_factory=list)
+    # None unless it was recorded with `keep_last_bytes`.
+    rolling: Rolling | None = None
     # Tells this recording from any other. In format 1, there may be none.
     id: str | None = None
     # Whether a column of format 1 has been left out, as it has no name.
@@ -138,14 +134,24 @@ class CommitRecord:
         """False until the first reset, which settles the spaces and images."""
         return bool(self.columns)
 
+    def cut_at(self, horizon: Mark) -> Self:
+        """Returns the record with arrays that begin at a horizon."""
+        arrays = {
+            path: dataclasses.replace(layout, first=max(layout.first, horizon.first_row(path)))
+            for path, layout in self.arrays.items()
+        }
+        return dataclasses.replace(self, arrays=arrays)
+
     def to_bytes(self) -> bytes:
         body = {
-            "format": FORMAT,
+            "format": self.format,
             "codec": {"name": self.codec.name, "level": self.codec.level},
             "columns": [column.to_json() for column in self.columns],
             "arrays": {path: layout.to_json() for path, layout in self.arrays.items()},
             "journals": [self.journals.start, self.journals.stop],
             "held": [self.held.files.start, self.held.files.stop, self.held.episodes],
+            "runs": [run._asdict() for run in self.runs],
+            "rolling": self.rolling,
             # The id comes last, so that a writer finds it with a short read.
             **{name: getattr(self, name) for name in _PLAIN_FIELDS},
         }
@@ -169,7 +175,11 @@ class CommitRecord:
             if max(len(body["columns"]), len(body["arrays"]) // 6) > limits.MAX_COLUMNS:
                 raise ValueError(f"it has more than {limits.MAX_COLUMNS} columns")
             body = upgraded(body)
-            fields = {name: body[name] for name in (*_PLAIN_FIELDS, "has_nameless_column")}
+            fields = {
+                name: body[name] for name in (*_PLAIN_FIELDS, "format", "has_nameless_column")
+            }
+            fields["runs"] = list(map(Run.from_json, body["runs"]))
+            fields["rolling"] = Rolling.from_json(body["rolling"]) if body["rolling"] else None
             journals = body["journals"]
             _require(_counts(journals, limits.MAX_ROWS) and len(journals) == 2, "its journals")
             fields["journals"] = range(*journals)
@@ -184,7 +194,7 @@ class CommitRecord:
             }
             record = cls(**fields, digest=hash(data))
             record._check()
-        except (AttributeError, LookupError, RecursionError, TypeError) as error:
+        except (AttributeError, LookupError, OverflowError, RecursionError, TypeError) as error:
             raise ValueError(f"it is no commit record ({error!r})") from error
         return record
 
@@ -195,9 +205,12 @@ class CommitRecord:
         _require(self.episodes <= self.rows * envs <= 2**62, "its count of episodes")
         for names in self.names.values():
             _require(isinstance(names, list) and all(type(x) is str for x in names), "its names")
-        for field, dtype in OPTIONAL_TABLE.items():
+        for field, unknown in FACTS.items():
             if Tree.TABLE.of(field) in self.arrays:
-                self._check_array(Tree.TABLE.of(field), (dtype, ()), complete=True)
+                value_type = (unknown.dtype, unknown.shape)
+                self._check_array(Tree.TABLE.of(field), value_type, complete=True)
+        _require(isinstance(self.rounded, list), "its rounded columns")
+        _require(all(_counts(x, 2**64) and len(x) == 5 for x in self.open_random_states), "a state")
         if paths.LOG_ARRAY in self.arrays:
             self._check_bytes(paths.LOG_ARRAY)
         _require(isinstance(self.env_spaces, dict | None), "its env's spaces")
@@ -263,19 +276,14 @@ class CommitRecord:
         _require(fits and not (complete and layout.first), f"the array {path}")
 
 
-def place_of(envs: Any, positions: Any) -> Array:
-    """Returns one number for an env and a position in it, such as a row."""
-    return np.asarray(np.asarray(envs, np.int64) * limits.MAX_ROWS + positions)
-
-
 def group_json(attributes: dict[str, Any]) -> bytes:
     return _dumps({"zarr_format": 3, "node_type": "group", "attributes": attributes})
 
 
 def check_format(version: Any, owner: str) -> None:
-    if type(version) is int and version > FORMAT:
+    if type(version) is int and version > NEWEST_FORMAT:
         raise DatasetError(
-            f"{owner} has format {version}, and this release reads up to format {FORMAT}. "
+            f"{owner} has format {version}, and this release reads up to format {NEWEST_FORMAT}. "
             "Please upgrade gym-recorders"
         )
     _require(type(version) is int and version >= 1, f"the format version {version!r}")

@@ -8,7 +8,13 @@ from gym_recorders import limits
 from gym_recorders.errors import DatasetError
 from gym_recorders.format import paths
 from gym_recorders.format.paths import EDITS, INCOMPLETE, METADATA, PARTS, ROSTER
-from gym_recorders.format.record import FORMAT, CommitRecord, check_format, group_json
+from gym_recorders.format.record import (
+    NEWEST_FORMAT,
+    USUAL_FORMAT,
+    CommitRecord,
+    check_format,
+    group_json,
+)
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
@@ -70,7 +76,13 @@ def is_unfinished_copy(store: Store) -> bool:
 def mark_as_dataset(store: Store, order: tuple[str, str] = ("", PARTS)) -> None:
     """Writes whichever of its two groups the root lacks. Writers that race write the same bytes."""
     for folder in order:
-        make_group(store, folder, {} if folder else {"gym_recorders": {"format": FORMAT}})
+        make_group(store, folder, {} if folder else {"gym_recorders": {"format": USUAL_FORMAT}})
+
+
+def state_newest_format(store: Store) -> None:
+    """Makes earlier releases refuse a dataset, before it gets an edit that they do not know."""
+    store.write(METADATA, [group_json({"gym_recorders": {"format": NEWEST_FORMAT}})])
+    store.sync_folder("")
 
 
 def make_group(store: Store, folder: str, attributes: dict[str, Any]) -> None:
@@ -99,7 +111,8 @@ def read_record(
         try:
             data = _read_metadata(store, key)
         except FileNotFoundError:
-            if not store.sizes(folder):
+            # A horizon may have come just after its part was dropped.
+            if all(key.startswith(f"{folder}/{paths.HORIZON}/") for key in store.sizes(folder)):
                 return None
             data = _read_metadata(store, key)  # the record is a part's first file
         return known if known and known.digest == hash(data) else CommitRecord.from_bytes(data)

@@ -20,6 +20,11 @@ def enrol(store: Store, key: str) -> None:
     store.sync_folder(ROSTER)
 
 
+def strike(store: Store, key: str) -> None:
+    store.delete([_entry(key)])
+    store.sync_folder(ROSTER)
+
+
 def enrolled(store: Store, folder: str) -> set[str]:
     """Returns the names that the folder of parts or of edits must have."""
     entries = (name.partition(".") for name in store.names(ROSTER))

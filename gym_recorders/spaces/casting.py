@@ -52,6 +52,7 @@ class Caster:
 
     def __init__(self, name: str, *, quiet: bool = False) -> None:
         self.name = name
+        self.has_rounded = False
         self._quiet = quiet
 
     def __call__(self, value: Any, dtype: np.dtype[Any], shape: Shape) -> Array:
@@ -101,7 +102,7 @@ class Caster:
 
     def _warn_if_rounded(self, array: Array, cast: Array) -> None:
         if not np.array_equal(array, cast, equal_nan=True):
-            self._quiet = True
+            self._quiet = self.has_rounded = True
             message = (
                 f"{self.name} is {array.dtype} and is rounded to {cast.dtype}, the dtype of its "
                 f"space. To keep every digit, give the dataset a space in {array.dtype}"

@@ -1,5 +1,6 @@
 """Spaces and users' values as JSON, and back."""
 
+import argparse
 import copy
 import json
 import math
@@ -263,16 +264,22 @@ def parse_shape(sizes: Any) -> Shape:
 Document = TypeVar("Document")
 
 
-def plain_json(value: Any) -> Any:
-    """Returns a copy of a value as JSON gives it back, with NumPy's numbers as Python's."""
+def plain_json(value: Any, *, as_text: bool = False) -> Any:
+    """Returns a copy of a value as JSON gives it back, with NumPy's numbers as Python's.
+
+    With `as_text`, what JSON has no form for becomes text, such as a path, a device or "inf".
+    """
 
     def convert(item: Any) -> Any:
         if isinstance(item, np.ndarray | np.generic):
             return item.tolist()
+        if as_text:
+            return vars(item) if isinstance(item, argparse.Namespace) else str(item)
         raise TypeError(f"{item!r} is a {type(item).__name__}")
 
     _check_nesting(value)
-    return json.loads(json.dumps(value, default=convert, allow_nan=False))
+    text = json.dumps(value, default=convert, allow_nan=as_text)
+    return json.loads(text, parse_constant=lambda name: str(float(name)))
 
 
 def copy_of_json(document: Document) -> Document:

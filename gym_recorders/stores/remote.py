@@ -226,7 +226,7 @@ class RemoteStore(Store):
     @_fork_safe
     def delete(self, keys: Sequence[str]) -> None:
         if keys:
-            with self._errors(keys[0]):
+            with contextlib.suppress(FileNotFoundError), self._errors(keys[0]):
                 self._objects.delete(list(keys))
 
     @_fork_safe

@@ -57,11 +57,11 @@ class Store(abc.ABC):
 
     @abc.abstractmethod
     def remove(self, folder: str) -> None:
-        """Deletes a folder that this process made, with all that is in it."""
+        """Deletes a folder with all that is in it."""
 
     @abc.abstractmethod
     def delete(self, keys: Sequence[str]) -> None:
-        """Deletes files that this process wrote."""
+        """Deletes files. One that is gone already is no error."""
 
     @abc.abstractmethod
     def move(self, folder: str, target: str) -> None:
