@@ -2,91 +2,30 @@
 
 import dataclasses
 import functools
-import json
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from gym_recorders.concurrency import run_all
-from gym_recorders.errors import DamagedDataError, DatasetError, RecordingWarning
+from gym_recorders.dataset.snapshots import Pinned, pin, snapshot_json
+from gym_recorders.errors import DamagedDataError, DatasetError, DroppedDataError, RecordingWarning
 from gym_recorders.format import root, roster
-from gym_recorders.format.earlier_releases import upgraded_snapshot
 from gym_recorders.format.edit_files import edit_files, read_edit_file
 from gym_recorders.format.edits import Edit
-from gym_recorders.format.paths import base_name, metadata_of
+from gym_recorders.format.horizon import Mark, dropped, read_horizon
+from gym_recorders.format.paths import HORIZON, PARTS, base_name, metadata_of
 from gym_recorders.reader.catalog import Catalog
 from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import MovedOnError
 from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.part_table import as_shown, read_table
+from gym_recorders.reader.steps import StepIndex, pieces
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import Location, open_stores
 from gym_recorders.stores.store import Store
-
-
-class Pinned(NamedTuple):
-    """One dataset's state in a snapshot, by the names of its parts' folders."""
-
-    counts: dict[str, list[int]]
-    # Empty for a part without an id.
-    ids: dict[str, str]
-    # The bytes of each part's log, and the names of the edit files.
-    logs: dict[str, int]
-    edit_files: list[str]
-    # The first and the stop of each part's files of held episodes, if those were opened.
-    held: dict[str, list[int]]
-
-
-def pin(parts: list[PartReader], edit_files: list[str]) -> Pinned:
-    named = {base_name(part.folder): part for part in parts}
-    return Pinned(
-        {name: part.counts for name, part in named.items()},
-        {name: part.record.id or "" for name, part in named.items()},
-        {name: part.log_bytes for name, part in named.items() if part.log_bytes},
-        edit_files,
-        {name: [x.held.files.start, x.held.files.stop] for name, x in named.items() if x.held},
-    )
-
-
-def snapshot_json(pinned: list[Pinned], unfinished: bool) -> dict[str, Any]:
-    return {
-        "parts": [state.counts for state in pinned],
-        "unfinished": unfinished,
-        "ids": [state.ids for state in pinned],
-        "logs": [state.logs for state in pinned],
-        "edits": [state.edit_files for state in pinned],
-        "held": [state.held for state in pinned],
-    }
-
-
-def parse_snapshot(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
-    """Returns the state of each path, and whether unfinished episodes were included."""
-    try:
-        document = json.loads(snapshot) if isinstance(snapshot, str) else snapshot
-        document = upgraded_snapshot(dict(document))
-        later = [document[section] for section in ("ids", "logs", "edits", "held")]
-        pinned = [
-            Pinned(
-                {name: _counts(value, 3) for name, value in counts.items()},
-                dict(ids),
-                dict(zip(logs, _counts(list(logs.values()), len(logs)), strict=True)),
-                list(map(str, files)),
-                {name: _counts(value, 2) for name, value in held.items()},
-            )
-            for counts, ids, logs, files, held in zip(document["parts"], *later, strict=True)
-        ]
-        unfinished = bool(document["unfinished"])
-    except (AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ValueError(f"snapshot must be what Dataset.snapshot gave: {error!r}") from None
-    if len(pinned) != paths:
-        raise ValueError(f"The snapshot is of {len(pinned)} paths, but {paths} were given")
-    return pinned, unfinished
-
-
-def _counts(values: Any, length: int) -> list[int]:
-    if len(values) != length or not all(type(count) is int and count >= 0 for count in values):
-        raise ValueError(f"{values} are no counts")
-    return list(values)
 
 
 class PartPlace(NamedTuple):
@@ -124,7 +63,7 @@ def load_catalog(
     stores, unfinished = open_stores(opening.paths, opening.options), opening.unfinished
     skip_damaged = opening.skip_damaged
     known = {
-        (part.store.location, part.folder): LoadedPart(part, table)
+        (part.store.location, part.folder): LoadedPart(part, part.recorded or table)
         for part, table in (zip(before.parts, before.tables, strict=True) if before else ())
     }
     places, edit_names = [], []
@@ -147,7 +86,7 @@ def load_catalog(
             found = load_part(
                 place, cache, unfinished, known.get((place.store.location, place.folder))
             )
-            return found and found._replace(table=found.part.without_deleted(found.table))
+            return found and found._replace(table=as_shown(*found))
         except DamagedDataError as error:
             if not skip_damaged:
                 error.add_note("open_dataset(..., skip_damaged=True) opens the other parts.")
@@ -181,9 +120,31 @@ def load_catalog(
     catalog = build_catalog(
         parts, tables, template, stores, snapshot, reopen, cache, opening.cache_dir
     )
+    _sum_trimmed_returns(catalog, skip_damaged)
     if before:
         catalog.joined.inherit_decoded(before.joined)
     return dataclasses.replace(catalog, refresh=functools.partial(load_catalog, opening, None))
+
+
+def _sum_trimmed_returns(catalog: Catalog, skip_damaged: bool) -> None:
+    table = catalog.table
+    if not any(part.recorded for part in catalog.parts):
+        return
+    ids = np.flatnonzero((table["skipped"] > 0) | table["lost_end"])
+    index, returns = StepIndex(ids, table["length"][ids]), table["return"].copy()
+    returns[ids] = 0
+    for span in pieces(index.total, [8]):
+        owners, steps = index.locate(np.arange(span.start, span.stop))
+        try:
+            rewards = catalog.columns["rewards",].read(catalog.locate(owners, steps)).values
+        except DamagedDataError as error:
+            if not skip_damaged:
+                raise
+            _warn(f"The returns of trimmed episodes are unknown: {error}")
+            rewards = np.array(np.nan)
+        with np.errstate(all="ignore"):  # in order, as the writer does
+            np.add.at(returns, owners, rewards)
+    table["return"] = returns
 
 
 def _reopen(opening: Opening, states: list[Pinned]) -> Catalog:
@@ -203,6 +164,8 @@ def _folders(store: Store, pinned: Pinned | None) -> list[str]:
     if not pinned.counts:  # even then, one of them may give the spaces
         return folders
     if lost := pinned.counts.keys() - set(map(base_name, folders)):
+        if min(lost) in pinned.horizons:
+            raise dropped(store, f"{PARTS}/{min(lost)}")
         raise DatasetError(f"The snapshot has the part {min(lost)!r}; {store.location} has not")
     return [folder for folder in folders if base_name(folder) in pinned.counts]
 
@@ -240,33 +203,56 @@ def _warn_of_edit(error: DamagedDataError) -> None:
 def load_part(
     place: PartPlace, cache: Cache, unfinished: bool = False, known: LoadedPart | None = None
 ) -> LoadedPart | None:
-    """Returns a part with its table, deleted episodes included, or None if it has no record yet."""
+    """Returns a part with its table as it was recorded, or None if it has no record yet."""
+    while True:
+        try:
+            return _load_part(place, cache, unfinished, known)
+        except (DroppedDataError, MovedOnError):  # its writer has been faster
+            if place.pinned:
+                raise
+
+
+def _load_part(
+    place: PartPlace, cache: Cache, unfinished: bool, known: LoadedPart | None
+) -> LoadedPart | None:
     store, folder, pinned, edits = place
-    name = base_name(folder)
+    name, horizon = base_name(folder), Mark()
     record = roster.read_part(store, folder, known.part.record if known else None)
+    if record and record.rolling:
+        horizon = read_horizon(store, folder)
+        record = roster.read_part(store, folder, record)  # which is then the later of the two
+    if pinned and name in pinned.horizons:
+        is_gone = record is None or (record.rolling and not record.started)
+        if is_gone or horizon.number > pinned.horizons[name]:
+            raise dropped(store, folder)
     if record is None:
         if pinned and any(pinned.counts.get(name, ())):
             raise store.damaged(metadata_of(folder), "it is missing")
         return None
-    part = PartReader(store, folder, record, cache)
+    horizon = horizon if record.started else Mark()
+    if horizon.rows > record.rows or horizon.episodes > record.episodes:
+        raise store.damaged(f"{folder}/{HORIZON}", "it lies beyond the part's end")
+    part = PartReader(store, folder, record, horizon, cache)
     if pinned:
         part.rewind(
             pinned.counts.get(name, [0, 0, 0]), pinned.ids.get(name), pinned.logs.get(name, 0)
         )
     part.later_edits = edits.get(part.identity, [])
     ended = None
-    # A table that lacks deleted episodes is of no use, as they may have been restored.
-    if known and known.part.record.id == record.id and not known.part.deleted:
-        grew = record.id and known.part.episodes <= record.episodes
-        if grew or known.part.record is record:
-            ended = {field: x[: known.part.episodes] for field, x in known.table.items()}
+    if known and _has_only_grown(known.part, part):
+        part.inherit_log(known.part)
+        count = known.part.episodes
+        if np.array_equal(known.table["final"][:count], np.arange(count)):
+            ended = {field: values[:count] for field, values in known.table.items()}
     held_files = range(*pinned.held.get(name, [0])) if pinned else record.held.files
-    try:
-        return LoadedPart(part, part.read_table(held_files if unfinished else None, ended))
-    except MovedOnError:
-        if pinned:
-            raise
-        return load_part(place, cache, unfinished, known)
+    return LoadedPart(part, read_table(part, held_files if unfinished else None, ended))
+
+
+def _has_only_grown(before: PartReader, now: PartReader) -> bool:
+    if before.record.id is None:
+        return before.record is now.record
+    is_same = (before.record.id, before.horizon) == (now.record.id, now.horizon)
+    return is_same and before.episodes <= now.episodes
 
 
 def _warn(message: str) -> None:

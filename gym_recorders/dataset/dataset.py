@@ -7,13 +7,13 @@ import operator
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor
 from functools import cached_property
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import gymnasium as gym
 import numpy as np
 from numpy.typing import DTypeLike
 
-from gym_recorders.dataset import display
+from gym_recorders.dataset import data_frame, display
 from gym_recorders.dataset.computed_columns import compute_columns
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.origins import names_of, recover_environment
@@ -29,6 +29,9 @@ from gym_recorders.spaces.serialization import copy_of_json
 from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.training.window_spec import Lookahead, WindowOptions, transition_spec
 from gym_recorders.training.windows import Windows
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 
 @public()
@@ -271,8 +274,20 @@ class Dataset(Sequence[Episode]):
 
         Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
         `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
+        `global_step` and `end_time` say when each ended. They are floats, with NaN for unknown.
         """
         return self.catalog.table_of(self.ids)
+
+    def to_pandas(self) -> pd.DataFrame:
+        """Returns a row for each episode: the table, its `run`, its labels and its metadata.
+
+        Examples:
+            >>> import gym_recorders as gr
+            >>> frame = gr.open_dataset("cartpole.zarr").to_pandas()
+            >>> frame.groupby("env")["global_step"].max().tolist()
+            [80.0, 80.0]
+        """
+        return data_frame.to_pandas(self.catalog, self.ids)
 
     def windows(
         self,

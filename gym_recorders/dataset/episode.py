@@ -5,26 +5,46 @@ import functools
 import math
 from collections.abc import Iterable
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders.dataset.display import counted, ending
+from gym_recorders.envs.randomness import as_generator
 from gym_recorders.format.held import FIRST_START
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
 from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.runs import Run
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog, Name
 from gym_recorders.reader.columns import Column, ColumnReader
 from gym_recorders.reader.part import LARGE_BYTES
 from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.reader.spans import StoredSpan
 from gym_recorders.reader.steps import pieces
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.spaces.serialization import copy_of_json
 from gym_recorders.spaces.trees import nest_masked
+
+
+@public()
+class Span(NamedTuple):
+    """A label of the steps `episode[start:stop]`.
+
+    Examples:
+        >>> import gym_recorders as gr
+        >>> gr.label_episodes(gr.open_dataset("cartpole.zarr")[0][2:5], subtask="grasp")
+        >>> gr.open_dataset("cartpole.zarr")[0].spans
+        [Span(name='subtask', start=2, stop=5, value='grasp')]
+    """
+
+    name: str
+    start: int
+    stop: int
+    value: Any
 
 
 @public()
@@ -52,9 +72,10 @@ class Episode:
     """
 
     def __init__(self, catalog: Catalog, id: int, steps: range | None = None) -> None:
-        # These two are for the package's own tools, and are not public.
+        # These three are for the package's own tools, and are not public.
         self.catalog = catalog
         self.steps = range(catalog.table["length"].item(id)) if steps is None else steps
+        self.is_slice = steps is not None
         self.id = id
         self.part: str = catalog.part_names[field(self, "part")]
         self.env: int = field(self, "vector_env")
@@ -138,6 +159,28 @@ class Episode:
         return labels
 
     @cached_property
+    def spans(self) -> list[Span]:
+        """The labels of some of its steps, in their order. Those of one name never overlap."""
+        first, stop = self.steps.start, self.steps.stop
+        spans = [
+            Span(
+                name_of(keys[1:]),
+                max(span.start, first) - first,
+                min(span.stop, stop) - first,
+                plain_label(span.value[0]),
+            )
+            for keys, span in spans_of(self)
+            if span.start < stop and span.stop > first
+        ]
+        return sorted(spans, key=lambda span: span.start)
+
+    @property
+    def np_random(self) -> np.random.Generator | None:
+        """The env's generator as it was before the reset, if that had no seed and this is known."""
+        is_known = self.steps.start == 0
+        return as_generator(self.catalog.random_state_of(self.id)) if is_known else None
+
+    @cached_property
     def metadata(self) -> dict[str, Any]:
         """The `metadata` that it was recorded with, also if this is a copy."""
         return copy_of_json(self.catalog.metadata_of(self.id))
@@ -173,9 +216,13 @@ def record_of(episode: Episode) -> CommitRecord:
     return episode.catalog.parts[int(field(episode, "part"))].record
 
 
+def run_of(episode: Episode) -> Run:
+    return episode.catalog.runs[int(episode.catalog.run_numbers[episode.id])]
+
+
 def fps_of(episode: Episode) -> float | None:
     """Returns the steps a second, if a usable rate was stored."""
-    fps = record_of(episode).render_fps
+    fps = run_of(episode).render_fps
     return fps if fps and 0 < fps < math.inf else None
 
 
@@ -183,6 +230,12 @@ def labels_of(episode: Episode) -> dict[Keys, Array]:
     """Returns the labels that an episode has, each as an array of one entry."""
     found = {keys: label.of_episode(episode.id) for keys, label in episode.catalog.labels.items()}
     return {keys: values for keys, values in found.items() if values is not None}
+
+
+def spans_of(episode: Episode) -> list[tuple[Keys, StoredSpan]]:
+    """Returns the spans of the whole episode, with their labels' keys."""
+    labels = episode.catalog.labels.items()
+    return [(keys, span) for keys, label in labels for span in label.spans_of(episode.id)]
 
 
 def reaches_end(stretch: Episode) -> bool:
@@ -229,6 +282,7 @@ def _check_claim(episode: Episode, column: Column) -> None:
     owner, env, start = (field(episode, name) for name in ("part", "env", "start"))
     if start >= FIRST_START:
         return  # its rewards were read when it was opened
+    start += field(episode, "skipped")
     stored = column.stored if isinstance(column, ColumnReader) else []
     arrays = [Tree.STEPS.of(paths[owner]) for _, paths in stored if owner in paths]
     for array in (REWARDS_ARRAY, *arrays):

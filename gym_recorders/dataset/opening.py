@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from gym_recorders.dataset.catalog_loader import Opening, load_catalog, parse_snapshot
+from gym_recorders.dataset.catalog_loader import Opening, load_catalog
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.snapshots import parse_snapshot
 from gym_recorders.dataset.unions import union
 from gym_recorders.reader.decoded import DEFAULT_CACHE_BYTES
 from gym_recorders.stores.credentials import StorageOptions

@@ -49,7 +49,7 @@ def recover_environment(
     catalog: Catalog, ids: Array, overrides: dict[str, Any], approximate: bool
 ) -> gym.Env[Any, Any]:
     spec = copy_of_json(catalog.common(ids, "env_spec"))
-    if spec is None and any(x.env_spec for x in catalog.records_of(ids)):
+    if spec is None and any(run.env_spec for run in catalog.runs_of(ids)):
         raise DatasetError("The parts are from different envs. Take a view of one of them")
     env, differences = make_environment(spec, overrides)
     # A copy, or a part of format 1, knows only the spaces that it stores.

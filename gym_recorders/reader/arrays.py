@@ -11,7 +11,7 @@ import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.concurrency import run_all
-from gym_recorders.errors import DamagedDataError
+from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, shards
 from gym_recorders.format.codecs.compression import without_checksum
 from gym_recorders.format.codecs.frames import PictureCodec
@@ -62,7 +62,13 @@ class ChunkReader:
         return self.store.damaged(self._key((chunk[0] // rows, chunk[1] // envs)), cause)
 
     def fetch(self, chunks: Iterable[Cell]) -> dict[Cell, Fetched]:
-        return self._files.read(functools.partial(self._fetch, list(chunks)))
+        wanted = list(chunks)
+        try:
+            return self._files.read(functools.partial(self._fetch, wanted))
+        except DatasetError:
+            first = min(wanted, default=(0, 0))[0] * self.layout.chunk_rows
+            self._files.refuse_if_dropped(self._path, max(first, self.layout.first))
+            raise
 
     def decode(self, chunk: Cell, data: Fetched, out: Array) -> None:
         """Decompresses a fetched chunk into `out`, of shape `(1, bytes)`."""
@@ -92,7 +98,11 @@ class ChunkReader:
     def check_claim(self, start: int, stop: int, env: int) -> None:
         """Raises unless the files could hold these rows, before anyone allocates room for them."""
         start = max(start, self.layout.first)
-        self._files.read(functools.partial(self._check_claim, start, stop, env))
+        try:
+            self._files.read(functools.partial(self._check_claim, start, stop, env))
+        except DatasetError:
+            self._files.refuse_if_dropped(self._path, start)
+            raise
 
     def _check_claim(self, start: int, stop: int, env: int, journals: Journals) -> None:
         layout, segments = self.layout, journals.segments.get(self._path)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -12,15 +12,19 @@ import numpy as np
 
 from gym_recorders.errors import DatasetError
 from gym_recorders.format.agreement import names_difference
-from gym_recorders.format.edits import LABELS, OWN_METADATA, FieldValues, resolve
+from gym_recorders.format.edits import LABELS, OWN_METADATA, RANDOM_STATE, FieldValues, resolve
+from gym_recorders.format.held import FIRST_START
 from gym_recorders.format.identity import EpisodeKey
 from gym_recorders.format.kinds import KINDS, MASKED
-from gym_recorders.format.record import TABLE, CommitRecord, place_of
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.runs import Run
+from gym_recorders.format.table import FACTS, TABLE, place_of
 from gym_recorders.reader.columns import Column
 from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.labels import LabelColumn
 from gym_recorders.reader.part import PartReader
 from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.reader.spans import StoredSpan, spans_in, visible_spans
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys, Space, children, name_of, nest
 from gym_recorders.spaces.trees import KeyIndex, nest_masked
@@ -79,7 +83,7 @@ class Catalog:
 
     @cached_property
     def part_names(self) -> list[str]:
-        return _distinct(part.name for part in self.parts)
+        return numbered(part.name for part in self.parts)
 
     def is_all(self, ids: Array) -> bool:
         """Says whether some ids are all that some paths held, with nothing joined or computed."""
@@ -87,10 +91,17 @@ class Catalog:
 
     def table_of(self, ids: Array) -> dict[str, Array]:
         """Returns the table of some episodes as `Dataset.episodes` shows it."""
-        own = {name: values.take(ids) for name, values in self.table.items()}
+        names = (*TABLE, "part", "vector_env", "skipped", "unfinished", "global_step", "end_time")
+        own = {name: self.table[name].take(ids) for name in names}
         table = {"id": ids.copy(), "part": np.array(self.part_names, object)[own["part"]]}
         table |= {name: own[name] for name in TABLE}
-        table |= {"unfinished": own["final"] < 0, "env": own["vector_env"]}
+        table |= {
+            "env": own["vector_env"],
+            "start": own["start"] + own["skipped"],
+            "unfinished": own["unfinished"],
+            "global_step": np.where(own["global_step"] < 0, np.nan, own["global_step"]),
+            "end_time": own["end_time"],
+        }
         for values in table.values():
             values.flags.writeable = False
         return table
@@ -109,10 +120,35 @@ class Catalog:
         parts = [self.parts[index] for index in np.unique(self.table["part"][ids])]
         return [part.record for part in parts or filter(None, [self.template])]
 
+    @cached_property
+    def runs(self) -> list[Run]:
+        return [run for part in self.parts for run in part.runs]
+
+    @cached_property
+    def run_numbers(self) -> Array:
+        """The index in `runs` of each episode."""
+        firsts = np.cumsum([0, *(len(part.runs) for part in self.parts)])
+        return np.asarray(firsts[self.table["part"]] + self.table["run"])
+
+    def runs_of(self, ids: Array) -> list[Run]:
+        """Returns the runs that some episodes come from."""
+        runs = [self.runs[number] for number in np.unique(self.run_numbers[ids])]
+        return runs or (self.template.runs if self.template else [])
+
     def common(self, ids: Array, field: str) -> Any:
-        """Returns a field of those records if they all agree on it, or None."""
-        values = [getattr(record, field) for record in self.records_of(ids)]
+        """Returns a field of those runs if they all agree on it, or None."""
+        values = [getattr(run, field) for run in self.runs_of(ids)]
         return values[0] if values and all(value == values[0] for value in values) else None
+
+    def random_state_of(self, episode: int) -> Array:
+        """Returns the env's `np_random` before an episode's reset, or zeros."""
+        part, skipped, *place = (
+            self.table[name].item(episode) for name in ("part", "skipped", "final", "env", "start")
+        )
+        if skipped:
+            return FACTS["random_state"]
+        held = self._edited_value(RANDOM_STATE, episode) if place[-1] >= FIRST_START else None
+        return self.parts[part].random_state(*place) if held is None else np.asarray(held)
 
     def require_same_names(self, ids: Array, columns: Iterable[Keys]) -> None:
         """Refuses to mix entries that two parts name differently, such as reordered joints."""
@@ -133,38 +169,57 @@ class Catalog:
     @cached_property
     def _edited(self) -> dict[Keys, list[FieldValues]]:
         found: dict[Keys, list[FieldValues]] = {}
-        start = 0
-        for part, table in zip(self.parts, self.tables, strict=True):
-            for field, pieces in resolve(part.edits, table).items():
-                found.setdefault(field, []).extend(FieldValues(start + at, x) for at, x in pieces)
-            start += len(table["env"])
+        for part, table, first in self._with_first_ids():
+            whole = (edit for edit in part.edits if edit.steps is None)
+            for field, pieces in resolve(whole, table).items():
+                found.setdefault(field, []).extend(FieldValues(first + at, x) for at, x in pieces)
         return found
+
+    def _with_first_ids(self) -> Iterator[tuple[PartReader, dict[str, Array], int]]:
+        first = 0
+        for part, table in zip(self.parts, self.tables, strict=True):
+            yield part, table, first
+            first += len(table["env"])
+
+    def _edited_value(self, field: Keys, episode: int) -> Any:
+        for episodes, values in self._edited.get(field, ()):
+            at = episodes.searchsorted(episode)
+            if at < len(episodes) and episodes[at] == episode:
+                return values[at]
+        return None
 
     @cached_property
     def labels(self) -> dict[Keys, LabelColumn]:
-        """Each label that any episode has. They are read when they are first wanted."""
-        count = len(self.table["env"])
+        """Each label that any episode or span has. They are read when they are first wanted."""
+        whole = {keys: pieces for keys, pieces in self._edited.items() if keys[0] == LABELS}
+        spans: dict[Keys, list[StoredSpan]] = {}
+        for part, table, first in self._with_first_ids():
+            for keys, span in spans_in(part.edits, table):
+                spans.setdefault(keys, []).append(span._replace(episode=first + span.episode))
+        spans = {keys: left for keys, x in spans.items() if (left := visible_spans(x, self.table))}
         return {
-            k: LabelColumn(k, pieces, count) for k, pieces in self._edited.items() if k[0] == LABELS
+            keys: LabelColumn(keys, whole.get(keys, []), spans.get(keys, []), self.table["length"])
+            for keys in dict.fromkeys([*whole, *spans])
         }
 
     def metadata_of(self, episode: int) -> dict[str, Any]:
         """Returns what an episode was recorded with, which in a copy may not be its part's."""
         part = self.parts[int(self.table["part"][episode])]
-        for episodes, numbers in self._edited.get(OWN_METADATA, ()):
-            at = episodes.searchsorted(episode)
-            if at < len(episodes) and episodes[at] == episode:
-                return part.document(numbers.item(at))
+        number = self._edited_value(OWN_METADATA, episode)
         metadata: dict[str, Any] = part.record.metadata
-        return metadata
+        return metadata if number is None else part.document(int(number))
 
-    def metadata_by_part(self, ids: Array) -> dict[str, list[dict[str, Any]]]:
-        """Returns the distinct metadata of some episodes, by the names of their parts."""
+    def metadata_numbers(self, ids: Array) -> Array:
+        """Returns a number for each episode. Those with the same one have the same metadata."""
         numbers = np.full(len(self.table["part"]), -1)
         for episodes, own in self._edited.get(OWN_METADATA, ()):
             numbers[episodes] = own
+        return place_of(self.table["part"][ids], numbers[ids] + 1)
+
+    def metadata_by_part(self, ids: Array) -> dict[str, list[dict[str, Any]]]:
+        """Returns the distinct metadata of some episodes, by the names of their parts."""
         owners, found = self.table["part"][ids], dict[str, list[dict[str, Any]]]()
-        for at in np.unique(place_of(owners, numbers[ids] + 1), return_index=True)[1]:
+        for at in np.unique(self.metadata_numbers(ids), return_index=True)[1]:
             found.setdefault(self.part_names[owners[at]], []).append(self.metadata_of(ids[at]))
         return found
 
@@ -232,7 +287,7 @@ class NotFoundError(KeyError, ValueError):
         return str(self.args[0])
 
 
-def _distinct(names: Iterable[str]) -> list[str]:
+def numbered(names: Iterable[str]) -> list[str]:
     """Numbers the names that repeat, as they can in a union of datasets."""
     distinct: dict[str, None] = {}
     for name in names:

@@ -10,20 +10,19 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.format.agreement import describe_difference, schema_of
 from gym_recorders.format.kinds import MASKED
 from gym_recorders.format.paths import Tree, metadata_of
-from gym_recorders.format.record import OPTIONAL_TABLE, TABLE
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, ColumnReader, FlagColumn
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held_columns import ColumnWithHeld
 from gym_recorders.reader.joined_arrays import JoinedArrays
 from gym_recorders.reader.part import LARGE_BYTES, PartReader
+from gym_recorders.reader.part_table import joined_tables
 from gym_recorders.reader.slots import Slots
 from gym_recorders.spaces.leaves import Array, Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import fixed_bytes, from_json
 from gym_recorders.stores.store import Store
 
 _REWARDS = Box(-np.inf, np.inf, (), np.float64)
-_FIELDS = TABLE | OPTIONAL_TABLE | {"final": np.dtype(np.int64)}
 
 
 def build_catalog(
@@ -36,14 +35,10 @@ def build_catalog(
     cache: Cache,
     cache_dir: str | None,
 ) -> Catalog:
-    table = {
-        field: np.concatenate([np.zeros(0, dtype), *(own[field] for own in tables)])
-        for field, dtype in _FIELDS.items()
-    }
+    table = joined_tables(tables)
     sizes = [len(own["env"]) for own in tables]
-    table["lost_end"] = np.zeros(len(table["env"]), bool)
     table["part"] = np.repeat(np.arange(len(parts), dtype=np.int32), sizes)
-    slots = Slots([(len(x.record.env_indices), x.rows, x.episodes) for x in parts], table)
+    slots = Slots(parts, table)
     joined = JoinedArrays(parts, slots, cache, cache_dir)
     spaces: dict[str, Space] = {}
     columns: dict[Keys, Column] = {}

@@ -15,7 +15,7 @@ from typing import IO, Any, NamedTuple, Self
 
 import numpy as np
 
-from gym_recorders.reader.slots import Region
+from gym_recorders.reader.regions import Region
 from gym_recorders.spaces.leaves import Array
 
 DEFAULT_CACHE_BYTES = 2**28
@@ -157,7 +157,7 @@ def carry_over(before: Decoded, now: Decoded) -> None:
         return
     for source in now.regions.keys() & before.regions.keys():
         old, new = before.regions[source], now.regions[source]
-        if old.rows > new.rows:
+        if old.rows > new.rows or old.first_row != new.first_row:
             continue
         # A group that was partly committed then has more entries now.
         groups = old.lane_size // group if old.rows == new.rows else old.rows // group

@@ -10,7 +10,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import journal, paths, root
 from gym_recorders.format.held import FIRST_START, Index, Piece, unpack_entries
 from gym_recorders.format.identity import origin_of
-from gym_recorders.format.record import place_of
+from gym_recorders.format.table import place_of
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
@@ -148,9 +148,9 @@ class HeldEpisodes:
             "terminated": [x.terminated for x in episodes],
             "truncated": [x.truncated or not x.terminated for x in episodes],
             "interrupted": is_open,
-            "seed": [x.seed or 0 for x in episodes],
+            "seed": np.array([x.seed or 0 for x in episodes], np.uint64),
             "seeded": [x.seed is not None for x in episodes],
-            "final": [-1] * len(episodes),
+            "unfinished": True,
             "vector_env": [x.vector_env for x in episodes],
             "place": list(self.listed),
         }

@@ -20,7 +20,7 @@ class ColumnWithHeld(ColumnReader):
         is_held = located.is_held
         if not is_held.any():
             return super().read(located)
-        steps = located.episode_steps.copy()
+        steps = located.recorded_steps.copy()
         if not self.is_masked:  # a missing final repeats the step before it
             steps[self.missing_finals(located)] -= 1
         pieces = [x for x in self._held_entries(located, steps) if x[0].size]
@@ -49,7 +49,7 @@ class ColumnWithHeld(ColumnReader):
         if (is_final := located.ends[is_held[located.ends]]).size:
             finals = located.only(is_final)
             lacks = np.ones(finals.count, bool)
-            for at, _ in self._held_entries(finals, finals.episode_steps):
+            for at, _ in self._held_entries(finals, finals.recorded_steps):
                 lacks[at] = False
             missing[is_final] = lacks
         return missing

@@ -21,7 +21,8 @@ from gym_recorders.reader.arrays import ArrayReader
 from gym_recorders.reader.decoded import Cache, Decoded, Handle, SharedFile, carry_over
 from gym_recorders.reader.gather import Request, gather
 from gym_recorders.reader.part import PartReader
-from gym_recorders.reader.slots import ALIGNMENT, EntryLocator, Region, Slots
+from gym_recorders.reader.regions import ALIGNMENT, Region
+from gym_recorders.reader.slots import EntryLocator, Slots
 from gym_recorders.spaces.leaves import Array, Shape
 
 # A thread decodes this many chunks in one go.
@@ -191,7 +192,7 @@ class JoinedArray:
                 continue
             envs, rows = np.divmod(own - region.start, region.lane_size)
             array = self._part(index).array(self._arrays[index])
-            numbers = np.unique(array.chunk_numbers(rows, envs)).tolist()
+            numbers = np.unique(array.chunk_numbers(rows + region.first_row, envs)).tolist()
             for start in range(0, len(numbers), _TASK_CHUNKS):
                 tasks.append((array, region, numbers[start : start + _TASK_CHUNKS]))
         threads = max(min(CORES, _MAX_THREADS), self._parts[0].store.read_threads)
@@ -204,6 +205,7 @@ class JoinedArray:
         values, is_filled = region.of(decoded.values), region.of(decoded.is_filled, group)
         for number, chunk in zip(numbers, array.decoded_chunks(numbers), strict=True):
             row, env = divmod(number, array.layout.chunks_across)
+            row -= region.first_row // height
             envs = slice(env * width, (env + 1) * width)
             tile = _whole_entries(values[envs, row * height : (row + 1) * height], 2)
             entries = _whole_entries(chunk, 1).reshape(height, width)

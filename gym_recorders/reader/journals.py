@@ -11,6 +11,7 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import journal, paths, root
 from gym_recorders.format.codecs.compression import without_checksum
 from gym_recorders.format.codecs.frames import PictureCodec
+from gym_recorders.format.horizon import dropped, read_horizon
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.journal import Segment
 from gym_recorders.format.layout import Cell
@@ -69,6 +70,14 @@ class PartFiles:
                 if not journals_were_replaced:
                     raise
                 self._numbers = newest
+
+    def refuse_if_dropped(self, array: str, row: int) -> None:
+        """Raises if that is why a row cannot be read."""
+        if self.record.rolling:
+            horizon = read_horizon(self.store, self.folder)
+            record = root.read_record(self.store, self.folder)
+            if row < horizon.first_row(array) or record is None or record.id != self.record.id:
+                raise dropped(self.store, self.folder) from None
 
     def _newest_journals(self) -> range | None:
         try:

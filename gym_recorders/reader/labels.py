@@ -8,28 +8,40 @@ import numpy as np
 from gym_recorders.format.edits import FieldValues
 from gym_recorders.reader.columns import Column, ColumnInfo, fits, merged_info
 from gym_recorders.reader.slots import EntryLocator
+from gym_recorders.reader.spans import StoredSpan
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 
 
 class LabelColumn(Column):
-    """One label of a catalog's episodes. Each step of an episode has its episode's value.
+    """One label of a catalog's episodes. A step has its span's value, or else its episode's.
+
+    The values are numbered: first one for each episode, and then one for each span.
 
     Args:
         keys: "labels" and the label's name.
-        pieces: Its values, by their episodes' positions in the catalog's table.
-        count: The number of episodes in that table.
+        pieces: The values of whole episodes, by their positions in the catalog's table.
+        spans: Its spans, in order. None overlap.
+        lengths: The steps of each episode in that table.
     """
 
-    def __init__(self, keys: Keys, pieces: list[FieldValues], count: int) -> None:
+    def __init__(
+        self, keys: Keys, pieces: list[FieldValues], spans: list[StoredSpan], lengths: Array
+    ) -> None:
         super().__init__(keys)
         self.is_masked = True
+        self.spans = spans
+        self._lengths = lengths
+        self._count = len(lengths) + len(spans)
+        pieces = pieces + [
+            FieldValues(np.array([number]), span.value)
+            for number, span in enumerate(spans, len(lengths))
+        ]
         numbers = [values for _, values in pieces if values.dtype != bool]
         if len(numbers) < len(pieces) and all(map(_has_only_bools, numbers)):
             # Writers do not read each other's labels, so one may have given 1 for True.
             pieces = [FieldValues(episodes, values.astype(bool)) for episodes, values in pieces]
         self.pieces = pieces
-        self._count = count
         types = {(values.dtype, values.shape[1:]) for _, values in pieces}
         info = merged_info(list(types), False)
         is_exact = all(fits(values, info.dtype) for _, values in pieces)
@@ -64,8 +76,29 @@ class LabelColumn(Column):
         piece, position = (array[episode] for array in self._index)
         return None if piece < 0 else self.pieces[piece].values[position : position + 1]
 
+    def spans_of(self, episode: int) -> list[StoredSpan]:
+        first, stop = self._span_table[0].searchsorted([episode, episode + 1])
+        return [
+            self.spans[at]._replace(value=self.of_episode(len(self._lengths) + at))
+            for at in range(first, stop)
+        ]
+
+    @cached_property
+    def _span_table(self) -> tuple[Array, Array, Array, Array]:
+        """Each span's episode, start and stop, and each episode's start, counted through all."""
+        firsts = np.cumsum(self._lengths) - self._lengths
+        episodes, starts, stops = np.array([x[:3] for x in self.spans], int).reshape(-1, 3).T
+        return episodes.copy(), firsts[episodes] + starts, firsts[episodes] + stops, firsts
+
     def read(self, located: EntryLocator) -> Values:
-        return self.of_episodes(located.episodes)
+        numbers = located.episodes
+        if self.spans:
+            _, starts, stops, firsts = self._span_table
+            steps = firsts.take(numbers) + located.episode_steps
+            spans = starts.searchsorted(steps, "right") - 1
+            is_inside = (spans >= 0) & (steps < stops[spans])
+            numbers = np.where(is_inside, len(self._lengths) + spans, numbers)
+        return self.of_episodes(numbers)
 
 
 def _has_only_bools(values: Array) -> bool:

@@ -1,18 +1,22 @@
 """One part, as it was committed at some moment."""
 
+from __future__ import annotations
+
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gym_recorders.concurrency import run_all
 from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import edits, paths
 from gym_recorders.format.earlier_releases import identity_by_name
-from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit, resolve
+from gym_recorders.format.edits import OWN_METADATA, Edit
+from gym_recorders.format.horizon import Mark
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.format.paths import LOG_ARRAY, REWARDS_ARRAY, Tree
-from gym_recorders.format.record import OPTIONAL_TABLE, TABLE, CommitRecord, StoredColumn, place_of
+from gym_recorders.format.paths import LOG_ARRAY, Tree
+from gym_recorders.format.record import CommitRecord, StoredColumn
+from gym_recorders.format.runs import Run
+from gym_recorders.format.table import FACTS
 from gym_recorders.reader.arrays import ArrayReader, ChunkReader, Delta
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes
@@ -34,20 +38,30 @@ class PartReader:
         log_bytes: Likewise, the length of its writer's log of edits.
         held: Its held episodes, if they are in its table.
         later_edits: Those of the dataset's edit files that are for this part.
-        deleted: The keys of the episodes that `without_deleted` has left out for being deleted.
+        deleted: The keys of its deleted episodes.
+        recorded: Its table without deletions and trims, if it has any of those.
+        read_log: Up to which byte its log has been read, and the edits in that.
     """
 
-    def __init__(self, store: Store, folder: str, record: CommitRecord, cache: Cache) -> None:
+    def __init__(
+        self, store: Store, folder: str, record: CommitRecord, horizon: Mark, cache: Cache
+    ) -> None:
+        record = record.cut_at(horizon) if horizon.number else record
+        self.horizon = horizon
         self.store = store
         self.name = paths.part_name(folder)
         self.identity = record.id or identity_by_name(self.name)
-        self.salt = self.name if record.salt is None else record.salt
+        salt = self.name if record.salt is None else record.salt
+        about = record.env_spec, record.env_spaces, record.render_fps, record.rounded
+        self.runs = record.runs or [Run(self.name, salt, *about)]
         self.folder = folder
         self.record = record
         self.rows, self.episodes, self.columns = record.rows, record.episodes, record.columns
         self.log_bytes = record.arrays[LOG_ARRAY].rows if LOG_ARRAY in record.arrays else 0
         self.later_edits: list[Edit] = []
         self.deleted: list[EpisodeKey] = []
+        self.recorded: dict[str, Array] | None = None
+        self.read_log: tuple[int, list[Edit]] = horizon.first_row(LOG_ARRAY), []
         self.open_count = 0
         self.held: HeldEpisodes | None = None
         self._cache = cache
@@ -103,53 +117,35 @@ class PartReader:
     def damaged_table(self, cause: object) -> DamagedDataError:
         return self.store.damaged(f"{self.folder}/{Tree.TABLE}", cause)
 
-    def read_table(
-        self, held_files: range | None, known: dict[str, Array] | None = None
-    ) -> dict[str, Array]:
-        """Returns the table, deleted episodes included.
+    def open_held(self, files: range) -> HeldEpisodes:
+        self.held = HeldEpisodes(self.store, self.folder, self.record.id, files, self._cache)
+        return self.held
 
-        `final` is each episode's index in the finals or -1, and `vector_env` its env's index.
-        With `held_files`, it also has the unfinished episodes: the open ones and the held ones.
-        `known` has the first ended episodes, which are then not read again.
-        """
-        count = self.record.episodes
+    def random_state(self, final: int, env: int, start: int) -> Array:
+        """Returns that field of the table for one episode that has rows."""
+        record, path = self.record, Tree.TABLE.of("random_state")
+        if path in record.arrays and final >= 0:
+            return np.asarray(self.array(path).take(np.array([final]), 0)[0])
+        for entry, state in zip(record.open_episodes, record.open_random_states, strict=False):
+            if entry[:2] == [env, start]:
+                return np.array(state, np.uint64)
+        return FACTS["random_state"]
 
-        def read(field: str) -> Array:
-            held = known[field] if known else np.zeros(0, (TABLE | OPTIONAL_TABLE)[field])
-            if len(held) == count:
-                return held
-            new = self.array(Tree.TABLE.of(field)).stretch(len(held), count, cached=False)
-            return np.concatenate([held, new]) if len(held) else new
-
-        table = dict(zip(TABLE, run_all(read, list(TABLE), self.store.read_threads), strict=True))
-        self._check(table)
-        still_open = self._open_episodes(table)
-        self.open_count = len(still_open) + self.record.held.episodes
-        table = {field: values[: self.episodes] for field, values in table.items()}
-        table["final"] = np.arange(self.episodes)
-        table["vector_env"] = np.array(self.record.env_indices, np.int32)[table["env"]]
-        table["place"] = place_of(table["env"], table["start"])
-        for field in OPTIONAL_TABLE:
-            if Tree.TABLE.of(field) in self.record.arrays and self.episodes:
-                table[field] = read(field)[: self.episodes]
-        if held_files is not None and still_open:
-            table = _extended(table, self._table_of_open(still_open))
-        if held_files:
-            self.held = HeldEpisodes(
-                self.store, self.folder, self.record.id, held_files, self._cache
-            )
-            table = _extended(table, self.held.table())
-        return table
+    def inherit_log(self, before: PartReader) -> None:
+        """Spares reading again what an earlier opening of this part has read of its log."""
+        if before.horizon == self.horizon and before.read_log[0] <= self.log_bytes:
+            self.read_log = before.read_log
 
     @cached_property
     def edits(self) -> list[Edit]:
         """All that applies to this part, the earliest first."""
-        later = [*(self.held.edits if self.held else ()), *self.later_edits]
-        if not self.log_bytes:
-            return later
-        log = self.array(LOG_ARRAY).stretch(0, self.log_bytes, cached=False)
-        with self.store.blaming(f"{self.folder}/{LOG_ARRAY}"):
-            return [*edits.from_lines(log.tobytes()), *later]
+        start, logged = self.read_log
+        if start < self.log_bytes:
+            log = self.array(LOG_ARRAY).stretch(start, self.log_bytes, cached=False)
+            with self.store.blaming(f"{self.folder}/{LOG_ARRAY}"):
+                logged = [*logged, *edits.from_lines(log.tobytes())]
+            self.read_log = self.log_bytes, logged
+        return [*logged, *(self.held.edits if self.held else ()), *self.later_edits]
 
     @cached_property
     def _documents(self) -> dict[int, dict[str, Any]]:
@@ -161,67 +157,3 @@ class PartReader:
         if number not in self._documents:
             raise self.store.damaged(f"{self.folder}/{LOG_ARRAY}", "it lacks an episode's metadata")
         return self._documents[number]
-
-    def deletions(self, table: dict[str, Array]) -> Array:
-        """Returns a mask of the deleted episodes in its table."""
-        # The log may be long with labels, which can wait until someone wants them.
-        candidates = self.edits if self.record.discards else self.later_edits
-        relevant = (edit for edit in candidates if edit.field == DELETED)
-        mask = np.zeros(len(table["env"]), bool)
-        for episodes, values in resolve(relevant, table).get(DELETED, ()):
-            mask[episodes] = values
-        return mask
-
-    def without_deleted(self, table: dict[str, Array]) -> dict[str, Array]:
-        mask = self.deletions(table)
-        places = zip(table["env"][mask].tolist(), table["start"][mask].tolist(), strict=True)
-        self.deleted = [EpisodeKey(self.identity, env, start) for env, start in places]
-        return {field: values[~mask] for field, values in table.items()} if self.deleted else table
-
-    def _check(self, table: dict[str, Array]) -> None:
-        env, start, length = table["env"], table["start"], table["length"]
-        rows, envs = self.record.rows, len(self.record.env_indices)
-        sound = (env >= 0) & (env < envs) & (start >= 0) & (length > 0) & (length <= rows - start)
-        if not sound.all() or length.sum(dtype=np.float64) > rows * envs * (1 + 1e-9):
-            cause = f"episode {np.argmin(sound)} does not lie within {rows} rows of {envs} envs"
-            raise self.damaged_table(cause)
-
-    def _open_episodes(self, table: dict[str, Array]) -> list[list[Any]]:
-        """Returns `[env, start, seed]` of those that were open at `rows`, ended since or not."""
-        later = {field: values[self.episodes :] for field, values in table.items()}
-        picks = np.flatnonzero(later["start"] < self.rows)
-        ended = zip(
-            *(later[f][picks].tolist() for f in ("env", "start", "seed", "seeded")), strict=True
-        )
-        candidates = [[env, start, seed if seeded else None] for env, start, seed, seeded in ended]
-        candidates += [entry for entry in self.record.open_episodes if entry[1] < self.rows]
-        return sorted(candidates, key=lambda entry: entry[0])
-
-    def _table_of_open(self, episodes: list[list[Any]]) -> dict[str, Any]:
-        envs, starts, seeds = zip(*episodes, strict=True)
-        rewards = self.array(REWARDS_ARRAY)
-        returns = []
-        for env, start in zip(envs, starts, strict=True):
-            if (self.rows - start) * 8 > LARGE_BYTES:
-                rewards.chunks.check_claim(start, self.rows, env)
-            with np.errstate(all="ignore"):  # summed in order, as the writer does
-                returns.append(np.cumsum(rewards.take(np.arange(start, self.rows), env))[-1])
-        count = len(episodes)
-        return {
-            "env": envs,
-            "start": starts,
-            "length": [self.rows - start for start in starts],
-            "return": returns,
-            "terminated": [False] * count,
-            "truncated": [True] * count,
-            "interrupted": [True] * count,
-            "seed": [seed or 0 for seed in seeds],
-            "seeded": [seed is not None for seed in seeds],
-            "final": [-1] * count,
-            "vector_env": [self.record.env_indices[env] for env in envs],
-            "place": place_of(envs, starts),
-        }
-
-
-def _extended(table: dict[str, Array], more: dict[str, Any]) -> dict[str, Array]:
-    return {field: np.append(x, np.array(more[field], x.dtype)) for field, x in table.items()}

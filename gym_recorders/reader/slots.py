@@ -8,58 +8,56 @@ of one part. The finals of all parts follow their steps:
 A *group* is a few consecutive slots that lie in one chunk, and so are decoded together.
 """
 
-import itertools
+import math
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from gym_recorders.format.held import FIRST_START
+from gym_recorders.format.paths import Tree
+from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.regions import ALIGNMENT, Region
 from gym_recorders.spaces.leaves import Array
 
-# Each lane begins at a multiple of this, so that no group of slots lies in two.
-ALIGNMENT = 32
-
-
-class Region(NamedTuple):
-    """The slots of one part's steps, with a lane for each env, or of its finals, in one lane."""
-
-    start: int
-    lanes: int
-    rows: int
-
-    @property
-    def lane_size(self) -> int:
-        return -(-self.rows // ALIGNMENT) * ALIGNMENT
-
-    @property
-    def stop(self) -> int:
-        return self.start + self.lanes * self.lane_size
-
-    def of(self, values: Array, group: int = 1) -> Array:
-        """Returns a view `(lanes, rows, ...)` of an array with an entry for each group of slots."""
-        own = values[self.start // group : self.stop // group]
-        return own.reshape(self.lanes, self.lane_size // group, *values.shape[1:])
+_STEPS = (Tree.STEPS, Tree.STEP_MASKS)
+_FINALS = (Tree.FINALS, Tree.FINAL_MASKS, Tree.MISSING)
 
 
 class Slots:
     """Gives each entry a slot. An episode's steps have consecutive ones.
 
     Args:
-        sizes: The envs, rows and ended episodes of each part.
+        parts: Those of the catalog.
         table: The table of all episodes.
 
     Attributes:
         regions: Those of each part's steps, and then those of each part's finals.
     """
 
-    def __init__(self, sizes: list[tuple[int, int, int]], table: dict[str, Array]) -> None:
+    def __init__(self, parts: list[PartReader], table: dict[str, Array]) -> None:
         self.regions: list[Region] = []
-        self.parts = len(sizes)
+        self.parts = len(parts)
         self._table = table
-        steps = ((envs, rows) for envs, rows, _ in sizes)
-        for lanes, rows in itertools.chain(steps, ((1, episodes) for *_, episodes in sizes)):
-            self.regions.append(Region(self.regions[-1].stop if self.regions else 0, lanes, rows))
+        for part in parts:
+            self._add(part, _STEPS, len(part.record.env_indices), part.horizon.rows, part.rows)
+        for part in parts:
+            self._add(part, _FINALS, 1, part.horizon.episodes, part.episodes)
+
+    def _add(
+        self, part: PartReader, trees: tuple[Tree, ...], lanes: int, first: int, stop: int
+    ) -> None:
+        if first:  # no chunk may begin before its region
+            arrays = part.record.arrays.items()
+            layouts = (x for path, x in arrays if any(tree.holds(path) for tree in trees))
+            first -= first % math.lcm(ALIGNMENT, *(layout.chunk_rows for layout in layouts))
+        start = self.regions[-1].stop if self.regions else 0
+        self.regions.append(Region(start, lanes, stop - first, first))
+
+    @cached_property
+    def _row_zero(self) -> Array:
+        """The slot that row 0 of each region would have."""
+        return np.array([region.start - region.first_row for region in self.regions], np.int64)
 
     @cached_property
     def starts(self) -> Array:
@@ -70,15 +68,16 @@ class Slots:
         """The slot of each episode's first step."""
         table, sizes = self._table, np.array([region.lane_size for region in self.regions])
         slots: Array = sizes[table["part"]] * table["env"]
-        slots += self.starts[table["part"]]
+        slots += self._row_zero[table["part"]]
         slots += table["start"]
+        slots += table["skipped"]
         return slots
 
     @cached_property
     def final(self) -> Array:
         """The slot of each episode's final, or of its last step while it has none."""
         table = self._table
-        slots: Array = self.starts[self.parts + table["part"]] + table["final"]
+        slots: Array = self._row_zero[self.parts + table["part"]] + table["final"]
         unfinished = np.flatnonzero(table["final"] < 0)
         slots[unfinished] = self.first[unfinished] + table["length"][unfinished] - 1
         return slots
@@ -130,6 +129,11 @@ class EntryLocator:
         )
 
     @cached_property
+    def recorded_steps(self) -> Array:
+        """The steps, counted as they were before any trim."""
+        return np.asarray(self.table["skipped"].take(self.episodes) + self.episode_steps)
+
+    @cached_property
     def is_held(self) -> Array:
         """A mask of the entries of held episodes, which have no rows and no slots."""
         return np.asarray(self.table["start"].take(self.episodes) >= FIRST_START)
@@ -149,7 +153,7 @@ class EntryLocator:
 
     @cached_property
     def steps(self) -> list[PartEntries]:
-        rows = self.table["start"].take(self.episodes) + self.episode_steps
+        rows = self.table["start"].take(self.episodes) + self.recorded_steps
         rows[self.ends] -= 1
         envs = self.table["env"].take(self.episodes)
         return [

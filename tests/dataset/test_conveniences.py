@@ -9,7 +9,7 @@ import pytest
 from gymnasium.spaces import Dict, Discrete
 
 import gym_recorders as gr
-from gym_recorders.format.record import TABLE
+from gym_recorders.format.table import TABLE
 from gym_recorders.reader.arrays import ChunkReader
 from tests.counters import record_counters
 

@@ -137,9 +137,7 @@ def write(export: Export, path: Path) -> None:
 def _frame_rate(export: Export) -> float:
     fps = export.options.fps or export.dataset.render_fps
     if not fps:
-        rates = {
-            record.render_fps for record in export.dataset.catalog.records_of(export.dataset.ids)
-        }
+        rates = {run.render_fps for run in export.dataset.catalog.runs_of(export.dataset.ids)}
         cause = "is unknown" if len(rates) == 1 else f"differs: {sorted(map(str, rates))}"
         raise ValueError(f"LeRobot needs the frame rate, which {cause}. Give fps= (--fps)")
     return int(fps) if fps == int(fps) else float(fps)
