@@ -21,8 +21,9 @@ FINAL_KEYS = ("final_obs", "final_observation", "terminal_observation", "final_i
 
 
 _VECTOR_REWARDS = (
-    ". A reward must be one number. Put a wrapper inside this one that returns their weighted sum "
-    "and keeps the vector in the info, as MO-Gymnasium's LinearReward does, and record that info"
+    ". A reward must be one number. Put the number to store into the info, and name it with "
+    'rewards="infos/...". The agent then still gets the vector. To store that too, put it into the '
+    "info as well, and name it in infos="
 )
 
 
@@ -119,6 +120,10 @@ class VectorAdapter:
         if type(batch) is np.ndarray:
             return batch.take(self.positions(envs), 0)
         return batch[self.positions(envs)]  # a tensor is cut on its device, so less is copied
+
+    def steps_of_trainer(self) -> int:
+        """Returns how many steps the caller of `step` has made before, as far as it tells."""
+        return 0
 
     def after_call(self, infos: Any) -> None:
         """Lets a subclass remember something of a call, once the recorder is done with it."""

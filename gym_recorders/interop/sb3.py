@@ -1,12 +1,13 @@
 """The three wrappers for a Stable-Baselines3 `VecEnv`. They take the same arguments."""
 
+import traceback
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
-from gym_recorders.envs.adapter import Seeds, VectorAdapter
+from gym_recorders.envs.adapter import Seeds, VectorAdapter, layers_of
 from gym_recorders.errors import needs_extra
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import flatten_tree
@@ -15,6 +16,7 @@ from gym_recorders.wrappers.env_wrapper import EnvWrapper
 from gym_recorders.wrappers.recorders import RecordingWrapper
 
 with needs_extra("sb3"):
+    from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
 __all__ = ["RecordDataset", "RecordEpisodeStatistics", "RecordImages"]
@@ -34,6 +36,15 @@ class _VecEnvAdapter(VectorAdapter):
 
     def _stated_mode(self) -> AutoresetMode:
         return AutoresetMode.SAME_STEP
+
+    def steps_of_trainer(self) -> int:
+        """A `VecEnv` is not told of its model, so this looks among the callers."""
+        for frame, _ in traceback.walk_stack(None):
+            if frame.f_code.co_name == "collect_rollouts":
+                model = frame.f_locals.get("self")
+                if isinstance(model, BaseAlgorithm) and self.env in layers_of(model.env):
+                    return int(model.num_timesteps)
+        return 0
 
     def infos(self, infos: Any) -> Any:
         """The info of an env that ended is its final one, and the reset's is kept elsewhere."""
@@ -104,7 +115,7 @@ class _VecEnvWrapper(EnvWrapper, VecEnvWrapper):  # type: ignore[misc]
 
     def step_wait(self) -> Any:
         """Finishes the step, and returns what the envs returned."""
-        result = observations, rewards, dones, infos = self.venv.step_wait()
+        result = observations, rewards, dones, infos = self._hooks.around(self.venv.step_wait)
         truncated = np.zeros(self.num_envs, bool)
         for env in np.flatnonzero(dones):
             truncated[env] = infos[env].get("TimeLimit.truncated", False)

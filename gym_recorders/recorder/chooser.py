@@ -32,6 +32,10 @@ class Rules:
         limit = rules.max_bytes
         if limit is not None and not (isinstance(limit, numbers.Real) and limit > 0):
             raise ValueError(f"max_bytes must be a number above 0, got {limit!r}")
+        if limit is not None and "keep_last_bytes" in given:
+            raise ValueError(
+                "max_bytes keeps the first bytes, and keep_last_bytes the last. Give one"
+            )
         return rules
 
 

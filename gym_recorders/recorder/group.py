@@ -59,12 +59,13 @@ class RecorderGroup(GuardedWriter):
         self._outermost += 1
 
     def outermost_hooks(self) -> list[Callable[..., Any]]:
-        """Returns the newest recorder's hooks: before and after a reset, and likewise a step."""
+        """Returns the newest recorder's hooks: as `Hooks` lists them, up to the one for closing."""
         return [
             functools.partial(self._run_or_raise, self._before_reset, self._outermost),
             functools.partial(self._run_if_open, self._after_reset, self._outermost),
             functools.partial(self._run_or_raise, self._before_step, self._outermost),
             functools.partial(self._run_if_open, self._after_step, self._outermost),
+            functools.partial(self._run_if_open, self._after_failed_step, self._outermost),
         ]
 
     def _enter(self, hook: str, depth: int) -> None:
@@ -109,6 +110,10 @@ class RecorderGroup(GuardedWriter):
                 self._recorder.annotations.warn_if_waiting(self._resetting)
             else:
                 self._settings.finalize()
+            has_options = set(options or ()) - {"reset_mask"}
+            self._recorder.take_random_states(
+                self._resetting.nonzero()[0], are_enough=seed is None and not has_options
+            )
             self._env_is_ahead = True
             self._recorder.cut(self._resetting)
 
@@ -157,6 +162,10 @@ class RecorderGroup(GuardedWriter):
                     "step() waits for compression and the disk. Nothing is dropped. To go faster, "
                     "record less (keys=, env_indices=, downscale=), or use a faster disk"
                 )
+
+    def _after_failed_step(self, depth: int, error: Exception) -> None:
+        if depth == 0 and self._last_hook == ("before_step", 0):
+            self._recorder.label_failure(error)
 
     def annotate(self, values: dict[str, Any]) -> None:
         self.check_open()

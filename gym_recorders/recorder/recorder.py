@@ -5,9 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from gym_recorders import limits
 from gym_recorders.envs.adapter import NOBODY, Seeds, VectorAdapter
 from gym_recorders.envs.boundaries import boundaries_of
 from gym_recorders.envs.finals import Finals, LastInfos, NextFirsts
+from gym_recorders.envs.randomness import UNKNOWN, state_of
+from gym_recorders.format.edits import LABELS, RANDOM_STATE
 from gym_recorders.recorder.annotations import Annotations
 from gym_recorders.recorder.capture import Capture, FinalCheck
 from gym_recorders.recorder.chooser import Chooser
@@ -55,6 +58,9 @@ class Recorder:
         self._has_all_envs = len(self._envs) == adapter.num_envs
         self._chooser = Chooser(settings.rules, len(self._envs), settings.queues, adapter.warn_once)
         self._step = Step()
+        self._clock, self._has_stepped = settings.clock, False
+        # The generators of the envs that the call under way resets.
+        self._random_states: list[tuple[int, ...]] = []
         # The envs whose recorded episode the last step ended, and those that then went on.
         self._last_ended = self._went_on = NOBODY
 
@@ -94,6 +100,18 @@ class Recorder:
             self.destination.cut(mask)
         self._chooser.note(ended=np.arange(len(self._envs)) if mask is None else mask)
 
+    def take_random_states(self, envs: Array, *, are_enough: bool = True) -> None:
+        """Comes before some envs are reset. With a seed or options, their states are not enough."""
+        if reached := self._settings.envs_in_reach:
+            recorded = self._envs[self._places_of(envs)].tolist()
+            self._random_states = [
+                state_of(reached[x]) if are_enough else UNKNOWN for x in recorded
+            ]
+
+    def _store_random_states(self, destination: PartWriter | EpisodeQueue, envs: Array) -> None:
+        states, self._random_states = self._random_states, []
+        destination.edit(RANDOM_STATE, envs, np.array(states, np.uint64))
+
     def take_reset(self, mask: Array, infos: Any) -> None:
         """Follows a reset of the innermost env."""
         is_delayed = self.boundaries.reset(mask, infos)[self._envs]
@@ -110,6 +128,8 @@ class Recorder:
         step = self._step
         if destination := self._destination_for(step):
             destination.begin(step)
+            if self._random_states:
+                self._store_random_states(destination, step.idle)
             given = [seeds[env] for env in self._envs[step.begun]] if seeds else []
             if seeded := [at for at, seed in enumerate(given) if is_storable_seed(seed)]:
                 values = np.array([given[at] for at in seeded], np.uint64)
@@ -120,7 +140,13 @@ class Recorder:
     def begin_step(self) -> None:
         boundaries = self.boundaries
         boundaries.check_ready()
-        if boundaries.ended.size and not (boundaries.gap or boundaries.resets_in_step):
+        if not self._has_stepped:
+            self._has_stepped = True
+            self._settings.set_clock()
+        self._random_states = []
+        if boundaries.ended.size and boundaries.gap:
+            self.take_random_states(boundaries.ended)
+        elif boundaries.ended.size and not boundaries.resets_in_step:
             self._go_on_without_reset(boundaries.ended)
         self._step = Step(self._open_in(self._outermost.adapter))
 
@@ -160,6 +186,7 @@ class Recorder:
         if not adapter.batch_size:  # a pool has only been sent actions
             step.seen = NOBODY
             return
+        self._clock.steps += adapter.batch_size
         if self._settings.rewards:
             rewards = np.zeros(adapter.batch_size)
         rewards, terminated, truncated = adapter.outcome(rewards, terminated, truncated)
@@ -249,6 +276,8 @@ class Recorder:
         if destination := self._destination_for(step):
             if self._count(step.seen) or self._count(step.acting) or step.ended.size:
                 destination.add(step)
+                if self._random_states:
+                    self._store_random_states(destination, step.idle)
             elif step.rewards is not None:
                 destination.pass_over()
         if step.rewards is not None:
@@ -257,7 +286,7 @@ class Recorder:
 
     def _destination_for(self, step: Step) -> PartWriter | EpisodeQueue | None:
         if self.destination is None and self._count(step.seen):
-            self.destination = self._settings.open(self._schema.declared)
+            self.destination = self._settings.open(self._schema)
         return self.destination
 
     def edit(self, fields: Columns) -> None:
@@ -268,6 +297,21 @@ class Recorder:
             if self.destination:
                 rows = adapter.positions(self._envs[places])
                 self.destination.edit(keys, places, values.values[rows])
+
+    def label_failure(self, error: Exception) -> None:
+        """Gives the episodes that a step has failed in its error, and their actions."""
+        step = self._step
+        acting = np.arange(len(self._envs)) if step.acting is None else step.acting
+        is_open = ~np.isin(acting, self._places_of(self.boundaries.ended))
+        text = f"{type(error).__name__}: {error}"[: limits.MAX_LABEL_BYTES]
+        labels: dict[Keys, Array] = {("error",): np.full(len(acting), text, object)}
+        for (keys, _), (values, _) in step.actions.items():
+            is_small = values.dtype != object and values[:1].nbytes <= limits.MAX_LABEL_BYTES
+            if keys[0] == "actions" and is_small:
+                labels["error_action", *keys[1:]] = values
+        for keys, values in labels.items():
+            if self.destination:
+                self.destination.edit((LABELS, *keys), acting[is_open], values[is_open])
 
     def close(self) -> None:
         if self.destination is None:

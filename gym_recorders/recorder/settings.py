@@ -7,22 +7,24 @@ import functools
 from typing import Any
 
 import numpy as np
-from gymnasium.vector import AsyncVectorEnv
 
-from gym_recorders.envs.adapter import VectorAdapter, layers_of
 from gym_recorders.envs.pools import PoolAdapter
+from gym_recorders.envs.randomness import envs_in_reach
 from gym_recorders.envs.specs import describe_env, describe_spaces, render_fps, storable_spec
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.chooser import RULE_NAMES, Rules
 from gym_recorders.recorder.info_capture import InfoRewards
+from gym_recorders.recorder.placement import warn_if_changed, warn_if_stored_twice
 from gym_recorders.spaces.leaves import Keys, Space, name_of
+from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.episode_queue import EpisodeQueue
 from gym_recorders.writer.episode_sorter import EpisodeSorter
 from gym_recorders.writer.options import CodecChoice, Options, check_fps, check_names
 from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.part_writer import PartWriter
 from gym_recorders.writer.row_buffer import ValueType
+from gym_recorders.writer.schema import Schema
 
 # The options that only the wrappers have.
 _OWN_OPTIONS = ("env_indices", "render_fps", "names", "rewards", *RULE_NAMES)
@@ -52,6 +54,8 @@ class Settings:
         self.env_indices: list[int] = given.get("env_indices", list(range(inner.num_envs)))
         self._chooses = bool(self.rules.episode_trigger or self.rules.keep)
         self.queues = self._chooses or isinstance(inner, PoolAdapter)
+        self.clock = Clock(options.first_step or 0)
+        self.envs_in_reach = envs_in_reach(inner)
         self.rewards = InfoRewards(inner, given["rewards"]) if "rewards" in given else None
         if any(capture.adapter.ignores_terminations for capture in captures):
             inner.ignore_terminations()
@@ -66,6 +70,7 @@ class Settings:
             schema |= capture.schema  # of images, the newest: the others have been checked
             spaces |= capture.spaces
             options.frame_codecs.check_spaces(capture.settled_spaces)
+        options.sized_for(options.frame_codecs.known_of(spaces), self._lanes)
         # Names may be for the spaces of a recorder that is still to come.
         self._names = functools.partial(check_names, given.get("names"), spaces)
         self._record = CommitRecord(
@@ -86,12 +91,21 @@ class Settings:
             self.folder = PartFolder(folder.store, options.part)
         self.folder.join(self._record, schema, folder)
 
+    @property
+    def _lanes(self) -> int:
+        return 1 if self.queues else len(self.env_indices)
+
+    def set_clock(self) -> None:
+        """Comes before the first step, and asks the trainer unless `first_step` has said."""
+        if self._options.first_step is None:
+            self.clock.steps = self.adapter.steps_of_trainer()
+
     def _warn(self, newest: Capture) -> None:
         warn_if_stored_twice(self.captures)
         if len(self.captures) == 1 and not self.rewards:
-            warn_if_normalized(self.adapter, "rewards")
+            warn_if_changed(self.adapter, "rewards")
         if "observations" in newest.spaces:
-            warn_if_normalized(newest.adapter, "observations")
+            warn_if_changed(newest.adapter, "observations")
 
     def joined_by(self, capture: Capture, given: dict[str, Any]) -> Settings:
         """Returns the settings with one more recorder around the others."""
@@ -125,21 +139,31 @@ class Settings:
     def types(self) -> dict[Keys, ValueType]:
         return {keys: value for capture in self.captures for keys, value in capture.types().items()}
 
-    def open(self, declared: dict[Keys, ValueType]) -> PartWriter | EpisodeQueue:
+    def open(self, schema: Schema) -> PartWriter | EpisodeQueue:
         """Puts the part on disk, and returns what takes its steps."""
         envs, options = self.env_indices, self._options
         record = self._record
         for capture in filter(lambda capture: capture.spaces, self.captures):
             record = dataclasses.replace(record, **capture.schema)
+        facts = [*Clock.FACTS, *(["random_state"] if self.envs_in_reach else [])]
+        if self.queues:
+            # One episode does not follow from the one before, as it would after an autoreset.
+            record = dataclasses.replace(record, env_indices=envs[:1], autoreset_mode=None)
+            options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
+            facts += ["place", "vector_env"] if len(envs) > 1 else ["place"]
+        part = PartWriter(
+            self.folder,
+            record,
+            schema.declared,
+            options,
+            self.clock,
+            facts,
+            lambda: {"rounded": schema.rounded()},
+        )
         if not self.queues:
-            return PartWriter(self.folder, record, declared, options, ())
-        # One episode does not follow from the one before, as it would after an autoreset.
-        record = dataclasses.replace(record, env_indices=envs[:1], autoreset_mode=None)
-        options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
-        facts = ["place", "vector_env"] if len(envs) > 1 else ["place"]
-        part = PartWriter(self.folder, record, declared, options, facts)
+            return part
         holds = self.rules.keep is None  # what `keep` may yet reject must not reach the dataset
-        sorter = EpisodeSorter(part, np.array(envs), options.buffer_bytes, self.folder, holds)
+        sorter = EpisodeSorter(part, np.array(envs), self.folder, holds)
         return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)
 
     def give_up(self, *, was_reset: bool) -> None:
@@ -148,38 +172,3 @@ class Settings:
             self.folder.close_empty(self._record)
         else:
             self.folder.release()
-
-
-# Gymnasium's wrappers for single and for vector envs keep their statistics under these names.
-_NORMALIZERS = {
-    "rewards": ("NormalizeReward", "return_rms"),
-    "observations": ("NormalizeObservation", "obs_rms"),
-}
-
-
-def warn_if_normalized(adapter: VectorAdapter, kind: str) -> None:
-    """Warns if the "rewards" or the "observations" come out of Gymnasium's wrapper for them."""
-    wrapper, attribute = _NORMALIZERS[kind]
-    sub_envs: list[Any] = vars(adapter.base).get("envs") or []
-    layers = adapter.layers + [layer for env in sub_envs[:1] for layer in layers_of(env)]
-    found = any(wrapper in [parent.__name__ for parent in type(layer).__mro__] for layer in layers)
-    if isinstance(adapter.base, AsyncVectorEnv):
-        found = found or any(adapter.base.call("has_wrapper_attr", attribute))
-    if found:
-        adapter.warn_once(
-            f"A recorder outside {wrapper} stores normalized {kind}, not the env's own. For those, "
-            "put it inside: wrap the vector env in the recorder, and that in "
-            f"gymnasium.wrappers.vector.{wrapper}"
-        )
-
-
-def warn_if_stored_twice(captures: list[Capture]) -> None:
-    """Warns if the newest recorder stores leaves of the observation that another one does."""
-    *others, newest = captures
-    twice = newest.observation_leaves & {keys for x in others for keys in x.observation_leaves}
-    if twice:
-        names = ", ".join(sorted(name_of(("observations", *keys)) for keys in twice))
-        newest.adapter.warn_once(
-            f"RecordDataset and RecordImages both store {names}, which doubles the size. Leave "
-            "them out with keys=, or drop RecordImages, or give it other sources="
-        )

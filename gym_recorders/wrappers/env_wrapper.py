@@ -81,7 +81,11 @@ class EnvWrapper(_Base):  # type: ignore[misc]
     def step(self, actions: Any) -> Any:
         """Steps the env, and returns what it returned."""
         self._hooks.before_step(actions)
-        result = self.env.step(actions)
+        try:  # not `around`, whose call the statistics would notice
+            result = self.env.step(actions)
+        except Exception as error:
+            self._hooks.after_failed_step(error)
+            raise
         self._hooks.after_step(*result)
         return result
 

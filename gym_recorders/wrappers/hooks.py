@@ -9,6 +9,10 @@ from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.envs.pools import PoolAdapter, plain_actions
 
 
+def _ignore(error: Exception) -> None:
+    pass
+
+
 class Hooks(NamedTuple):
     """A wrapper's own work, which `EnvWrapper` calls around the env's methods."""
 
@@ -16,7 +20,16 @@ class Hooks(NamedTuple):
     after_reset: Callable[[Any, Any], None]
     before_step: Callable[[Any], None]
     after_step: Callable[[Any, Any, Any, Any, Any], None]
+    after_failed_step: Callable[[Exception], None] = _ignore
     before_close: Callable[[], None] | None = None
+
+    def around(self, step: Callable[..., Any], *arguments: Any) -> Any:
+        """Calls the env's step, or a half of it, and tells of an error."""
+        try:
+            return step(*arguments)
+        except Exception as error:
+            self.after_failed_step(error)
+            raise
 
 
 _NO_RESULTS = (None, np.zeros(0), np.zeros(0, bool), np.zeros(0, bool), None)
@@ -37,7 +50,7 @@ class FullBatchCalls:
         self._awaits_reset = True
 
     def step(self, actions: Any, env_id: Any) -> Any:
-        result = self._env.step(actions, *self._before_sending(actions, env_id))
+        result = self._hooks.around(self._env.step, actions, *self._before_sending(actions, env_id))
         self._hooks.after_step(*result)
         return result
 

@@ -195,12 +195,14 @@ class RecordDataset(RecordingWrapper):
         keep: Store an episode that has ended only if this returns True. It gets a dict of `env`,
             `length`, `return`, `terminated`, `truncated`, `interrupted`, `labels` and `info`.
         max_bytes: Begin no more episodes once this much is stored.
+        keep_last_bytes: Hold the dataset near this size, by dropping its oldest episodes.
+        first_step: The `global_step` at which a resumed training starts.
         rewards: An info to store as the reward, such as `"infos/reward"`.
         render_fps: The steps a second. The default is the env's.
         names: For some columns, a name for each entry along the last axis, such as
             `{"actions": ["shoulder", "elbow"]}`.
         part: A name for this writer. The default sorts by start time.
-        metadata: A dict of JSON to keep with the part.
+        metadata: A dict to keep with the part. What JSON has no form for becomes text.
         compression: "zstd" (the default), "lz4", "gzip" or None.
         compression_level: The default is 1 for zstd, 5 for lz4 and 4 for gzip.
         frame_codec: How frames are stored: "delta" (lossless), "jpeg" or "h264" (lossy), maybe

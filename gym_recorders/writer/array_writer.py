@@ -150,8 +150,10 @@ class ArrayWriter:
         """Says whether draining would free a page or fill a shard."""
         if stop <= self._encoded:
             return False
-        fills_shard = stop >= _next_multiple(self._encoded, self._layout.shard_rows)
-        return fills_shard or self.buffer.blank_from > self._encoded
+        return self.fills_shard(stop) or self.buffer.blank_from > self._encoded
+
+    def fills_shard(self, stop: int) -> bool:
+        return stop >= _next_multiple(self._encoded, self._layout.shard_rows)
 
     def new_rows(self, stop: int, *, anew: bool) -> tuple[NewRows | None, list[Job]]:
         """Returns what a journal needs for the rows up to `stop`, and the jobs that fill it in.
@@ -281,7 +283,8 @@ class ArrayWriter:
         slots = filled.ravel()[-len(chunks) :]
         name = f"{self.buffer.path}/{layout.shard_name(shard_row, shard_env)}"
         origin = origin_of(self._folder.id, name)
-        self._folder.write(name, shards.pack(chunks, slots, grid.size, stop, origin))
+        pieces = shards.pack(chunks, slots, grid.size, stop, origin)
+        self._folder.write_shard(name, pieces, is_full=stop % layout.shard_rows == 0)
         self._stored = stop
 
 

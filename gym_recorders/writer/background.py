@@ -43,6 +43,8 @@ class BackgroundThread:
         self._location = location
         self._error: BaseException | None = None
         self._error_was_raised = False
+        self._warning: str | None = None
+        self._has_warned = False
         # All that was published before this moment is durable.
         self._durable_until = time.monotonic()
         self._longest_lag = max(2 * interval, _UNREMARKABLE_LAG_SECONDS)
@@ -65,6 +67,11 @@ class BackgroundThread:
     def wake(self) -> None:
         self._inbox.put(None)
 
+    def warn_once(self, message: str) -> None:
+        """Leaves a warning for the caller's thread."""
+        if not self._has_warned:
+            self._warning, self._has_warned = message, True
+
     def made_room(self) -> None:
         if self._room.empty():
             self._room.put(None)
@@ -86,6 +93,8 @@ class BackgroundThread:
         """Raises what has stopped the recording, and warns of commits that are late."""
         if self._error:
             self._raise_error()
+        if self._warning:
+            self._pass_warning_on()
         if time.monotonic() - self._durable_until > self._longest_lag:
             lag, self._longest_lag = self._longest_lag, math.inf
             message = (
@@ -93,6 +102,15 @@ class BackgroundThread:
                 f"{lag:g} s, and a kill would lose them. Record less, or use a faster disk"
             )
             warnings.warn(message, RecordingWarning, stacklevel=2)
+
+    def _pass_warning_on(self) -> None:
+        message, self._warning = self._warning, None
+        if message:
+            warnings.warn(message, RecordingWarning, stacklevel=3)
+
+    def start_commit(self) -> None:
+        """Is `commit`, but does not wait."""
+        self._inbox.put(_Request(False, queue.SimpleQueue()))
 
     def commit(self, *, folding: bool = False) -> None:
         """Returns once all that is published is durable. Folding also leaves plain Zarr."""
@@ -111,6 +129,7 @@ class BackgroundThread:
     def raise_unseen_error(self) -> None:
         if not self._error_was_raised:
             self._raise_error()
+        self._pass_warning_on()
 
     def _raise_error(self) -> None:
         if error := self._error:
@@ -139,10 +158,12 @@ class BackgroundThread:
                 started = time.monotonic()
                 folding = request is not None and request.folding
                 closing = self._closing and folding
-                commits = request is not None or started >= due
+                commits = request is not None or started >= due or work.wants_commit
                 self.feed(commits)
                 if not commits:
                     work.drain(due)
+                    if work.wants_commit:
+                        self.wake()
                     continue
                 work.commit(folding=folding, closing=closing)
                 self._durable_until = started if work.is_behind else time.monotonic()

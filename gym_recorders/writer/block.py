@@ -30,7 +30,7 @@ class Endings(NamedTuple):
         stops: The row after each one's last.
         finals: The states that they end in. An observation or image that is not present here
             is stored as missing.
-        facts: The optional fields of the part's table.
+        facts: Optional fields of the part's table.
     """
 
     stops: int | Array

@@ -1,9 +1,11 @@
 """Writing a part from flat columns, for `DatasetWriter`, imports and copies."""
 
 import dataclasses
+import functools
 import itertools
 import json
-from collections.abc import Mapping, Sequence
+import types
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -12,11 +14,13 @@ from gym_recorders.envs.specs import storable_spec
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import OWN_METADATA, Edit
 from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.runs import Run
 from gym_recorders.spaces.arrays import Values, same_entries
 from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
 from gym_recorders.spaces.serialization import DTYPES, plain_json, storable, to_json
 from gym_recorders.stores.locations import Location, open_store
 from gym_recorders.writer.block import REWARDS, SEED, Block, Columns, Endings, copied, take
+from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
 from gym_recorders.writer.part_folder import PartFolder
@@ -37,6 +41,12 @@ class EpisodeEnd(NamedTuple):
     # Each with one entry.
     labels: Columns
     metadata: Mapping[str, Any] | None
+    # Optional fields of the table. The default is the writer's clock.
+    facts: Mapping[str, Any] = types.MappingProxyType({})
+    # Further fields to set, each for one episode. The writer gives them their addresses.
+    edits: Sequence[Edit] = ()
+    # For a copy, where it was first recorded.
+    run: Run | None = None
 
 
 class Stretch(NamedTuple):
@@ -73,6 +83,7 @@ class BlockWriter(GuardedWriter):
     """Checks stretches or rollouts, and appends each as a block, or else nothing of it.
 
     It takes the arguments of `DatasetWriter`. The first steps settle the images and the envs.
+    `facts` names the optional fields of the table.
     """
 
     def __init__(
@@ -84,6 +95,7 @@ class BlockWriter(GuardedWriter):
         env_spec: Mapping[str, Any] | None = None,
         render_fps: float | None = None,
         names: Mapping[str, Sequence[str]] | None = None,
+        facts: Collection[str] = (),
         **options: Any,
     ) -> None:
         self._options = Options.check(options)
@@ -101,7 +113,12 @@ class BlockWriter(GuardedWriter):
             env_indices=[0],
             names=check_names(names, self.spaces),
         )
+        self._options.sized_for(self._options.frame_codecs.known_of(self.spaces), 1)
         self._part: PartWriter | None = None
+        self._facts = facts
+        self._clock = Clock(self._options.first_step or 0)
+        self._runs: list[Run] = []
+        self._run_numbers: dict[str, int] = {}
         self._schema = Schema(dict)
         self._last_was_rollout = False
         # The observations that the last rollout's last actions led to, if it had them.
@@ -163,20 +180,32 @@ class BlockWriter(GuardedWriter):
                 for key, x in checked.items()
                 if len(x.values) > length
             }
-            endings = Endings(length, _ONLY_ENV, *flags, is_cut, finals)
+            facts = self._clock.now(length) | self._run_number(end.run) | {**end.facts}
+            endings = Endings(length, _ONLY_ENV, *flags, is_cut, finals, facts)
         part = self._open_part(1)
         if length or end:
             steps = take(checked, (slice(length), None)) if length else {}
             part.append(Block(length, steps, endings, {}, edits))
+        self._clock.steps += length
         for edit in edits:
-            if edit.document is not None:
+            # A rolling part may lose the edit that has the document.
+            if edit.document is not None and not self._options.keep_last_bytes:
                 self._documents[json.dumps(edit.document)] = edit.values.item()
+
+    def _run_number(self, run: Run | None) -> dict[str, int]:
+        if run is None:
+            return {}
+        if (text := json.dumps(run)) not in self._run_numbers:
+            self._runs.append(run)
+            self._run_numbers[text] = len(self._runs) - 1
+        return {"run": self._run_numbers[text]}
 
     def _edits(self, end: EpisodeEnd, row: int) -> list[Edit]:
         rows = np.array([row])
         edits = [
             Edit(keys, _ONLY_ENV, rows, x.values.copy()) for (keys, _), x in end.labels.items()
         ]
+        edits += [edit._replace(envs=_ONLY_ENV, starts=rows) for edit in end.edits]
         if end.seed is not None:
             edits.append(Edit(SEED, _ONLY_ENV, rows, np.array([end.seed], np.uint64)))
         metadata = None if end.metadata is None else check_metadata(end.metadata)
@@ -213,9 +242,11 @@ class BlockWriter(GuardedWriter):
         is_cut = was_reset[1:] & ~(terminated | truncated)
         ends = rows, envs = np.nonzero(terminated | truncated | is_cut)
         flags = terminated[ends], (truncated | is_cut)[ends], is_cut[ends]
-        endings = Endings(rows + 1, envs, *flags, take(after, ends)) if rows.size else None
+        facts = self._clock.now((rows + 1) * shape[1])
+        endings = Endings(rows + 1, envs, *flags, take(after, ends), facts) if rows.size else None
         self._led_to = copied(take(after, -1))
         part.append(Block(shape[0], steps, endings, self._led_to, []))
+        self._clock.steps += terminated.size
 
     def _get_ready(self, batches: dict[Keys, Any], envs: int, *, is_rollout: bool) -> bool:
         """Refuses steps of another kind than the earlier ones. Returns whether any are open."""
@@ -255,8 +286,20 @@ class BlockWriter(GuardedWriter):
         """Up to here, a writer that meets bad input leaves no trace."""
         if self._part is None:
             record = dataclasses.replace(self._record, env_indices=list(range(envs)))
-            self._part = PartWriter(self._folder, record, self._schema.declared, self._options, ())
+            self._part = PartWriter(
+                self._folder,
+                record,
+                self._schema.declared,
+                self._options,
+                self._clock,
+                self._facts,
+                functools.partial(_runs_field, self._runs),
+            )
         return self._part
+
+
+def _runs_field(runs: list[Run]) -> dict[str, Any]:
+    return {"runs": runs.copy()}
 
 
 def _refuse_reset_rows(steps: Columns, after: Columns, done: Array) -> None:

@@ -67,7 +67,9 @@ class ColumnWriter:
         setup = self._setup
 
         def buffer(array: str, value: ValueType, envs: int | None) -> RowBuffer:
-            return setup.make_buffer(array, plan(value, envs, 0, setup.minor_allowance))
+            return setup.make_buffer(
+                array, plan(value, envs, 0, setup.minor_allowance, setup.least_shard_bytes)
+            )
 
         bases = {
             frames: buffer(paths.bases_of(frames.path), ValueType(*BASE), frames.layout.envs)
@@ -96,10 +98,16 @@ class ColumnWriter:
         own = [buffer for buffer in (self.steps, self._finals, self._bytes, *masks) if buffer]
         return own + (self.delta.buffers if self.delta else [])
 
-    def as_stored(self, values: Array) -> Array:
-        """Stores values of varying length, and returns where they are. Others stay as they are."""
-        if values.dtype.kind != "O":
+    def as_stored(self, values: Array, stop: int) -> Array:
+        """Stores values of varying length, and returns where they are. Others stay as they are.
+
+        No row from `stop` on has been written yet.
+        """
+        if self._bytes is None:
             return values
+        if self._remembered > self._setup.minor_allowance:
+            self._spans, self._remembered = {}, 0
+            self._bytes.note_floor(stop)
         spans = [self._span(data) for data in values.flat]
         return np.array(spans, self.value.dtype).reshape(*values.shape, 2)
 
@@ -112,8 +120,6 @@ class ColumnWriter:
             self._bytes.extend(start, np.frombuffer(data, np.uint8))
             self._setup.tally.given += len(data)
             self._remembered += len(data) + 200  # about what Python adds to each
-            if self._remembered > self._setup.minor_allowance:
-                self._spans, self._remembered = {}, 0
             span = self._spans[data] = (start, start + len(data))
         return span
 
@@ -121,7 +127,7 @@ class ColumnWriter:
         """Fills a row for some envs, or for all, and returns the whole row."""
         values, present = given
         slot, where = self.steps.row(row), ... if envs is None else envs
-        slot[where] = self.as_stored(values) if self._bytes else values
+        slot[where] = self.as_stored(values, row + 1) if self._bytes else values
         if self._step_mask is None:
             return Values(slot)
         mask = self._step_mask.row(row)
@@ -131,7 +137,7 @@ class ColumnWriter:
 
     def extend(self, row: int, given: Values) -> Array:
         """Appends values of shape `(rows, envs, ...)`, and returns them as they are stored."""
-        values, present = self.as_stored(given.values), given.present
+        values, present = self.as_stored(given.values, row + len(given.values) + 1), given.present
         self.steps.extend(row, values)
         if self._step_mask:
             mask = np.ones(values.shape[:2], bool) if present is None else present

@@ -16,6 +16,7 @@ from gym_recorders.format.held import Held
 from gym_recorders.format.identity import origin_of
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.writer.array_writer import CALL_BYTES, COMPRESSORS, ArrayWriter, compress
+from gym_recorders.writer.dropper import Dropper
 from gym_recorders.writer.part_buffers import PartBuffers
 from gym_recorders.writer.part_folder import PartFolder
 from gym_recorders.writer.row_buffer import RowBuffer
@@ -42,6 +43,7 @@ class Committer:
         folder: Where the part goes.
         record: The part's first record, which has the codecs.
         made_room: Tells a caller that waits for room to look again.
+        dropper: For a rolling part.
     """
 
     def __init__(
@@ -51,7 +53,9 @@ class Committer:
         folder: PartFolder,
         record: CommitRecord,
         made_room: Callable[[], None],
+        dropper: Dropper | None,
     ) -> None:
+        self._dropper = dropper
         self._buffers = buffers
         self._published = published
         self._folder = folder
@@ -71,6 +75,11 @@ class Committer:
         has_news = bool(table.inbox) or self._buffers.held != self._held
         return has_news or (self._published(), table.log_bytes) != self._committed
 
+    @property
+    def wants_commit(self) -> bool:
+        """Whether to commit before the interval is up, so that old data can be dropped."""
+        return self._dropper is not None and self._dropper.is_due and self._published() > 0
+
     def drain(self, deadline: float) -> None:
         """Empties the full pages. With many shards to write, it stops for a commit that is due."""
         stops = self._buffers.collect(self._published())
@@ -81,26 +90,36 @@ class Committer:
             if (writer := self._writer(buffer)).is_due(stop):
                 due.append((writer, stop))
         self._drain(due, deadline)
+        if self._dropper:
+            self._dropper.mark_if_due()
 
     def commit(self, *, folding: bool, closing: bool) -> None:
         """Makes all that is published durable. Folding also leaves plain Zarr."""
-        if not (folding or self.is_behind):
+        is_behind, dropper = self.is_behind, self._dropper
+        if not (folding or is_behind or dropper):
             return
-        self._buffers.collect(self._published())
+        if folding or is_behind:
+            self._buffers.collect(self._published())
         record, lengths = self._buffers.describe()
         extents = [(self._writer(buffer), rows) for buffer, rows in lengths.items()]
         self._folder.confirm()
         before = self._journals
         if folding:
             self._fold(extents)
-        elif record.rows:
+        elif record.rows and is_behind:
             self._write_journal(extents)
-        self._folder.commit(dataclasses.replace(record, closed=closing, journals=self._journals))
+        record = dataclasses.replace(record, closed=closing, journals=self._journals)
+        if dropper:
+            dropper.mark_if_due()
+            record = dataclasses.replace(record, rolling=dropper.describe())
+        self._folder.commit(record)
         self._committed = (self._buffers.collected, self._buffers.table.log_bytes)
         self._folder.delete(map(paths.journal_file, range(before.start, self._journals.start)))
         superseded = range(self._held.files.start, record.held.files.start)
         self._folder.delete(map(paths.held_file, superseded))
         self._held = record.held
+        if dropper and (dropper.is_due or closing):
+            dropper.drop(record)
 
     def finish(self) -> None:
         self._pool.shutdown()
@@ -137,6 +156,8 @@ class Committer:
                 (writer, rows)
                 for writer, rows in extents
                 if writer.backlog(rows) > (0 if writer.holds_frames else _SMALL_BACKLOG_BYTES)
+                # A shard that came after the horizon had passed it would stay for ever.
+                or (self._dropper and writer.fills_shard(rows))
             ]
         )
         needed = sum(writer.journal_bytes for writer, _ in extents)

@@ -14,6 +14,7 @@ from gym_recorders.spaces.trees import KeyIndex, flatten_tree
 from gym_recorders.stores.locations import Location
 from gym_recorders.writer.block import Columns, is_storable_seed
 from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Rollout, Stretch
+from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.flattener import flatten_all
 from gym_recorders.writer.labels import LabelKinds, check_labels
 from gym_recorders.writer.options import WriterOptions
@@ -31,7 +32,8 @@ class DatasetWriter:
         render_fps: The frame rate of the images, if it is known.
         names: For some columns, a name for each entry along the last axis.
         **options: `part`, `metadata`, `compression`, `compression_level`, `frame_codec`,
-            `buffer_bytes`, `flush_interval` and `storage_options`, as for `RecordDataset`.
+            `buffer_bytes`, `flush_interval`, `keep_last_bytes`, `first_step` and
+            `storage_options`, as for `RecordDataset`.
 
     Examples:
         >>> import gym_recorders as gr
@@ -54,6 +56,7 @@ class DatasetWriter:
         **options: Unpack[WriterOptions],
     ) -> None:
         about: dict[str, Any] = {"env_spec": env_spec, "render_fps": render_fps, "names": names}
+        about["facts"] = Clock.FACTS
         self._blocks = BlockWriter(path, observation_space, action_space, **about, **options)
         self._label_kinds = LabelKinds()
 

@@ -104,6 +104,7 @@ class DeltaEncoder:
         if size(candidate) < best * _WORTHWHILE:
             self._background, layout = candidate, self._backgrounds.layout
             stored = candidate.view(layout.dtype).reshape(1, *layout.item)
+            self._backgrounds.note_floor(next(iter(self._bases.values())).settled)
             self._backgrounds.extend(self._backgrounds.settled, stored)
         if self._background is not None:
             usual = np.median(self._misses(held_out))

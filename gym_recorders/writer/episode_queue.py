@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.format.edits import LABELS, Edit
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import REWARDS, ColumnKey, Columns, Step, join, take
@@ -129,7 +129,7 @@ class EpisodeQueue:
         if (envs := step.ended).size:
             infos = step.infos_of(envs) if step.infos_of else []
             facts = before.numbers[envs], lengths[envs], returns[envs]
-            ended = Ended(envs, *facts, *step.flags, False, infos)
+            ended = Ended(envs, *facts, *step.flags, False, self._part.clock.now(), infos)
             if step.finals is not None:
                 batches["finals"] = Tagged(ended.numbers, step.finals)
         numbers, new = before.numbers.copy(), before.begun + np.arange(len(step.begun))
@@ -161,7 +161,7 @@ class EpisodeQueue:
             cut, numbers = np.ones(len(envs), bool), before.numbers.copy()
             facts = numbers[envs], before.lengths[envs], before.returns[envs]
             numbers[envs] = _NONE
-            ended = Ended(envs, *facts, ~cut, cut, True, infos)
+            ended = Ended(envs, *facts, ~cut, cut, True, self._part.clock.now(), infos)
             self._publish(before, before._replace(numbers=numbers), {}, ended)
 
     def _publish(
@@ -185,7 +185,7 @@ class EpisodeQueue:
         """Sets a field of each env's latest episode. A signal handler may call it at any moment."""
         numbers = self._position.latest[envs]
         is_recorded = numbers != _NONE
-        if field != DELETED and (is_recorded & (numbers == self._rejected[envs])).any():
+        if field[0] == LABELS and (is_recorded & (numbers == self._rejected[envs])).any():
             self._warn(_TOO_LATE)
         if is_recorded.any():
             edit = Edit(field, envs, numbers, values).at(is_recorded)

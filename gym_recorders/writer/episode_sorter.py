@@ -9,12 +9,13 @@ import numpy as np
 
 from gym_recorders.format.edits import DELETED, LABELS, Edit
 from gym_recorders.format.held import FIRST_START, HeldEpisode
-from gym_recorders.format.record import OPTIONAL_TABLE, place_of
+from gym_recorders.format.table import FACTS, place_of
 from gym_recorders.spaces.casting import plain_label
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.writer.block import SEED, Block, Columns, Endings, take
+from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.episode_log import EpisodeLog, Tagged, TakenEpisodes
 from gym_recorders.writer.held_writer import HeldWriter
 from gym_recorders.writer.part_folder import PartFolder
@@ -33,6 +34,7 @@ class Ended:
     """The episodes that one call has ended. Each array has an entry for each of them.
 
     Attributes:
+        moment: When they ended, by the `Clock`.
         infos: Their last infos, if there is a `keep`.
         kept: None until that is decided.
     """
@@ -44,6 +46,7 @@ class Ended:
     terminated: Array
     truncated: Array
     interrupted: bool
+    moment: dict[str, Any]
     infos: list[dict[Any, Any]]
     kept: Array | None = None
     _answers: dict[int, bool] = dataclasses.field(default_factory=dict)
@@ -102,7 +105,6 @@ class EpisodeSorter:
     Args:
         part: A part of one env.
         vector_envs: The index in the vector env of each recorded env.
-        buffer_bytes: The most memory for steps that wait. More of them go to disk.
         folder: The part's.
         holds: Whether each commit saves the episodes that wait.
 
@@ -115,7 +117,6 @@ class EpisodeSorter:
         self,
         part: PartWriter,
         vector_envs: Array,
-        buffer_bytes: int,
         folder: PartFolder,
         holds: bool,
     ) -> None:
@@ -123,6 +124,8 @@ class EpisodeSorter:
         self.inbox: dict[int, Message] = {}
         self.fields: Fields = {}
         self._part = part
+        # The steps that wait get as much memory as the part's buffers. More of them go to disk.
+        buffer_bytes = part.buffer_bytes
         self._most_unread, self._most_held = buffer_bytes // 8, buffer_bytes // 2
         self._run_bytes = int(np.clip(buffer_bytes // 8, *_RUN_BYTES))
         # The system's temporary folder may be in memory.
@@ -232,9 +235,10 @@ class EpisodeSorter:
             name: np.concatenate([getattr(ended, name) for ended in decided])
             for name in ("envs", "numbers", "lengths", "terminated", "truncated", "kept")
         }
-        table["interrupted"] = np.repeat(
-            [x.interrupted for x in decided], [len(x.envs) for x in decided]
-        )
+        counts = [len(x.envs) for x in decided]
+        table["interrupted"] = np.repeat([x.interrupted for x in decided], counts)
+        for field in Clock.FACTS:
+            table[field] = np.repeat([x.moment[field] for x in decided], counts)
         envs, numbers, kept = table["envs"], table["numbers"], table["kept"]
         edited = np.flatnonzero(np.isin(numbers, list(self.fields))).tolist()
         fields = {at: self.fields.pop(numbers.item(at)).copy() for at in edited}
@@ -278,7 +282,7 @@ class EpisodeSorter:
             if (ends := ranks[stops[ranks] <= stop]).size:
                 flags = {x: table[x][ends] for x in ("terminated", "truncated", "interrupted")}
                 finals = states.read(states.starts[ends] + lengths[ends], np.ones_like(ends))
-                facts = {field: table[field][ends] for field in OPTIONAL_TABLE}
+                facts = {field: table[field][ends] for field in table.keys() & FACTS.keys()}
                 endings = Endings(
                     stops[ends] - first, np.zeros_like(ends), **flags, finals=finals, facts=facts
                 )

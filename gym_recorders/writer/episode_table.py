@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders.format import edits
-from gym_recorders.format.edits import DELETED, Edit
+from gym_recorders.format.edits import DELETED, RANDOM_STATE, Edit
 from gym_recorders.format.paths import LOG_ARRAY, Tree
-from gym_recorders.format.record import OPTIONAL_TABLE, TABLE
+from gym_recorders.format.table import FACTS, TABLE
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import SEED, Endings, concatenated
 from gym_recorders.writer.row_buffer import Budget, RowBuffer, ValueType
@@ -48,7 +48,7 @@ class _Spans:
             [*(x.stops for x in endings), *(x.stop for x in idling), rows.stop], groups
         )
         envs = np.concatenate(groups)
-        self._rows = rows
+        self.rows = rows
         order = self._key(envs, stops).argsort(kind="stable")
         positions = np.empty_like(order)
         positions[order] = np.arange(len(order))
@@ -63,7 +63,7 @@ class _Spans:
         self._keys = self._key(self.envs, self.stops)
 
     def _key(self, envs: Array, rows: Array) -> Array:
-        key: Array = envs * (len(self._rows) + 2) + np.maximum(rows - self._rows.start, -1)
+        key: Array = envs * (len(self.rows) + 2) + np.maximum(rows - self.rows.start, -1)
         return key
 
     def find(self, envs: Array, rows: Array) -> Array:
@@ -72,9 +72,9 @@ class _Spans:
 
     def sums(self, earlier: Array, rewards: Array) -> Array:
         """Adds up each span's rewards in order, so that a return is the same however it is cut."""
-        terms = np.empty((len(earlier), 1 + len(self._rows)))
+        terms = np.empty((len(earlier), 1 + len(self.rows)))
         terms[:, 0], terms[:, 1:] = earlier, rewards.reshape(-1, len(earlier)).T
-        counts = self.stops - np.maximum(self.starts, self._rows.start)
+        counts = self.stops - np.maximum(self.starts, self.rows.start)
         counts[self.first] += 1
         return np.bincount(np.arange(len(counts)).repeat(counts), terms.ravel(), len(counts))
 
@@ -88,6 +88,7 @@ class EpisodeTable:
         episodes: The episodes that have ended in them.
         log: None until there is an edit, so that a part without any has no such array.
         discards: Whether an edit in the log deletes an episode.
+        has_spans: Whether one labels a span.
     """
 
     def __init__(
@@ -97,21 +98,23 @@ class EpisodeTable:
         make_buffer: Callable[[str, ValueType, float], RowBuffer],
         facts: Collection[str],
     ) -> None:
-        fields = TABLE | {field: OPTIONAL_TABLE[field] for field in facts}
+        fields = {field: np.zeros((), dtype) for field, dtype in TABLE.items()}
+        fields |= {field: FACTS[field] for field in facts}
         self.buffers = {
-            field: make_buffer(Tree.TABLE.of(field), ValueType(dtype, ()), budget.table)
-            for field, dtype in fields.items()
+            field: make_buffer(Tree.TABLE.of(field), ValueType(x.dtype, x.shape), budget.table)
+            for field, x in fields.items()
         }
         self.inbox: collections.deque[Edit] = collections.deque()
         self.rows = self.episodes = 0
         self.log: RowBuffer | None = None
-        self.discards = False
+        self.discards = self.has_spans = False
         self._make_log: Callable[[], RowBuffer] = lambda: make_buffer(
             LOG_ARRAY, ValueType(np.dtype("u1"), ()), budget.minor
         )
         # The fields of each env's open episode, and where the episode before it began.
         self._open = {
-            field: np.zeros(envs, fields[field]) for field in ("start", "return", "seed", "seeded")
+            field: np.zeros((envs, *fields[field].shape), fields[field].dtype)
+            for field in fields.keys() & {"start", "return", "seed", "seeded", "random_state"}
         }
         self._earlier_starts = np.zeros(envs, np.int64)
         # Edits of rows that have not come yet.
@@ -121,11 +124,23 @@ class EpisodeTable:
     def log_bytes(self) -> int:
         return self.log.settled if self.log else 0
 
+    @property
+    def oldest_start(self) -> int:
+        """The first row of any open episode, or else the number of rows."""
+        return int(self._open["start"].min())
+
+    @property
+    def newest_ended_start(self) -> int:
+        return int(self._earlier_starts.max()) if self.episodes else self.rows
+
     def take_in(self, outcomes: Sequence[Outcome]) -> None:
         """Adds the episodes that end in these rows, and applies the edits so far."""
         rows = range(self.rows, outcomes[-1].stop if outcomes else self.rows)
         spans = _Spans(self._open["start"], rows, outcomes)
-        fields = {field: np.zeros(len(spans.envs), x.dtype) for field, x in self._open.items()}
+        fields = {
+            field: np.zeros((len(spans.envs), *x.shape[1:]), x.dtype)
+            for field, x in self._open.items()
+        }
         for field, values in fields.items():
             values[spans.first] = self._open[field]
         rewards = concatenated([outcome.rewards for outcome in outcomes] or [np.zeros(0)])
@@ -148,8 +163,9 @@ class EpisodeTable:
             "truncated": np.concatenate([x.truncated for x in endings]),
             "interrupted": _for_each([x.interrupted for x in endings], groups),
         }
-        for field in self.buffers.keys() - TABLE.keys():
-            ended[field] = _for_each([x.facts[field] for x in endings], groups)
+        for field in self.buffers.keys() - ended.keys():
+            unknown = FACTS[field].item()
+            ended[field] = _for_each([x.facts.get(field, unknown) for x in endings], groups)
         for field, buffer in self.buffers.items():
             buffer.extend(self.episodes, ended[field])
         self.episodes += len(spans.ended)
@@ -157,6 +173,11 @@ class EpisodeTable:
 
     def _apply_edits(self, spans: _Spans, fields: dict[str, Array]) -> None:
         given = self._early + [self.inbox.popleft() for _ in range(len(self.inbox))]
+        # There is one for each episode, so they are handled as one.
+        if states := [edit for edit in given if edit.field == RANDOM_STATE]:
+            given = [edit for edit in given if edit.field != RANDOM_STATE]
+            envs, starts, values = map(concatenated, zip(*(x[1:4] for x in states), strict=True))
+            given.append(Edit(RANDOM_STATE, envs, starts, values))
         early, logged = [], []
         was_reset = np.zeros(len(spans.envs), bool)
         for edit in reversed(given):  # so that a reset is met before the edits that it voids
@@ -172,6 +193,8 @@ class EpisodeTable:
             elif edit.field == SEED:
                 fields["seed"][found[in_episode]] = edit.values[in_episode]
                 fields["seeded"][found[in_episode]] = True
+            elif edit.field == RANDOM_STATE:
+                fields["random_state"][found[in_episode]] = edit.values[in_episode]
             elif (is_logged := in_episode | is_older).any():
                 # A recorder's older row is in the env's last episode. A queue's is a start.
                 earlier = np.minimum(edit.starts, self._earlier_starts[edit.envs])
@@ -180,8 +203,10 @@ class EpisodeTable:
         self._early = early[::-1]
         if logged:
             self.log = self.log or self._make_log()
+            self.log.note_floor(spans.rows.start)
             self.log.extend(self.log_bytes, np.frombuffer(edits.to_lines(logged[::-1]), np.uint8))
             self.discards |= any(edit.field == DELETED for edit in logged)
+            self.has_spans |= any(edit.steps for edit in logged)
 
     def open_episodes(self) -> list[list[Any]]:
         """Returns `[env, start, seed or None]` for each episode that has steps and no end."""
@@ -191,6 +216,11 @@ class EpisodeTable:
             for env, (start, seed, seeded) in enumerate(fields)
             if start < self.rows
         ]
+
+    def open_random_states(self) -> list[list[int]]:
+        if "random_state" not in self._open:
+            return []
+        return list(self._open["random_state"][self._open["start"] < self.rows].tolist())
 
 
 def _for_each(values: Sequence[Any], groups: Sequence[Array]) -> Array:

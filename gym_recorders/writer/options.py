@@ -9,6 +9,7 @@ from typing import Any, Self, TypedDict
 
 import numpy as np
 
+from gym_recorders.arguments import check_integer
 from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PLAIN, FrameCodec
@@ -19,7 +20,9 @@ from gym_recorders.redaction import redacted
 from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of
 from gym_recorders.spaces.serialization import plain_json
 from gym_recorders.spaces.trees import KeyIndex
+from gym_recorders.writer.dropper import HEARTBEAT_SECONDS, buffer_bytes_within
 from gym_recorders.writer.row_buffer import ValueType, types_of
+from gym_recorders.writer.schema import REWARDS_TYPE
 
 _EVERY_COLUMN = "*"
 
@@ -61,6 +64,11 @@ class CodecChoice:
         self.check_names(declared, kinds=spaces)
         for keys, value in declared.items():
             self.codec_for(keys, value)
+
+    def known_of(self, spaces: Mapping[str, Space]) -> list[ValueType]:
+        """Returns the rewards and the columns of some spaces, with their codecs."""
+        declared = types_of(spaces) | REWARDS_TYPE
+        return [x.coded(self.codec_for(keys, x)) for keys, x in declared.items()]
 
     def check_cameras(self, sources: Collection[Keys]) -> None:
         """Refuses a name under `images` that none of the sources can give."""
@@ -140,6 +148,8 @@ class WriterOptions(TypedDict, total=False):
     frame_codec: str | Mapping[str, str] | None
     buffer_bytes: int
     flush_interval: float
+    keep_last_bytes: float | None
+    first_step: int | None
     storage_options: Mapping[str, Any] | None
 
 
@@ -153,6 +163,8 @@ class Options:
     frame_codecs: CodecChoice
     buffer_bytes: int
     flush_interval: float
+    keep_last_bytes: int | None
+    first_step: int | None
 
     @classmethod
     def check(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
@@ -160,6 +172,7 @@ class Options:
         if unknown := given.keys() - WriterOptions.__annotations__.keys():
             known = ", ".join([*WriterOptions.__annotations__, *others])
             raise TypeError(f"Unknown option {min(unknown)!r}; the options are {known}")
+        limit, first_step = given.get("keep_last_bytes"), given.get("first_step")
         return cls(
             part=_check_part(given.get("part")),
             metadata=check_metadata(given.get("metadata")),
@@ -167,7 +180,22 @@ class Options:
             frame_codecs=CodecChoice.parse(given.get("frame_codec")),
             buffer_bytes=int(_positive("buffer_bytes", given.get("buffer_bytes", 2**28), 2**60)),
             flush_interval=_positive("flush_interval", given.get("flush_interval", 5.0), 1e6),
+            keep_last_bytes=None
+            if limit is None
+            else int(_positive("keep_last_bytes", limit, 2**60)),
+            first_step=None if first_step is None else check_integer("first_step", first_step, 0),
         )
+
+    def sized_for(self, declared: Collection[ValueType], envs: int) -> Self:
+        """Returns options whose buffers and commits suit `keep_last_bytes`, or refuses that."""
+        if self.keep_last_bytes is None:
+            return self
+        row_bytes = envs * sum(value.nbytes / value.least_gain for value in declared)
+        buffer_bytes = buffer_bytes_within(
+            self.keep_last_bytes, self.buffer_bytes, row_bytes, len(declared)
+        )
+        interval = min(self.flush_interval, HEARTBEAT_SECONDS)
+        return dataclasses.replace(self, buffer_bytes=buffer_bytes, flush_interval=interval)
 
 
 def _check_part(part: Any) -> str | None:
@@ -182,7 +210,7 @@ def check_metadata(metadata: Any) -> dict[str, Any]:
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a dict, got {type(metadata).__name__}")
     try:
-        return dict(redacted(plain_json(dict(metadata or {})), "metadata"))
+        return dict(redacted(plain_json(dict(metadata or {}), as_text=True), "metadata"))
     except (TypeError, ValueError) as error:
         raise type(error)(f"metadata must be JSON: {error}") from None
 

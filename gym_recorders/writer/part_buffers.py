@@ -4,13 +4,14 @@ import dataclasses
 import math
 import sys
 from collections.abc import Callable, Collection
+from typing import Any
 
 from gym_recorders import limits
 from gym_recorders.format import paths
 from gym_recorders.format.held import Held
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import PathAllocator, Tree
-from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.record import NEWEST_FORMAT, CommitRecord
 from gym_recorders.hashing import key_of
 from gym_recorders.spaces.leaves import Keys, name_of
 from gym_recorders.writer.array_writer import Tally
@@ -34,6 +35,7 @@ class PartBuffers:
         buffer_bytes: The size of all buffers together.
         wait: Returns when the background thread may have made room.
         facts: The optional fields that its table has.
+        late_fields: Returns the fields of the record that may change until the end.
 
     Attributes:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
@@ -50,6 +52,7 @@ class PartBuffers:
         buffer_bytes: int,
         wait: Callable[[], None],
         facts: Collection[str],
+        late_fields: Callable[[], dict[str, Any]],
     ) -> None:
         if len(declared) > limits.MAX_COLUMNS:
             raise ValueError(
@@ -66,7 +69,9 @@ class PartBuffers:
         self._record = record
         self._wait = wait
         self._buffers: dict[str, RowBuffer] = {}
-        self._budget = Budget(buffer_bytes, declared.values())
+        self._budget = Budget(buffer_bytes, declared.values(), record.rolling is not None)
+        self._least_shard_bytes = 0 if record.rolling else math.inf
+        self._late_fields = late_fields
         self._paths = PathAllocator()
         self.table = EpisodeTable(self.envs, self._budget, self._table_buffer, facts)
         self.declared = [self._add_column((keys, None), x) for keys, x in declared.items()]
@@ -86,9 +91,10 @@ class PartBuffers:
             raise ValueError(f"{name_of(keys)} nests deeper than {limits.MAX_NESTING} levels")
         if kind_of(keys).has_mask:
             allowance = budget.undeclared()
-            sizes = allowance, min(budget.minor, allowance), budget.least_shard_bytes(beside)
+            least = min(budget.least_shard_bytes(beside), self._least_shard_bytes)
+            sizes = allowance, min(budget.minor, allowance), least
         else:
-            sizes = budget.declared(value), budget.minor, math.inf
+            sizes = budget.declared(value), budget.minor, self._least_shard_bytes
         path = self._paths.allocate(keys)
         if value.frame_codec.name == "delta":
             path = paths.residuals_path(path)
@@ -103,7 +109,7 @@ class PartBuffers:
         return column
 
     def _table_buffer(self, path: str, value: ValueType, allowance: float) -> RowBuffer:
-        return self._make_buffer(path, plan(value, None, 0, allowance))
+        return self._make_buffer(path, plan(value, None, 0, allowance, self._least_shard_bytes))
 
     def _make_buffer(self, path: str, planned: Plan) -> RowBuffer:
         of_steps = any(tree.holds(path) for tree in (Tree.STEPS, Tree.STEP_MASKS, Tree.BYTES))
@@ -142,8 +148,10 @@ class PartBuffers:
         """Returns the rows of a buffer that a commit covers."""
         if buffer.layout.envs is not None:
             return self.table.rows
-        is_heap = Tree.BYTES.holds(buffer.path) or Tree.BACKGROUNDS.holds(buffer.path)
-        return buffer.settled if is_heap else self.table.episodes
+        return buffer.settled if paths.is_heap(buffer.path) else self.table.episodes
+
+    def heaps(self) -> list[RowBuffer]:
+        return [x for x in list(self._buffers.values()) if paths.is_heap(x.path)]
 
     def describe(self) -> tuple[CommitRecord, dict[RowBuffer, int]]:
         """Returns a record of what has been collected, and its buffers with their lengths."""
@@ -157,9 +165,12 @@ class PartBuffers:
             arrays={x.path: dataclasses.replace(x.layout, rows=n) for x, n in lengths.items()},
             rows=table.rows,
             episodes=table.episodes,
+            format=NEWEST_FORMAT if table.has_spans else self._record.format,
             open_episodes=table.open_episodes(),
+            open_random_states=table.open_random_states(),
             discards=table.discards,
             held=self.held,
             salt=f"{key_of(*self.first_rows.copy().values()):016x}",
+            **self._late_fields(),
         )
         return record, lengths

@@ -33,6 +33,7 @@ class PartFolder:
 
     Attributes:
         id: Tells this recording from any other that has had, or will have, the same folder.
+        full_shard_bytes: What all the full shards take that it has written.
     """
 
     def __init__(self, store: Store, name: str | None) -> None:
@@ -43,6 +44,13 @@ class PartFolder:
         self.is_taken = False
         self._is_named = name is not None
         self._made: set[str] = set()
+        self.full_shard_bytes = 0
+        self._other_sizes: dict[str, int] = {}
+
+    @property
+    def written_bytes(self) -> int:
+        """What its files take, with those that have been dropped."""
+        return self.full_shard_bytes + sum(self._other_sizes.values())
 
     def join(self, record: CommitRecord, schema: dict[str, Any], own: PartFolder | None) -> None:
         """Checks a new writer against the dataset, and takes the folder if that cannot wait.
@@ -127,6 +135,12 @@ class PartFolder:
         key = f"{self.folder}/{name}"
         self.store.write(key, pieces)
         self.store.sync_folder(key.rpartition("/")[0])
+        self._other_sizes[name] = sum(map(len, pieces))
+
+    def write_shard(self, name: str, pieces: Sequence[bytes], *, is_full: bool) -> None:
+        self.write(name, pieces)
+        if is_full:
+            self.full_shard_bytes += self._other_sizes.pop(name)
 
     def make_folders(self, arrays: list[str]) -> None:
         """Makes the folders that these arrays lack, with the Zarr groups around them."""
@@ -149,7 +163,11 @@ class PartFolder:
 
     def delete(self, names: Iterable[str]) -> None:
         """Deletes files of one folder, and that too if it is then empty."""
-        if keys := [f"{self.folder}/{name}" for name in names]:
+        keys = []
+        for name in names:
+            keys.append(f"{self.folder}/{name}")
+            self._other_sizes.pop(name, None)
+        if keys:
             self.store.delete(keys)
             self.store.remove_if_empty(keys[0].rpartition("/")[0])
 

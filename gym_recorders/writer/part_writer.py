@@ -4,20 +4,23 @@ Row t holds what the agent saw before action t, that action, and its reward. A w
 that nobody reads yet, and then publishes them with one assignment.
 """
 
+import dataclasses
 import functools
+import time
 import zlib
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.format import roster
 from gym_recorders.format.agreement import schema_of
-from gym_recorders.format.edits import Edit
+from gym_recorders.format.edits import RANDOM_STATE, Edit
 from gym_recorders.format.held import Held
+from gym_recorders.format.horizon import Rolling
 from gym_recorders.format.kinds import kind_of
-from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.record import NEWEST_FORMAT, CommitRecord
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.background import BackgroundThread
@@ -32,7 +35,9 @@ from gym_recorders.writer.block import (
     size_of,
     take,
 )
+from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.committer import Committer
+from gym_recorders.writer.dropper import Dropper
 from gym_recorders.writer.episode_table import RESET, Outcome
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_buffers import PartBuffers
@@ -85,7 +90,9 @@ class PartWriter:
         record: The part's spaces, envs and metadata.
         declared: The columns that every step has.
         options: The codecs, the size of the buffer and the time between commits.
+        clock: Says when episodes end.
         facts: The optional fields that its table has.
+        late_fields: Returns the fields of the record that may change until the end.
     """
 
     def __init__(
@@ -94,15 +101,19 @@ class PartWriter:
         record: CommitRecord,
         declared: dict[Keys, ValueType],
         options: Options,
+        clock: Clock,
         facts: Collection[str],
+        late_fields: Callable[[], dict[str, Any]],
     ) -> None:
+        declared = options.frame_codecs.apply(declared)
+        options = options.sized_for(declared.values(), len(record.env_indices))
+        if limit := options.keep_last_bytes:
+            rolling = Rolling([], 0, time.time())
+            record = dataclasses.replace(record, format=NEWEST_FORMAT, rolling=rolling)
+        self.clock, self.buffer_bytes = clock, options.buffer_bytes
         self.thread = BackgroundThread(options.flush_interval, folder.store.location)
         self._buffers = buffers = PartBuffers(
-            record,
-            options.frame_codecs.apply(declared),
-            options.buffer_bytes,
-            self.thread.wait_for_room,
-            facts,
+            record, declared, options.buffer_bytes, self.thread.wait_for_room, facts, late_fields
         )
         self.envs, self.tally = buffers.envs, buffers.tally
         self._folder = folder
@@ -119,9 +130,15 @@ class PartWriter:
         folder.check(schema_of(record), record.names)
         folder.take(record)
         roster.enrol(folder.store, folder.folder)
+        dropper = Dropper(folder, buffers, limit, self.thread.warn_once) if limit else None
         self.thread.start(
             Committer(
-                buffers, lambda: self._position.outcomes, folder, record, self.thread.made_room
+                buffers,
+                lambda: self._position.outcomes,
+                folder,
+                record,
+                self.thread.made_room,
+                dropper,
             )
         )
 
@@ -202,7 +219,8 @@ class PartWriter:
         envs = envs if mask is None else envs[mask[envs]]
         if envs.size:
             cut = np.ones(len(envs), bool)
-            endings = Endings(before.rows, envs, ~cut, cut, True, take(before.states, envs))
+            finals = take(before.states, envs)
+            endings = Endings(before.rows, envs, ~cut, cut, True, finals, self.clock.now())
             outcome = Outcome(before.rows, np.zeros(0), NOBODY, endings)
             ended = np.concatenate([before.ended, envs])
             self._publish(before, outcome, before.states, ended, before.latest_rows(self.envs))
@@ -211,7 +229,9 @@ class PartWriter:
         """Sets a field of each env's latest episode. A signal handler may call it at any moment."""
         position = self._position
         rows = position.latest_rows(self.envs)[envs]
-        self._has_early_edits |= field != RESET and bool((rows >= position.rows).any())
+        self._has_early_edits |= field not in (RESET, RANDOM_STATE) and bool(
+            (rows >= position.rows).any()
+        )
         if (is_recorded := rows != _NO_ROW).any():
             self.log(Edit(field, envs, rows, values).at(is_recorded))
 
@@ -282,9 +302,9 @@ class PartWriter:
                 finals = take(states, ended)
             else:
                 finals = self._completed(
-                    before, step.finals, lambda key: before.states[key].values[ended]
+                    before, row + 1, step.finals, lambda key: before.states[key].values[ended]
                 )
-            endings = Endings(row + 1, ended, *step.flags, False, finals)
+            endings = Endings(row + 1, ended, *step.flags, False, finals, self.clock.now())
         self._publish(
             before, Outcome(row + 1, rewards.values, idle, endings), states, ended, latest
         )
@@ -310,24 +330,24 @@ class PartWriter:
         def states_at(rows: int | Array, envs: Array) -> Callable[[ColumnKey], Array]:
             return lambda key: steps[key][rows, envs] if steps else before.states[key].values[envs]
 
-        endings, ended = block.endings, NOBODY
+        endings, ended, stop = block.endings, NOBODY, before.rows + block.rows
         if not before.episodes:
-            stop = int(np.min(endings.stops)) if endings else block.rows
-            for row in range(min(stop, _SALT_ROWS - before.rows)):
+            first_end = int(np.min(endings.stops)) if endings else block.rows
+            for row in range(min(first_end, _SALT_ROWS - before.rows)):
                 self._add_to_salt(before.rows + row, {k: Values(x[row]) for k, x in steps.items()})
         if endings:
             last = states_at(endings.stops - 1, endings.envs)
-            finals = self._completed(before, copied(endings.finals), last)
+            finals = self._completed(before, stop, copied(endings.finals), last)
             ended = endings.envs[np.broadcast_to(endings.stops == block.rows, endings.envs.shape)]
             endings = endings._replace(stops=before.rows + endings.stops, finals=finals)
         states: Columns = {}
         if len(ended) < self.envs:
             last = states_at(-1, np.arange(self.envs))
-            states = self._completed(before, copied(block.following), last)
+            states = self._completed(before, stop, copied(block.following), last)
         for edit in block.edits:
             self.log(edit._replace(starts=before.rows + edit.starts))
         rewards = steps[REWARDS].flatten() if steps else np.zeros(0)
-        outcome = Outcome(before.rows + block.rows, rewards, NOBODY, endings)
+        outcome = Outcome(stop, rewards, NOBODY, endings)
         self._publish(before, outcome, states, ended, None)
 
     def _add_to_salt(self, row: int, columns: Columns) -> None:
@@ -336,12 +356,15 @@ class PartWriter:
         self._buffers.first_rows[row] = sum(zlib.crc32(values.tobytes()) for values in declared)
 
     def _completed(
-        self, before: _Position, finals: Columns, last: Callable[[ColumnKey], Array]
+        self, before: _Position, stop: int, finals: Columns, last: Callable[[ColumnKey], Array]
     ) -> Columns:
         """Returns finals as they are stored. One that does not exist repeats the last entry."""
         self._buffers.add_columns(finals, before.rows, before.episodes)
         columns = self._buffers.columns
-        stored = {key: Values(columns[key].as_stored(x), mask) for key, (x, mask) in finals.items()}
+        stored = {
+            key: Values(columns[key].as_stored(x, stop + 1), mask)
+            for key, (x, mask) in finals.items()
+        }
         for key in self._state_keys:
             if key not in stored:
                 values = last(key)

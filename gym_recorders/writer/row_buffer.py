@@ -4,6 +4,7 @@ A *page* is the memory for some rows. One thread adds pages and fills them; the 
 reads settled rows and takes pages away. They need no lock, which a Ctrl-C could leave held.
 """
 
+import collections
 import dataclasses
 import math
 import sys
@@ -28,8 +29,8 @@ _PAGE_BYTES = 2**23
 FRAME_SHARD_BYTES = (2**22, 2**26)
 SMALL_SHARD_BYTES = (2**18, 2**22)
 _SHARD_CHUNKS = 4096
-# An open shard is held encoded, so one of lossy frames can have this many times as many.
-_LOSSY_SHARD_GAIN = 4
+# A lossy codec shrinks frames at least about this much.
+_LOSSY_GAIN = 4
 # Episodes read slowly from chunks that are shorter than this. Narrow rows get longer ones,
 # up to these bytes for all envs.
 _LONG_ROWS = 256
@@ -64,6 +65,10 @@ class ValueType:
     def nbytes(self) -> int:
         return max(math.prod(self.shape) * self.dtype.itemsize, 1)
 
+    @property
+    def least_gain(self) -> int:
+        return _LOSSY_GAIN if self.frame_codec.is_lossy else 1
+
 
 def types_of(spaces: Mapping[str, Space]) -> dict[Keys, ValueType]:
     """Returns the columns of the "observations" and "actions" that have these spaces."""
@@ -83,9 +88,14 @@ class Plan(NamedTuple):
 
 
 class Budget:
-    """Shares out the buffer: 12/16 to declared columns, the rest to finals, infos and extras."""
+    """Shares out the buffer: 12/16 to declared columns, the rest to finals, infos and extras.
 
-    def __init__(self, buffer_bytes: int, declared: Iterable[ValueType]) -> None:
+    Attributes:
+        is_rolling: Whether shards must be small beside the buffer, as they are dropped whole.
+    """
+
+    def __init__(self, buffer_bytes: int, declared: Iterable[ValueType], is_rolling: bool) -> None:
+        self.is_rolling = is_rolling
         self._totals = {True: 0, False: 0}
         for value in declared:
             self._totals[value.is_frame] += value.nbytes
@@ -94,12 +104,13 @@ class Budget:
         self._buffer_bytes = buffer_bytes
         self._reserve = buffer_bytes / 8
         # What the arrays get that are always small.
-        self.minor = min(buffer_bytes, 2**20)
+        self.minor = min(buffer_bytes // (8 if is_rolling else 1), 2**20)
         # What each of the episode table's gets. Each shard that is written stalls the env a little.
         self.table = max(self.minor, min(buffer_bytes / 32, 2**23))
 
     def declared(self, value: ValueType) -> float:
-        return self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
+        share = self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
+        return share * value.least_gain if self.is_rolling else share
 
     def undeclared(self) -> float:
         """Returns a share of what is left, as nobody knows how many more columns will come."""
@@ -133,7 +144,7 @@ def plan(
     least, most = FRAME_SHARD_BYTES if value.is_frame else SMALL_SHARD_BYTES
     least = int(min(least, least_shard))
     shard_bytes = min(max(allowance / 4, least), most)
-    shard_bytes *= _LOSSY_SHARD_GAIN if value.frame_codec.is_lossy else 1
+    shard_bytes *= value.least_gain  # as an open shard is held encoded
     shard_chunks = min(int(shard_bytes // chunk_bytes), _SHARD_CHUNKS)
     shard_rows = chunk_rows * max(shard_chunks // chunks_across, 1)
     shard_envs = chunk_envs * _even_share(chunks_across, shard_chunks)
@@ -173,6 +184,9 @@ class RowBuffer:
         self._wait = wait
         self._pages: dict[int, Array] = {}
         self._spare: list[Array] = []
+        # For a heap: pairs of a step and a row of the heap. No later step needs an earlier row.
+        self._floors: collections.deque[tuple[int, int]] = collections.deque()
+        self._floor = self._next_floor = 0
         if not self.is_sparse:
             self._add_page(self.layout.first // self.page_rows)
 
@@ -195,6 +209,18 @@ class RowBuffer:
             count = min(stop - row, self.page_rows - offset)
             page[offset : offset + count] = values[row - start : row - start + count]
             self.settled = row + count
+
+    def note_floor(self, step: int) -> None:
+        """Says that no episode from this row of steps on needs what the heap has so far."""
+        if self.settled >= self._next_floor:  # one a shard is enough
+            self._floors.append((step, self.settled))
+            self._next_floor = self.settled + self.layout.shard_rows
+
+    def needed_from(self, step: int) -> int:
+        """Returns the heap's first row that episodes from this row of steps on may need."""
+        while self._floors and self._floors[0][0] <= step:
+            self._floor = self._floors.popleft()[1]
+        return self._floor
 
     def _add_page(self, number: int) -> Array:
         while len(self._pages) >= self._max_pages:

@@ -21,7 +21,7 @@ from gym_recorders.writer.block import ColumnKey, Columns
 from gym_recorders.writer.flattener import listed
 from gym_recorders.writer.row_buffer import ValueType, plan
 
-_REWARDS: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
+REWARDS_TYPE: dict[Keys, ValueType] = {("rewards",): ValueType(np.dtype(np.float64), ())}
 _TEXT = ValueType.of_space(spaces.Text(1))
 # Keys that first come at this many different moments are taken for keys that keep changing.
 _CHANGING_AFTER = 50
@@ -58,7 +58,7 @@ class Schema:
         self._arrivals = 0
 
     def _declare(self) -> None:
-        declared = self._types() | _REWARDS
+        declared = self._types() | REWARDS_TYPE
         self._casters = {keys: Caster(name_of(keys)) for keys in declared} | self._casters
         self.declared = declared
 
@@ -101,6 +101,10 @@ class Schema:
         if new.shapes:
             self._remember(new)
         return checked
+
+    def rounded(self) -> list[str]:
+        """Returns the columns whose floats have been rounded so far."""
+        return [cast.name for cast in self._casters.values() if cast.has_rounded]
 
     def masked_names(self, kind: str) -> set[str]:
         """Returns the keys, and the dicts around them, that have come so far."""

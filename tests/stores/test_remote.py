@@ -17,6 +17,7 @@ from tests.cameras import CODECS, assert_filmed, record_cameras
 from tests.comparing import assert_same_episodes
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.timed_commits import commit_now
+from tests.writer import test_keep_last_bytes as rolling
 from tests.writer.test_many_writers import lose_a_freed_name, race
 
 pytest.importorskip("obstore")
@@ -267,4 +268,14 @@ def test_choosing_and_editing(s3, url):
 def test_frame_codecs(s3, url, codec):
     dataset = record_cameras(url, codec, steps=20, storage_options=s3.options)
     assert_filmed(dataset[1].observations, ["rgb"] * (codec != "delta"))
+    assert gr.verify_dataset(dataset).ok
+
+
+def test_keep_last_bytes_holds_across_restarts(s3, url):
+    for steps in (250, 300):
+        dataset = rolling.record(url, steps, storage_options=s3.options)
+    size = sum(dataset.catalog.stores[0].sizes("").values())
+    assert 0.5 * rolling.LIMIT < size < 1.25 * rolling.LIMIT
+    assert len(dataset.metadata) == 1
+    rolling.assert_exact(dataset[-6:])
     assert gr.verify_dataset(dataset).ok

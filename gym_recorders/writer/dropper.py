@@ -1,0 +1,214 @@
+"""Holding a dataset near `keep_last_bytes`, by dropping the oldest data of its rolling parts."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import math
+import time
+from collections.abc import Callable
+
+from gym_recorders.errors import DatasetError
+from gym_recorders.format import paths, root, roster
+from gym_recorders.format.horizon import (
+    Mark,
+    Rolling,
+    horizon_files,
+    read_horizon,
+    read_horizon_file,
+    write_horizon,
+)
+from gym_recorders.format.identity import new_part_id
+from gym_recorders.format.record import NEWEST_FORMAT, CommitRecord
+from gym_recorders.writer.part_buffers import PartBuffers
+from gym_recorders.writer.part_folder import PartFolder
+
+# Shares of the limit. What is left above the first is for the bytes between two marks, and for
+# those in the buffers.
+_TARGET = 0.85
+_MARK_GAP = 1 / 16
+_BUFFER = 1 / 8
+# The limit must hold this many rows, and this much for each array.
+_LEAST_ROWS = 32
+_ARRAY_BYTES = 2**15
+_TABLE_ARRAYS = 12
+# A running writer commits at least this often. One that has been silent for longer counts as dead.
+HEARTBEAT_SECONDS = 5.0
+SILENCE_SECONDS = 30.0
+
+
+def buffer_bytes_within(limit: int, wanted: int, row_bytes: float, columns: int) -> int:
+    """Returns the size of the buffers under a limit, or refuses one that is too small."""
+    least = math.ceil(_LEAST_ROWS * row_bytes + _ARRAY_BYTES * (columns + _TABLE_ARRAYS))
+    if limit < least:
+        raise ValueError(
+            f"keep_last_bytes={limit:_} is too small, as one step of all envs takes "
+            f"{math.ceil(row_bytes):,} bytes. The least that works is {least:_}"
+        )
+    return min(wanted, int(limit * _BUFFER))
+
+
+@dataclasses.dataclass
+class _Part:
+    """A rolling part, as a `Dropper` last saw it."""
+
+    folder: str
+    record: CommitRecord
+    rolling: Rolling
+    horizon: Mark
+    is_finished: bool
+
+    @property
+    def nbytes(self) -> int:
+        return self.rolling.nbytes - self.horizon.nbytes
+
+    @property
+    def next_mark(self) -> Mark | None:
+        """A running writer's newest mark is spared, as it may lie at its very end."""
+        marks = self.rolling.marks if self.is_finished else self.rolling.marks[:-1]
+        return next((mark for mark in marks if mark.number > self.horizon.number), None)
+
+    @property
+    def age(self) -> float:
+        """When its oldest data that can be dropped was written."""
+        if mark := self.next_mark:
+            return mark.time
+        return self.rolling.time if self.is_finished else math.inf
+
+
+class Dropper:
+    """Sets a part's marks, and drops from all rolling parts of its dataset, on the part's thread.
+
+    Args:
+        folder: The part's.
+        buffers: The part's.
+        limit: `keep_last_bytes`.
+        warn: Passes a warning on to the caller's thread.
+
+    Attributes:
+        is_due: Whether there has been a new mark since it last dropped, or it never has.
+    """
+
+    def __init__(
+        self, folder: PartFolder, buffers: PartBuffers, limit: int, warn: Callable[[str], None]
+    ) -> None:
+        self.is_due = True
+        self._folder, self._store = folder, folder.store
+        self._buffers = buffers
+        self._limit = limit
+        self._warn = warn
+        self._marks: list[Mark] = []
+        self._newest = Mark()
+        # The part's rows, and the bytes of its full shards, when the newest mark was set.
+        self._rows = self._bytes = 0
+        # The records that can no longer change, or whose parts are not rolling, by folder.
+        self._settled: dict[str, CommitRecord] = {}
+
+    def mark_if_due(self) -> None:
+        table, written = self._buffers.table, self._folder.full_shard_bytes
+        if written - self._bytes < self._limit * _MARK_GAP:
+            return
+        # The open episodes keep their beginnings, unless those lie before the last mark.
+        rows = max(table.oldest_start, self._rows)
+        nbytes = written if rows == table.rows else self._bytes
+        heaps = {heap.path: heap.needed_from(rows) for heap in self._buffers.heaps()}
+        self._newest = Mark(
+            self._newest.number + 1, rows, table.episodes, heaps, nbytes, time.time()
+        )
+        self._marks.append(self._newest)
+        self._rows, self._bytes, self.is_due = table.rows, written, True
+
+    def describe(self) -> Rolling:
+        return Rolling(list(self._marks), self._folder.written_bytes, time.time())
+
+    def drop(self, own: CommitRecord) -> None:
+        """Comes after the commit of a record."""
+        self.is_due = False
+        parts = self._rolling_parts(own)
+        before = {part.folder: part.horizon for part in parts}
+        while sum(part.nbytes for part in parts) > self._limit * _TARGET:
+            oldest = min(parts, key=lambda part: part.age)
+            if mark := oldest.next_mark:
+                oldest.horizon = mark
+            elif oldest.is_finished:
+                self._remove(oldest.folder, oldest.record)
+                parts.remove(oldest)
+            else:
+                break
+        for part in parts:
+            if part.horizon != before[part.folder]:
+                with contextlib.suppress(FileNotFoundError):  # another writer has removed it
+                    self._cut(part)
+            if part.folder == self._folder.folder:
+                self._marks = [mark for mark in self._marks if mark.number > part.horizon.number]
+                self._warn_of_long_episodes(part)
+
+    def _rolling_parts(self, own: CommitRecord) -> list[_Part]:
+        folders, parts = root.part_folders(self._store), []
+        self._settled = {x: self._settled[x] for x in folders if x in self._settled}
+        for folder in folders:
+            is_own = folder == self._folder.folder
+            # Damage to another part is no reason to end this recording.
+            with contextlib.suppress(DatasetError):
+                record = own if is_own else self._record_of(folder)
+                if record and record.rolling and not record.started:
+                    self._remove(folder, record)  # which a killed writer had begun to do
+                elif record and record.rolling:
+                    is_silent = time.time() - record.rolling.time > SILENCE_SECONDS
+                    is_finished = not is_own and (record.closed or is_silent)
+                    horizon = read_horizon(self._store, folder)
+                    parts.append(_Part(folder, record, record.rolling, horizon, is_finished))
+        return parts
+
+    def _record_of(self, folder: str) -> CommitRecord | None:
+        record = self._settled.get(folder) or root.read_record(self._store, folder)
+        if record and record.rows and (record.closed or not record.rolling):
+            self._settled[folder] = record
+        return record
+
+    def _cut(self, part: _Part) -> None:
+        """Moves the horizon, and then deletes. The older horizon goes last, in case of a kill."""
+        store, folder = self._store, part.folder
+        root.make_group(store, f"{folder}/{paths.HORIZON}", {})
+        older = horizon_files(store, folder)
+        if older and int(paths.base_name(older[-1])) >= part.horizon.number:
+            return  # another writer has been faster
+        cleared = read_horizon_file(store, older[0]) if older else Mark()
+        write_horizon(store, folder, part.horizon)
+        store.delete(
+            [
+                f"{folder}/{path}/{name}"
+                for path, layout in part.record.arrays.items()
+                for name in layout.shards_between(
+                    cleared.first_row(path), part.horizon.first_row(path)
+                )
+            ]
+        )
+        store.delete(older)
+
+    def _remove(self, folder: str, record: CommitRecord) -> None:
+        """Empties the record first and deletes it last, so that a kill leaves no damage."""
+        store, key = self._store, paths.metadata_of(folder)
+        known, self._settled = (
+            self._settled,
+            {k: x for k, x in self._settled.items() if k != folder},
+        )
+        if folder in known and root.read_record(store, folder) != record:
+            return  # another writer has been faster
+        rolling = Rolling([], 0, 0.0)
+        empty = CommitRecord(record.codec, format=NEWEST_FORMAT, rolling=rolling, id=new_part_id())
+        with contextlib.suppress(FileNotFoundError):
+            store.write(key, [empty.to_bytes()])
+            store.sync_folder(folder)
+            store.delete([name for name in store.sizes(folder) if name != key])
+            roster.strike(store, folder)
+            store.remove(folder)
+
+    def _warn_of_long_episodes(self, own: _Part) -> None:
+        table = self._buffers.table
+        is_lost = min(table.oldest_start, table.newest_ended_start) < own.horizon.rows
+        if is_lost and own.nbytes > self._limit / 2:
+            self._warn(
+                f"keep_last_bytes={self._limit:_} has dropped an episode that is too long for it. "
+                "Give it more, record fewer envs, or end episodes with a time limit"
+            )
