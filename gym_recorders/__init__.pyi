@@ -2,9 +2,9 @@ from . import augment as augment
 from . import interop as interop
 from .dataset.computed_columns import returns_to_go
 from .dataset.dataset import Dataset
-from .dataset.episode import Episode
+from .dataset.episode import Episode, Span
 from .dataset.opening import open_dataset
-from .errors import DamagedDataError, DatasetError, RecordingWarning
+from .errors import DamagedDataError, DatasetError, DroppedDataError, RecordingWarning
 from .reader.columns import ColumnInfo
 from .tools.copying import save_dataset
 from .tools.editing import delete_episodes, label_episodes, restore_episodes
@@ -33,6 +33,7 @@ __all__ = [
     "Dataset",
     "DatasetError",
     "DatasetWriter",
+    "DroppedDataError",
     "Episode",
     "Future",
     "Mixture",
@@ -42,6 +43,7 @@ __all__ = [
     "RecordImages",
     "RecordingWarning",
     "Replay",
+    "Span",
     "Verification",
     "Windows",
     "delete_episodes",

@@ -23,6 +23,7 @@ from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.envs.specs import env_id, find_env
 from gym_recorders.tools.replay import replay_dataset
 from gym_recorders.tools.verification import verify_dataset
+from gym_recorders.viewers.summary import shortened
 
 
 @click.command()
@@ -85,8 +86,8 @@ def replay(
     dataset = chosen_episodes(open_dataset(path, **opening), episodes)
     for module in modules:
         import_users_module(module)
-    records = dataset.catalog.records_of(dataset.ids)
-    for name in filter(None, (env_id(record.env_spec) for record in records)):
+    runs = dataset.catalog.runs_of(dataset.ids)
+    for name in filter(None, (env_id(run.env_spec) for run in runs)):
         find_env(name)
         if name not in gym.registry:
             raise ValueError(f"The env {name!r} is not registered. Name its module with --import")
@@ -96,7 +97,8 @@ def replay(
         say(f"{tally} replayed and matched ({counted(result.steps, 'step')})")
     else:
         say("No episode could be checked")
-    say(*(f"Not checked: {counted(n, 'episode')} {why}" for why, n in result.unchecked.items()))
+    for why, ids in result.unchecked_ids.items():
+        say(f"Not checked: {counted(len(ids), 'episode')} {why} ({shortened(_as_ranges(ids))})")
     if result.not_compared:
         say(f"Not compared: {', '.join(result.not_compared)}")
     if result.difference:

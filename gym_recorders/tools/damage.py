@@ -1,17 +1,18 @@
 """Finding damage in a part's shards, its table and its Zarr metadata."""
 
+import contextlib
 import dataclasses
 import itertools
 import json
 from collections.abc import Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.concurrency import run_all
-from gym_recorders.errors import DamagedDataError
-from gym_recorders.format import paths
+from gym_recorders.errors import DamagedDataError, DroppedDataError
+from gym_recorders.format import paths, root
 from gym_recorders.format.codecs.registry import ChunkCodec
 from gym_recorders.format.layout import Cell, Layout
 from gym_recorders.format.paths import REWARDS_ARRAY, groups_above
@@ -19,6 +20,7 @@ from gym_recorders.format.record import CommitRecord
 from gym_recorders.reader.arrays import ArrayReader, ChunkReader
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.journals import PartFiles
+from gym_recorders.reader.part_table import Table
 from gym_recorders.reader.steps import StepIndex
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import open_store
@@ -85,7 +87,9 @@ def scan(address: PartAddress, shards: list[Shard]) -> list[DamagedFile | None]:
     files, cache = address.open(), Cache(_CACHE_BYTES)
 
     def of_shard(shard: Shard) -> DamagedFile | None:
-        return _scan(ChunkReader(files, shard.path, cache), shard)
+        with contextlib.suppress(DroppedDataError):
+            return _scan(ChunkReader(files, shard.path, cache), shard)
+        return None
 
     return run_all(of_shard, shards, min(files.store.read_threads, _MAX_THREADS))
 
@@ -125,8 +129,6 @@ def _failure(reader: ChunkReader, cells: list[Cell]) -> str | None:
     return None
 
 
-Table: TypeAlias = dict[str, Array]
-
 _BLOCK_STEPS = 2**18
 
 
@@ -146,8 +148,8 @@ def overlapping(table: Table) -> Array:
 def lying_in(table: Table, layout: Layout, blocks: list[Area]) -> Array:
     """Returns the episodes that have an entry in some blocks of an array."""
     if layout.envs is None:  # a row for each episode
-        count = len(table["env"])
-        return np.concatenate([np.arange(b.rows.start, min(b.rows.stop, count)) for b in blocks])
+        edges = (table["final"].searchsorted([b.rows.start, b.rows.stop]) for b in blocks)
+        return np.concatenate([np.arange(first, stop) for first, stop in edges])
     env, start, stop = table["env"], table["start"], table["start"] + table["length"]
     first, last = min(b.rows.start for b in blocks), max(b.rows.stop for b in blocks)
     near = np.flatnonzero((start < last) & (stop > first))
@@ -167,7 +169,7 @@ def entries(table: Table, episodes: Array, array: ArrayReader) -> Iterator[tuple
         if has_steps:
             yield owners, array.take(table["start"][owners] + steps, table["env"][owners])
         else:
-            yield owners, array.take(owners, 0)
+            yield owners, array.take(table["final"][owners], 0)
 
 
 def wrong_returns(address: PartAddress, table: Table) -> Array:
@@ -177,9 +179,12 @@ def wrong_returns(address: PartAddress, table: Table) -> Array:
     count = len(table["env"])
     sums, magnitudes = np.zeros(count), np.zeros(count)
     with np.errstate(all="ignore"):
-        for owners, values in entries(table, np.arange(count), ArrayReader(chunks, cache)):
-            sums += np.bincount(owners, values, count)
-            magnitudes += np.bincount(owners, np.abs(values), count)
+        try:
+            for owners, values in entries(table, np.arange(count), ArrayReader(chunks, cache)):
+                sums += np.bincount(owners, values, count)
+                magnitudes += np.bincount(owners, np.abs(values), count)
+        except DroppedDataError:
+            return np.zeros(count, bool)
         # The most that adding in another order can change.
         slack = np.nan_to_num(magnitudes * table["length"] * np.finfo(float).eps, posinf=0)
         # Not np.isclose, which in NumPy 1 fails on an array of tolerances beside NaN or infinity.
@@ -201,6 +206,8 @@ def check_part(address: PartAddress) -> list[str]:
         return check_group(store, folder)
 
     found = run_all(check, ["", *sorted(groups_above(arrays)), *arrays], store.read_threads)
+    if record.rolling and not ((now := root.read_record(store, address.folder)) and now.started):
+        return []  # all of it has been dropped since
     return [message for message in found if message]
 
 

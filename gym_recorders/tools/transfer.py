@@ -90,6 +90,8 @@ def transfer(
     Returns:
         The source's notes, each once.
     """
+    if refused := {"keep_last_bytes", "first_step"} & options.keys():
+        raise TypeError(f"{min(refused)} is for recordings, not for a copy or an import")
     name = Options.check(options).part or default_part_name()
     store = open_store(path, options.get("storage_options"))
     if not root.is_unfinished_copy(store):

@@ -22,6 +22,7 @@ from gym_recorders.public import public
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes, MovedOnError
 from gym_recorders.reader.part import PartReader
+from gym_recorders.reader.part_table import Table, edited
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.locations import Location, open_stores
@@ -31,7 +32,6 @@ from gym_recorders.tools.damage import (
     DamagedFile,
     PartAddress,
     Shard,
-    Table,
     check_group,
     check_part,
     entries,
@@ -181,8 +181,8 @@ class _PartCheck:
                 self._address = PartAddress(
                     store.location, picklable_options(store.options), folder, part.record
                 )
-                self.is_kept = ~part.deletions(self._table)
-                self.episodes = part.episodes
+                self.is_kept = ~edited(part, self._table)[1]
+                self.episodes = len(self.is_kept)
         except DamagedDataError as error:
             self._messages.append(str(error))
             self.is_lost = True

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.reader import steps as pieces
-from tests.counters import DISABLED, MODES, NEXT_STEP
+from tests.counters import DISABLED, MODES, NEXT_STEP, Counter, counters, play
 
 
 def record(path, env_id="CartPole-v1", mode=NEXT_STEP, runs=((0, 60),), wrap=None, **options):
@@ -154,3 +154,90 @@ def test_arguments_that_the_env_does_not_take(path, tmp_path):
     dataset, spec = record(path), {"id": "CartPole-v1", "kwargs": {"wings": 2}}
     with pytest.raises(gr.DatasetError, match="wings"):
         gr.replay_dataset(rewrite(dataset[0], tmp_path / "a", dataset.observation_space, spec))
+
+
+def play_pendulums(path, kind="sync", steps=60, dtype=np.float32, **options):
+    """Returns all that the agent saw. Episodes have five steps, and no reset has a seed."""
+    modes = {"disabled": "Disabled", "same": "SameStep"}
+    envs = gym.make("Pendulum-v1", max_episode_steps=5)
+    if kind != "single":
+        settings = {"autoreset_mode": modes.get(kind, "NextStep")}
+        envs = gym.make_vec("Pendulum-v1", 2, "sync", settings, max_episode_steps=5)
+    envs.unwrapped.reset(seed=0)
+    envs = gr.RecordDataset(envs, path, **options) if path else envs
+    seen, rng = [envs.reset()[0]], np.random.default_rng(0)
+    for _ in range(steps):
+        observations, _, _, ended, _ = envs.step(rng.random(envs.action_space.shape).astype(dtype))
+        seen.append(observations)
+        if kind in ("single", "disabled") and np.any(ended):
+            seen.append(envs.reset(options=None if kind == "single" else {"reset_mask": ended})[0])
+    envs.close()
+    return seen
+
+
+@pytest.mark.parametrize("kind", ["single", "sync", "disabled"])
+@pytest.mark.parametrize("options", [{}, {"episode_trigger": lambda k: k % 4 == 3}])
+def test_any_episode_replays_on_its_own(path, tmp_path, kind, options):
+    np.testing.assert_array_equal(play_pendulums(path, kind, **options), play_pendulums(None, kind))
+    dataset = gr.open_dataset(path)
+    assert gr.replay_dataset(dataset).episodes == len(dataset) > 2
+    assert gr.replay_dataset(dataset[-2]).ok
+    assert gr.replay_dataset(gr.save_dataset(dataset[::-2], tmp_path / "copy")).unchecked == {}
+    assert gr.replay_dataset(tmp_path / "copy").ok
+    env, episode = dataset.recover_environment(), dataset[-1]
+    env.np_random = episode.np_random
+    np.testing.assert_array_equal(env.reset()[0], episode.observations[0])
+
+
+@pytest.mark.parametrize("options", [{}, {"episode_trigger": lambda k: True}])
+def test_an_unfinished_episode_replays(path, options):
+    with gr.RecordDataset(gym.make("Pendulum-v1"), path, **options) as env:
+        env.reset(), env.step(np.zeros(1, np.float32)), env.flush()
+        assert gr.replay_dataset(gr.open_dataset(path, unfinished=True)).ok
+
+
+def test_it_says_which_episodes_cannot_be_checked(path):
+    play_pendulums(path, "same", steps=10)
+    assert gr.replay_dataset(path).unchecked_ids == {"with no known seed": [0, 1, 2, 3]}
+
+
+def test_an_env_with_a_memory_is_led_up_to_a_deleted_episode_and_past_it(path):
+    def make():
+        return gym.wrappers.NormalizeObservation(gym.make("Pendulum-v1", max_episode_steps=3))
+
+    with pytest.warns(gr.RecordingWarning, match="normalized"):
+        envs = gr.RecordDataset(gym.vector.SyncVectorEnv([make]), path)
+    with envs:
+        envs.reset(seed=0)
+        [envs.step(np.zeros((1, 1), np.float32)) for _ in range(15)]
+    gr.delete_episodes(gr.open_dataset(path)[:2])
+    assert gr.replay_dataset(gr.open_dataset(path)[-1], make_env=make).ok
+
+
+def test_rounded_actions_are_named_as_the_cause(path, tmp_path):
+    with pytest.warns(gr.RecordingWarning, match="rounded"):
+        play_pendulums(path, dtype=np.float64)
+    assert "action_space=" in gr.replay_dataset(path).difference
+    other = gr.replay_dataset(path, make_env=lambda: gym.make("Pendulum-v1", g=1))
+    assert "action_space=" not in other.difference
+    exact = gym.spaces.Box(-2, 2, (1,), np.float64)
+    play_pendulums(tmp_path / "exact", dtype=np.float64, action_space=exact)
+    assert gr.replay_dataset(tmp_path / "exact").ok
+
+
+@pytest.mark.parametrize("options", [{}, {"keep": lambda summary: "error" in summary["labels"]}])
+def test_a_step_that_raises_leaves_its_action_and_its_error(path, options):
+    class Fragile(Counter):
+        def step(self, action):
+            if action == 99:
+                raise FloatingPointError("NaN in qacc")
+            return super().step(action)
+
+    with gr.RecordDataset(counters(3, kind=Fragile), path, **options) as envs:
+        play(envs, 2)
+        with pytest.raises(FloatingPointError):
+            envs.step(np.array([1, 2, 99]))
+    assert [(e.env, e.interrupted, e.labels) for e in gr.open_dataset(path) if e.labels] == [
+        (env, True, {"error": "FloatingPointError: NaN in qacc", "error_action": action})
+        for env, action in [(1, 2), (2, 99)]
+    ]
