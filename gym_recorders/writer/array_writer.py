@@ -13,6 +13,7 @@ import numpy as np
 
 from gym_recorders.concurrency import CORES, run_in_order
 from gym_recorders.format import paths, shards
+from gym_recorders.format.codecs.compression import Codec
 from gym_recorders.format.codecs.frames import PictureCodec
 from gym_recorders.format.codecs.registry import ChunkCodec
 from gym_recorders.format.identity import origin_of
@@ -20,6 +21,7 @@ from gym_recorders.format.journal import NewRows
 from gym_recorders.format.layout import Layout
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writer.part_folder import PartFolder
+from gym_recorders.writer.picture_buffers import PictureBuffer
 from gym_recorders.writer.row_buffer import RowBuffer
 
 COMPRESSORS = min(CORES, 8)
@@ -67,6 +69,7 @@ def _encode(call: list[Job]) -> tuple[list[Job], list[list[bytes]]]:
 
 # Many threads pad and compress partly filled chunks at once, and malloc keeps what each took.
 _REST_CALL_BYTES = 2**20
+_CHECKSUM_ONLY = Codec(None, None)
 
 
 class _Tile(NamedTuple):
@@ -232,14 +235,18 @@ class ArrayWriter:
         if rows.start >= self.buffer.blank_from:
             count = -(-len(rows) // layout.chunk_rows) * -(-len(envs) // layout.chunk_envs)
             return Job(self._codec, 0, list, lambda _: done([self._blank()] * count))
+        size = len(rows) * len(envs) * layout.item_bytes
+        if self._is_stream:
+            return Job(_CHECKSUM_ONLY, size, functools.partial(self._streams, tile), done)
         pieces = [
             piece[:, envs.start : envs.stop] for piece in self.buffer.pieces(rows.start, rows.stop)
         ]
+        return Job(self._codec, size, lambda: _as_chunks(pieces, rows.start, layout, padded), done)
 
-        def chunks() -> list[Array]:
-            return _as_chunks(pieces, rows.start, layout, padded and not self._is_stream)
-
-        return Job(self._codec, len(rows) * len(envs) * layout.item_bytes, chunks, done)
+    def _streams(self, tile: _Tile) -> list[Array]:
+        assert isinstance(self.buffer, PictureBuffer)
+        assert isinstance(self._codec, PictureCodec)
+        return [np.frombuffer(x, np.uint8)[None] for x in self.buffer.encode(self._codec, *tile)]
 
     def _blank(self) -> bytes:
         if not self._blank_chunk:

@@ -49,6 +49,7 @@ class Block(NamedTuple):
         steps: Values of shape `(rows, envs, ...)`.
         following: For each env, the state after the last row, where that is known.
         edits: Their `starts` may be any row of the episodes that they mean.
+        idle: The envs whose rows belong to no episode.
     """
 
     rows: int
@@ -56,6 +57,7 @@ class Block(NamedTuple):
     endings: Endings | None
     following: Columns
     edits: list[Edit]
+    idle: Array = NOBODY
 
 
 @dataclasses.dataclass(slots=True)

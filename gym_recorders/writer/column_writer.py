@@ -147,6 +147,8 @@ class ColumnWriter:
     def write_finals(self, episode: int, finals: Values) -> None:
         """Appends finals that are as they are stored. The background thread calls this."""
         assert self._finals
+        if self.value.is_encoded:  # the last step's packet would not decode on its own
+            finals.values[~finals.mask()] = b""
         self._finals.extend(episode, finals.values)
         if self._final_mask:
             self._final_mask.extend(episode, finals.mask())

@@ -3,8 +3,11 @@
 import dataclasses
 import math
 import sys
+import zlib
 from collections.abc import Callable, Collection
 from typing import Any
+
+import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.format import paths
@@ -13,11 +16,13 @@ from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import PathAllocator, Tree
 from gym_recorders.format.record import NEWEST_FORMAT, CommitRecord
 from gym_recorders.hashing import key_of
-from gym_recorders.spaces.leaves import Keys, name_of
+from gym_recorders.spaces.arrays import Values
+from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.block import ColumnKey, Columns, join
 from gym_recorders.writer.column_writer import ColumnSetup, ColumnWriter
 from gym_recorders.writer.episode_table import EpisodeTable, Outcome
+from gym_recorders.writer.picture_buffers import PictureBuffer, buffer_class
 from gym_recorders.writer.row_buffer import Budget, Plan, RowBuffer, ValueType, plan
 from gym_recorders.writer.schema import masked_type
 
@@ -41,7 +46,7 @@ class PartBuffers:
         outcomes: Those that the table has not taken in yet, by their number from 0 on.
         collected: How many outcomes the table has taken in.
         held: The episodes that a queue in front of it has saved for the next commit.
-        first_rows: A checksum of each row that goes into the salt.
+        videos: The buffers whose frames depend on those before them.
         wake_rows: The fewest rows that fill a page.
     """
 
@@ -63,10 +68,13 @@ class PartBuffers:
         self.outcomes: dict[int, Outcome] = {}
         self.collected = 0
         self.held = Held()
-        self.first_rows: dict[int, int] = {}
+        self.videos: list[PictureBuffer] = []
         self.tally = Tally()
         self.wake_rows = limits.MAX_ROWS
         self._record = record
+        self._state_keys = [(keys, None) for keys in declared if kind_of(keys).has_final]
+        # A checksum of each row that goes into the salt.
+        self._first_rows: dict[int, int] = {}
         self._wait = wait
         self._buffers: dict[str, RowBuffer] = {}
         self._budget = Budget(buffer_bytes, declared.values(), record.rolling is not None)
@@ -116,9 +124,39 @@ class PartBuffers:
         if path == paths.LOG_ARRAY or not of_steps:
             # The background thread fills these itself, so it must never wait for room.
             planned = planned._replace(max_pages=sys.maxsize)
-        buffer = self._buffers[path] = RowBuffer(path, planned, self._wait)
+        buffer = self._buffers[path] = buffer_class(planned.value)(path, planned, self._wait)
+        if isinstance(buffer, PictureBuffer) and buffer.layout.chunk_rows > 1:
+            self.videos.append(buffer)
         self.tally.overhead += _ARRAY_BYTES
         return buffer
+
+    def add_to_salt(self, row: int, columns: Columns) -> None:
+        """Infos and extras do not count, as they may hold the time."""
+        declared = (x.values for (_, dtype), x in columns.items() if dtype is None)
+        self._first_rows[row] = sum(zlib.crc32(values.tobytes()) for values in declared)
+
+    def note_starts(self, row: int, envs: Array) -> None:
+        """Tells the videos that some envs begin an episode at a row, before that is filled."""
+        for video in self.videos if envs.size else ():
+            video.restarts[row] = envs
+
+    def stored_finals(
+        self, stop: int, finals: Columns, last: Callable[[ColumnKey], Array]
+    ) -> Columns:
+        """Returns finals as they are stored. One that does not exist repeats the last entry."""
+        stored = {
+            key: Values(self.columns[key].as_stored(x, stop + 1), mask)
+            for key, (x, mask) in finals.items()
+        }
+        for key in self._state_keys:
+            if key not in stored:
+                values = last(key)
+                stored[key] = Values(values, np.zeros(len(values), bool))
+            elif (exists := stored[key].present) is not None and not exists.all():
+                values = last(key)
+                values[exists] = stored[key].values[exists]
+                stored[key] = Values(values, exists)
+        return stored
 
     def free(self) -> None:
         for buffer in self._buffers.values():
@@ -170,7 +208,7 @@ class PartBuffers:
             open_random_states=table.open_random_states(),
             discards=table.discards,
             held=self.held,
-            salt=f"{key_of(*self.first_rows.copy().values()):016x}",
+            salt=f"{key_of(*self._first_rows.copy().values()):016x}",
             **self._late_fields(),
         )
         return record, lengths

@@ -47,6 +47,8 @@ class ValueType:
     # The space that values of varying length are packed by.
     packed_as: Space | None = None
     frame_codec: FrameCodec = PLAIN
+    # Whether its frames come as the packets of that codec.
+    is_encoded: bool = False
 
     @classmethod
     def of_array(cls, dtype: np.dtype[Any], shape: Shape) -> Self:
@@ -82,6 +84,7 @@ def types_of(spaces: Mapping[str, Space]) -> dict[Keys, ValueType]:
 class Plan(NamedTuple):
     """An array's layout on disk, and the size and number of its `RowBuffer`'s pages."""
 
+    value: ValueType
     layout: Layout
     page_rows: int
     max_pages: int
@@ -136,8 +139,10 @@ def plan(
         chunk_rows = _power_of_two(min(CHUNK_BYTES / value.nbytes, long_enough, affordable))
         chunk_envs = _even_share(width, CHUNK_BYTES // (chunk_rows * value.nbytes))
     elif value.frame_codec.name == "h264" and envs:  # one final says little about the next
-        affordable = min(allowance * 3 / 8 / row_bytes, limits.MAX_CHUNK_BYTES / value.nbytes)
-        chunk_rows = _power_of_two(min(VIDEO_CHUNK_FRAMES, affordable))
+        # Packets need chunks that are as tall as those that they come from.
+        affordable = math.inf if value.is_encoded else allowance * 3 / 8 / row_bytes
+        allowed = min(VIDEO_CHUNK_FRAMES, limits.MAX_CHUNK_BYTES / value.nbytes)
+        chunk_rows = _power_of_two(min(allowed, affordable))
     chunk_bytes = chunk_rows * chunk_envs * value.nbytes
     chunks_across = math.ceil(width / chunk_envs)
 
@@ -156,7 +161,8 @@ def plan(
     page_bytes = min(allowance / 8, _PAGE_BYTES if value.is_frame else CHUNK_BYTES)
     page_rows = max(chunk_rows, _power_of_two(page_bytes / row_bytes))
     # A step fills one row while the row before it is still open, so two pages are the least.
-    return Plan(layout, page_rows, max(int(allowance * 3 / 4 / (page_rows * row_bytes)), 2))
+    max_pages = max(int(allowance * 3 / 4 / (page_rows * row_bytes)), 2)
+    return Plan(value, layout, page_rows, max_pages)
 
 
 def _power_of_two(most: float) -> int:
@@ -177,7 +183,7 @@ class RowBuffer:
 
     def __init__(self, path: str, plan: Plan, wait: Callable[[], None]) -> None:
         self.path = path
-        self.layout, self.page_rows, self._max_pages = plan
+        _, self.layout, self.page_rows, self._max_pages = plan
         # The rows before this one have come through `extend`, and will not change.
         self.settled = self.layout.first
         self.is_sparse = paths.is_sparse(path)

@@ -67,6 +67,8 @@ class Schema:
         if keys not in self.declared:
             self._declare()
         value, cast = self.declared[keys], self._casters[keys]
+        if value.is_encoded:
+            return np.asarray(batch)
         if value.packed_as is None:
             return cast(batch, value.dtype, counts + value.shape)
         return _packed(value.packed_as, cast, batch, counts)

@@ -98,6 +98,13 @@ class PictureCodec(abc.ABC):
     def count(self, data: bytes) -> int:
         """Returns how many frames a chunk has."""
 
+    @abc.abstractmethod
+    def packets(self, data: bytes, start: int, stop: int) -> list[bytes]:
+        """Returns some frames of a chunk, encoded, with the same values and nothing of the others.
+
+        Joined, they are a chunk. So are several chunks, joined.
+        """
+
     def to_zarr(self) -> list[dict[str, Any]]:
         configuration = {"level": self.level, "frame_shape": list(self.shape)}
         return [{"name": f"gym_recorders.{self.name}", "configuration": configuration}]

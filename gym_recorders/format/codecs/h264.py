@@ -3,7 +3,7 @@
 import dataclasses
 import struct
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
 from typing import Any
 
@@ -22,6 +22,7 @@ _OPTIONS = {
     # The last three halve the time to decode, for a tenth more bytes.
     "x264-params": "scenecut=0:cabac=0:no-deblock=1:weightp=0",
 }
+_LOSSLESS = _OPTIONS | {"qp": "0", "x264-params": "scenecut=0:weightp=0"}
 _VERSION = int(av.__version__.partition(".")[0])
 if _VERSION < 15:
     raise ImportError(f"PyAV {av.__version__} is too old", name="av>=15")
@@ -29,6 +30,7 @@ if _VERSION < 15:
 _ONE_THREAD: dict[str, Any] = {"threads": 1} if _VERSION >= 17 else {}
 _SIZE = struct.Struct("<I")
 _START = b"\x00\x00\x01"
+_PARAMETERS = b"\x00" + _START + b"\x67"
 _SEI = 6
 # A decoder works on whole macroblocks, in rows that it aligns.
 _PADDING = 128
@@ -47,7 +49,7 @@ _local = _PerThread()
 
 @dataclasses.dataclass(frozen=True)
 class H264(PictureCodec):
-    """A chunk is a key frame and the frames that follow it, each as its size and its packet."""
+    """A chunk begins with a key frame. Each frame is stored as its size and its packet."""
 
     @property
     def name(self) -> str:
@@ -64,43 +66,61 @@ class H264(PictureCodec):
 
     def encode_frames(self, frames: Array) -> bytes:
         height, width = self._coded_size
-        encoder: Any = av.CodecContext.create("libx264", "w")
-        encoder.height, encoder.width, encoder.thread_count = height, width, 1
-        encoder.pix_fmt = "yuv420p" if self._is_colour else "gray"
-        encoder.time_base, encoder.framerate = Fraction(1, 30), Fraction(30)
-        encoder.options = _OPTIONS | {"crf": str(self.level)}
         frames = frames.reshape(len(frames), *self.shape[:2], -1)
         if frames.shape[1:3] != (height, width):
             lacking = [(0, height - frames.shape[1]), (0, width - frames.shape[2])]
             frames = np.pad(frames, [(0, 0), *lacking, (0, 0)], "edge")
-        pieces = []
-        for index, values in enumerate(np.ascontiguousarray(frames)):
-            if self._is_colour:
-                frame = av.VideoFrame.from_numpy_buffer(values, "rgb24")
-                frame = _local.to_stored.reformat(frame, format="yuv420p", **_ONE_THREAD)
-            else:
-                frame = av.VideoFrame.from_ndarray(values[..., 0], "gray")
-            frame.pts = index
-            (packet,) = encoder.encode(frame)
-            data = _without_sei(bytes(packet))
-            pieces += [_SIZE.pack(len(data)), data]
-        return b"".join(pieces)
+        pictures = map(self._as_picture, np.ascontiguousarray(frames))
+        return b"".join(self._encode(pictures, _OPTIONS | {"crf": str(self.level)}))
+
+    def _as_picture(self, values: Array) -> Any:
+        if not self._is_colour:
+            return av.VideoFrame.from_ndarray(values[..., 0], "gray")
+        picture = av.VideoFrame.from_numpy_buffer(values, "rgb24")
+        return _local.to_stored.reformat(picture, format="yuv420p", **_ONE_THREAD)
+
+    def _encode(self, pictures: Iterable[Any], options: dict[str, str]) -> Iterator[bytes]:
+        encoder: Any = av.CodecContext.create("libx264", "w")
+        (encoder.height, encoder.width), encoder.thread_count = self._coded_size, 1
+        encoder.pix_fmt = "yuv420p" if self._is_colour else "gray"
+        encoder.time_base, encoder.framerate = Fraction(1, 30), Fraction(30)
+        encoder.options = options
+        for index, picture in enumerate(pictures):
+            picture.pts = index
+            (packet,) = encoder.encode(picture)
+            yield _with_size(_without_sei(bytes(packet)))
 
     def count(self, data: bytes) -> int:
         return len(_packets(data))
 
+    def packets(self, data: bytes, start: int, stop: int) -> list[bytes]:
+        packets = _packets(data, least=stop)
+        if _is_key_frame(packets[start]):
+            return list(map(_with_size, packets[start:stop]))
+        pictures = self._decode(packets, range(start, stop))
+        return list(self._encode(map(self._as_new_picture, pictures), _LOSSLESS))
+
+    def _as_new_picture(self, decoded: Any) -> Any:
+        """An encoder would take the type of a decoded picture for an order."""
+        if not self._is_colour:
+            return self._as_picture(_rows_of(decoded)[:, : decoded.width, None])
+        return av.VideoFrame.from_ndarray(decoded.to_ndarray(), "yuv420p")
+
     def decode_frames(self, data: bytes, wanted: Sequence[int], outs: Sequence[Array]) -> None:
-        packets, places = _packets(data), dict(zip(wanted, outs, strict=True))
-        if wanted[-1] >= len(packets):
-            raise ValueError("a chunk lacks a frame")
+        pictures = self._decode(_packets(data, least=wanted[-1] + 1), wanted)
+        for picture, out in zip(pictures, outs, strict=True):
+            self._convert(picture, out)
+
+    def _decode(self, packets: list[bytes], wanted: Sequence[int]) -> Iterator[Any]:
+        first = next((at for at in range(wanted[0], 0, -1) if _is_key_frame(packets[at])), 0)
         # It goes back only after a success, as an error may leave it in any state.
         decoder = _local.decoders.pop(self.shape, None) or self._new_decoder()
         try:
-            for index, packet in enumerate(packets[: wanted[-1] + 1]):
-                frames = decoder.decode(av.Packet(packet))
-                self._check(frames, index)
-                if index in places:
-                    self._convert(frames[0], places[index])
+            for index in range(first, wanted[-1] + 1):
+                frames = decoder.decode(av.Packet(packets[index]))
+                self._check(frames, index - first)
+                if index in wanted:
+                    yield frames[0]
         except av.FFmpegError as error:
             raise ValueError(f"a chunk does not decode ({error})") from error
         _local.decoders[self.shape] = decoder
@@ -124,12 +144,25 @@ class H264(PictureCodec):
         if self._is_colour:
             frame = _local.from_stored.reformat(frame, format="rgb24", **_ONE_THREAD)
         # Grey is the first plane as it is, which a conversion would stretch.
-        plane, height = frame.planes[0], self.shape[0]
-        rows = np.frombuffer(plane, np.uint8).reshape(-1, plane.line_size)
-        out.reshape(height, -1)[...] = rows[:height, : out.size // height]
+        height = self.shape[0]
+        out.reshape(height, -1)[...] = _rows_of(frame)[:height, : out.size // height]
 
 
-def _packets(data: bytes) -> list[bytes]:
+def _rows_of(picture: Any) -> Array:
+    """Returns the first plane, with the padding of each row."""
+    return np.frombuffer(picture.planes[0], np.uint8).reshape(-1, picture.planes[0].line_size)
+
+
+def _with_size(packet: bytes) -> bytes:
+    return _SIZE.pack(len(packet)) + packet
+
+
+def _is_key_frame(packet: bytes) -> bool:
+    """x264 begins each key frame with the stream's parameters."""
+    return packet.startswith(_PARAMETERS)
+
+
+def _packets(data: bytes, least: int = 0) -> list[bytes]:
     packets, offset = [], 0
     while offset < len(data):
         start = offset + _SIZE.size
@@ -137,6 +170,8 @@ def _packets(data: bytes) -> list[bytes]:
         if not start < offset <= len(data):
             raise ValueError("a chunk is cut short")
         packets.append(data[start:offset])
+    if len(packets) < least:
+        raise ValueError("a chunk lacks a frame")
     return packets
 
 

@@ -32,6 +32,9 @@ class Jpeg(PictureCodec):
     def count(self, data: bytes) -> int:
         return 1
 
+    def packets(self, data: bytes, start: int, stop: int) -> list[bytes]:
+        return [data]
+
     def decode_frames(self, data: bytes, wanted: Sequence[int], outs: Sequence[Array]) -> None:
         if list(wanted) != [0] or not data:
             raise ValueError("a chunk lacks a frame")
