@@ -50,17 +50,18 @@ def buffer_bytes_within(limit: int, wanted: int, row_bytes: float, columns: int)
 
 @dataclasses.dataclass
 class _Part:
-    """A rolling part, as a `Dropper` last saw it."""
+    """A rolling part, as a `Dropper` last saw it. `written` also counts what has been dropped."""
 
     folder: str
     record: CommitRecord
     rolling: Rolling
     horizon: Mark
     is_finished: bool
+    written: int
 
     @property
     def nbytes(self) -> int:
-        return self.rolling.nbytes - self.horizon.nbytes
+        return self.written - self.horizon.nbytes
 
     @property
     def next_mark(self) -> Mark | None:
@@ -154,11 +155,16 @@ class Dropper:
                 if record and record.rolling and not record.started:
                     self._remove(folder, record)  # which a killed writer had begun to do
                 elif record and record.rolling:
-                    is_silent = time.time() - record.rolling.time > SILENCE_SECONDS
-                    is_finished = not is_own and (record.closed or is_silent)
-                    horizon = read_horizon(self._store, folder)
-                    parts.append(_Part(folder, record, record.rolling, horizon, is_finished))
+                    parts.append(self._measure(folder, record, record.rolling, is_own))
         return parts
+
+    def _measure(self, folder: str, record: CommitRecord, rolling: Rolling, is_own: bool) -> _Part:
+        horizon, written = read_horizon(self._store, folder), rolling.nbytes
+        if not (is_own or record.closed):  # a killed writer may have written more than it says
+            written = horizon.nbytes + sum(self._store.sizes(folder).values())
+        is_silent = time.time() - rolling.time > SILENCE_SECONDS
+        is_finished = not is_own and (record.closed or is_silent)
+        return _Part(folder, record, rolling, horizon, is_finished, written)
 
     def _record_of(self, folder: str) -> CommitRecord | None:
         record = self._settled.get(folder) or root.read_record(self._store, folder)

@@ -7,7 +7,6 @@ that nobody reads yet, and then publishes them with one assignment.
 import dataclasses
 import functools
 import time
-import zlib
 from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
@@ -19,7 +18,6 @@ from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.edits import RANDOM_STATE, Edit
 from gym_recorders.format.held import Held
 from gym_recorders.format.horizon import Rolling
-from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.record import NEWEST_FORMAT, CommitRecord
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
@@ -120,7 +118,6 @@ class PartWriter:
         self._no_rows = np.full(self.envs, _NO_ROW)
         self._position = _Position(0, 0, 0, {}, NOBODY, NOBODY, self._no_rows)
         self._unfinished: Callable[[], None] | None = None
-        self._state_keys = [(keys, None) for keys in declared if kind_of(keys).has_final]
         self._row_bytes = self.envs * sum(value.nbytes for value in declared.values())
         # The bytes of outcomes since the thread was woken for them, and the outcomes by then.
         self._outcome_bytes = self._woken_for = 0
@@ -291,10 +288,12 @@ class PartWriter:
             latest = self._no_rows.copy()
             latest[step.stepping] = row
             idle = np.flatnonzero(latest == _NO_ROW)
+        if self._buffers.videos:
+            self._note_starts(row, idle)
         actions = self._put(before, row, step.actions, step.acting)
         rewards = self._buffers.columns[REWARDS].put(row, Values(step.rewards), step.stepping)
         if row < _SALT_ROWS and not before.episodes:
-            self._add_to_salt(row, before.states | actions | {REWARDS: rewards})
+            self._buffers.add_to_salt(row, before.states | actions | {REWARDS: rewards})
         states = self._put(before, row + 1, step.states, step.seen)
         ended, endings = step.ended, None
         if ended.size:
@@ -324,6 +323,13 @@ class PartWriter:
         if self._position is not before:
             return
         self._buffers.add_columns(block.steps, before.rows, before.episodes, leading_axes=2)
+        if self._buffers.videos and block.rows:
+            self._note_starts(before.rows, block.idle)
+            stops, envs = (
+                np.broadcast_arrays(*block.endings[:2]) if block.endings else (NOBODY,) * 2
+            )
+            for row in np.unique(stops).tolist():
+                self._buffers.note_starts(before.rows + row, envs[stops == row])
         columns = self._buffers.columns
         steps = {key: columns[key].extend(before.rows, x) for key, x in block.steps.items()}
 
@@ -334,7 +340,9 @@ class PartWriter:
         if not before.episodes:
             first_end = int(np.min(endings.stops)) if endings else block.rows
             for row in range(min(first_end, _SALT_ROWS - before.rows)):
-                self._add_to_salt(before.rows + row, {k: Values(x[row]) for k, x in steps.items()})
+                self._buffers.add_to_salt(
+                    before.rows + row, {k: Values(x[row]) for k, x in steps.items()}
+                )
         if endings:
             last = states_at(endings.stops - 1, endings.envs)
             finals = self._completed(before, stop, copied(endings.finals), last)
@@ -347,33 +355,19 @@ class PartWriter:
         for edit in block.edits:
             self.log(edit._replace(starts=before.rows + edit.starts))
         rewards = steps[REWARDS].flatten() if steps else np.zeros(0)
-        outcome = Outcome(stop, rewards, NOBODY, endings)
+        outcome = Outcome(stop, rewards, block.idle, endings)
         self._publish(before, outcome, states, ended, None)
 
-    def _add_to_salt(self, row: int, columns: Columns) -> None:
-        """Infos and extras do not count, as they may hold the time."""
-        declared = (x.values for (_, dtype), x in columns.items() if dtype is None)
-        self._buffers.first_rows[row] = sum(zlib.crc32(values.tobytes()) for values in declared)
+    def _note_starts(self, row: int, idle: Array) -> None:
+        begins = np.ones(self.envs, bool)
+        begins[self.open_envs()] = begins[idle] = False
+        self._buffers.note_starts(row, np.flatnonzero(begins))
 
     def _completed(
         self, before: _Position, stop: int, finals: Columns, last: Callable[[ColumnKey], Array]
     ) -> Columns:
-        """Returns finals as they are stored. One that does not exist repeats the last entry."""
         self._buffers.add_columns(finals, before.rows, before.episodes)
-        columns = self._buffers.columns
-        stored = {
-            key: Values(columns[key].as_stored(x, stop + 1), mask)
-            for key, (x, mask) in finals.items()
-        }
-        for key in self._state_keys:
-            if key not in stored:
-                values = last(key)
-                stored[key] = Values(values, np.zeros(len(values), bool))
-            elif (exists := stored[key].present) is not None and not exists.all():
-                values = last(key)
-                values[exists] = stored[key].values[exists]
-                stored[key] = Values(values, exists)
-        return stored
+        return self._buffers.stored_finals(stop, finals, last)
 
     def _publish(
         self,
