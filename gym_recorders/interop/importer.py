@@ -13,7 +13,8 @@ from gym_recorders.interop.notes import Note, Skipped
 from gym_recorders.interop.problems import SourceError, reading
 from gym_recorders.interop.survey import Survey
 from gym_recorders.interop.translator import Translator
-from gym_recorders.writer.block_writer import BlockWriter, Stretch
+from gym_recorders.writer.block_writer import BlockWriter
+from gym_recorders.writer.given_steps import Stretch
 
 # An episode's name, and some of its steps.
 _Named = tuple[str, Stretch]
@@ -50,7 +51,10 @@ class Import:
     def notes(self) -> list[Note]:
         return list(self._translator.notes)
 
-    def describe(self) -> dict[str, Any]:
+    def cuts(self) -> list[int]:
+        return []
+
+    def describe(self, first: int) -> dict[str, Any]:
         spaces = self._translator.spaces
         return self._translator.arguments | {
             "observation_space": spaces.get("observations"),

@@ -27,8 +27,8 @@ from gym_recorders.spaces.leaves import Array, Keys, Shape, array_type, leaves, 
 from gym_recorders.spaces.pixels import from_rgb
 from gym_recorders.spaces.trees import nest_tree
 from gym_recorders.writer.block import Columns, is_storable_seed
-from gym_recorders.writer.block_writer import EpisodeEnd, Stretch
 from gym_recorders.writer.flattener import flatten_all, split_by_type
+from gym_recorders.writer.given_steps import EpisodeEnd, Stretch
 
 _CHANGED = (
     "The files were changed after their export, so not all of the spaces, seeds, labels, endings "
@@ -325,6 +325,7 @@ def _ending(
         terminated=bool(episode.terminated),
         truncated=bool(episode.truncated) or episode.terminated is None,
         interrupted=bool(restored and restored.interrupted),
+        edits=restored.spans if restored else (),
         seed=None if seed is None else int(seed),
         labels=labels,
         metadata=restored.metadata if restored else None,

@@ -6,21 +6,30 @@ import itertools
 import json
 import types
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 
 from gym_recorders.envs.specs import storable_spec
 from gym_recorders.format.agreement import schema_of
-from gym_recorders.format.edits import OWN_METADATA, Edit
+from gym_recorders.format.codecs.frames import VIDEO_CHUNK_FRAMES
+from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
+from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.format.runs import Run
 from gym_recorders.spaces.arrays import Values, same_entries
-from gym_recorders.spaces.leaves import Array, Keys, Space, name_of
-from gym_recorders.spaces.serialization import DTYPES, plain_json, storable, to_json
+from gym_recorders.spaces.leaves import Array, Keys, Shape, Space, name_of
+from gym_recorders.spaces.serialization import plain_json, storable, to_json
 from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.writer.block import REWARDS, SEED, Block, Columns, Endings, copied, take
+from gym_recorders.writer.block import SEED, Block, Columns, Endings, copied, take
 from gym_recorders.writer.clock import Clock
+from gym_recorders.writer.given_steps import (
+    EpisodeEnd,
+    Rollout,
+    Stretch,
+    frame_type,
+    refuse_reset_rows,
+)
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.options import Options, check_fps, check_metadata, check_names
 from gym_recorders.writer.part_folder import PartFolder
@@ -29,61 +38,17 @@ from gym_recorders.writer.row_buffer import ValueType, types_of
 from gym_recorders.writer.schema import Schema
 
 _ONLY_ENV = np.zeros(1, np.intp)
-
-
-class EpisodeEnd(NamedTuple):
-    """How an episode ended, and what holds for all of it. With neither flag it is interrupted."""
-
-    terminated: bool
-    truncated: bool
-    interrupted: bool
-    seed: int | None
-    # Each with one entry.
-    labels: Columns
-    metadata: Mapping[str, Any] | None
-    # Optional fields of the table. The default is the writer's clock.
-    facts: Mapping[str, Any] = types.MappingProxyType({})
-    # Further fields to set, each for one episode. The writer gives them their addresses.
-    edits: Sequence[Edit] = ()
-    # For a copy, where it was first recorded.
-    run: Run | None = None
-
-
-class Stretch(NamedTuple):
-    """Steps of one episode, not yet checked. A column with one entry more has a final.
-
-    Attributes:
-        batches: The observations, images, actions and rewards.
-        masked: The infos and extras.
-        end: None if more steps follow.
-    """
-
-    batches: dict[Keys, Any]
-    masked: Columns
-    end: EpisodeEnd | None
-
-
-class Rollout(NamedTuple):
-    """Steps of all envs, not yet checked. After an ending, an env's next row begins an episode.
-
-    Attributes:
-        batches: The observations, images, actions and rewards, of shape `(steps, envs, ...)`.
-        following: For some of them, what each step led to.
-        masked: The infos and extras, with steps and envs as one axis.
-    """
-
-    batches: dict[Keys, Any]
-    following: dict[Keys, Any]
-    masked: Columns
-    terminated: Array
-    truncated: Array
+_NOT_FOR_ROLLOUTS = (
+    "label() and discard() are for one take at a time, and do not go with add_rollout. Use "
+    "label_episodes or delete_episodes afterwards"
+)
 
 
 class BlockWriter(GuardedWriter):
     """Checks stretches or rollouts, and appends each as a block, or else nothing of it.
 
     It takes the arguments of `DatasetWriter`. The first steps settle the images and the envs.
-    `facts` names the optional fields of the table.
+    `facts` names the optional fields of the table, and `encoded` the columns that come as packets.
     """
 
     def __init__(
@@ -96,6 +61,7 @@ class BlockWriter(GuardedWriter):
         render_fps: float | None = None,
         names: Mapping[str, Sequence[str]] | None = None,
         facts: Collection[str] = (),
+        encoded: Mapping[Keys, ValueType] = types.MappingProxyType({}),
         **options: Any,
     ) -> None:
         self._options = Options.check(options)
@@ -116,6 +82,9 @@ class BlockWriter(GuardedWriter):
         self._options.sized_for(self._options.frame_codecs.known_of(self.spaces), 1)
         self._part: PartWriter | None = None
         self._facts = facts
+        self._encoded = dict(encoded)
+        # The labels of an episode that has no step yet.
+        self._early_labels: list[Edit] = []
         self._clock = Clock(self._options.first_step or 0)
         self._runs: list[Run] = []
         self._run_numbers: dict[str, int] = {}
@@ -138,6 +107,18 @@ class BlockWriter(GuardedWriter):
     def add_rollout(self, rollout: Rollout) -> None:
         self._run_or_raise(self._add_rollout, *rollout)
 
+    def label(self, labels: Columns) -> None:
+        """Labels the open episode, or else the next one."""
+        self._run_or_raise(self._label, labels)
+
+    def discard(self) -> None:
+        """Hides the open episode, and forgets the labels for the next one."""
+        self._run_or_raise(self._discard)
+
+    def start_commit(self) -> None:
+        if self._part:
+            self._part.thread.start_commit()
+
     def flush(self) -> None:
         self.check_open()
         if self._part:
@@ -159,10 +140,10 @@ class BlockWriter(GuardedWriter):
             self._folder.close_empty(self._record)
 
     def _add_stretch(
-        self, batches: dict[Keys, Any], masked: Columns, end: EpisodeEnd | None
+        self, batches: dict[Keys, Any], masked: Columns, end: EpisodeEnd | None, phase: int | None
     ) -> None:
-        continues = self._get_ready(batches, 1, is_rollout=False)
         length = len(batches["rewards",])
+        continues = self._get_ready(batches, (length, 1), is_rollout=False)
         if end and not length and not continues:
             raise ValueError("An episode needs at least one step")
         checked: Columns = {}
@@ -185,12 +166,38 @@ class BlockWriter(GuardedWriter):
         part = self._open_part(1)
         if length or end:
             steps = take(checked, (slice(length), None)) if length else {}
-            part.append(Block(length, steps, endings, {}, edits))
+            if phase is not None and not continues:
+                _pad(part, steps, (phase - part.rows) % VIDEO_CHUNK_FRAMES)
+            part.append(Block(length, steps, endings, {}, self._early_labels + edits))
+            self._early_labels = []
         self._clock.steps += length
         for edit in edits:
             # A rolling part may lose the edit that has the document.
             if edit.document is not None and not self._options.keep_last_bytes:
                 self._documents[json.dumps(edit.document)] = edit.values.item()
+
+    def _label(self, labels: Columns) -> None:
+        edits = _as_edits(labels, 0)
+        if part := self._part_with_open_take():
+            for edit in edits:
+                part.edit(edit.field, _ONLY_ENV, edit.values)
+        else:
+            self._early_labels += edits
+
+    def _discard(self) -> None:
+        if part := self._part_with_open_take():
+            part.edit(DELETED, _ONLY_ENV, np.ones(1, bool))
+            part.cut()
+        self._early_labels = []
+
+    def _part_with_open_take(self) -> PartWriter | None:
+        if self._part is None:
+            return None
+        self._part.get_ready()
+        is_open = bool(self._part.open_envs().size)
+        if self._part.envs > 1 or (is_open and self._last_was_rollout):
+            raise ValueError(_NOT_FOR_ROLLOUTS)
+        return self._part if is_open else None
 
     def _run_number(self, run: Run | None) -> dict[str, int]:
         if run is None:
@@ -202,9 +209,7 @@ class BlockWriter(GuardedWriter):
 
     def _edits(self, end: EpisodeEnd, row: int) -> list[Edit]:
         rows = np.array([row])
-        edits = [
-            Edit(keys, _ONLY_ENV, rows, x.values.copy()) for (keys, _), x in end.labels.items()
-        ]
+        edits = _as_edits(end.labels, row)
         edits += [edit._replace(envs=_ONLY_ENV, starts=rows) for edit in end.edits]
         if end.seed is not None:
             edits.append(Edit(SEED, _ONLY_ENV, rows, np.array([end.seed], np.uint64)))
@@ -225,14 +230,16 @@ class BlockWriter(GuardedWriter):
         truncated: Array,
     ) -> None:
         shape = terminated.shape
-        self._get_ready(batches, shape[1], is_rollout=True)
+        if self._early_labels:
+            raise ValueError(_NOT_FOR_ROLLOUTS)
+        self._get_ready(batches, shape, is_rollout=True)
         steps, after = self._schema.check(batches, *shape), self._schema.check(following, *shape)
         for key, (values, present) in self._schema.check_masked(masked, strict=True).items():
             values = values.reshape(*shape, *values.shape[1:])
             steps[key] = Values(values, None if present is None else present.reshape(shape))
         if not shape[0]:
             return
-        _refuse_reset_rows(steps, after, terminated | truncated)
+        refuse_reset_rows(steps, after, terminated | truncated)
         part, was_reset = self._open_part(shape[1]), np.zeros((shape[0] + 1, shape[1]), bool)
         for key, (values, _) in after.items():
             was_reset[1:-1] |= ~same_entries(values[:-1], steps[key].values[1:], leading_axes=2)
@@ -248,16 +255,17 @@ class BlockWriter(GuardedWriter):
         part.append(Block(shape[0], steps, endings, self._led_to, []))
         self._clock.steps += terminated.size
 
-    def _get_ready(self, batches: dict[Keys, Any], envs: int, *, is_rollout: bool) -> bool:
+    def _get_ready(self, batches: dict[Keys, Any], shape: Shape, *, is_rollout: bool) -> bool:
         """Refuses steps of another kind than the earlier ones. Returns whether any are open."""
+        length, envs = shape
         images = {
-            keys: _frame_type(keys, x, 1 + is_rollout)
+            keys: self._encoded.get(keys) or frame_type(keys, x, 1 + is_rollout)
             for keys, x in batches.items()
             if keys[0] == "images"
         }
         part, last_was_rollout = self._part, self._last_was_rollout
         if part is None:
-            self._schema = Schema((types_of(self.spaces) | images).copy)
+            self._schema = Schema((types_of(self.spaces) | images | self._encoded).copy)
             self._last_was_rollout = is_rollout
             return False
         if envs != part.envs:
@@ -266,7 +274,7 @@ class BlockWriter(GuardedWriter):
                 "DatasetWriter for them; it can have the same path"
             )
         known = [keys for keys in self._schema.declared if keys[0] == "images"]
-        if images.keys() != set(known):
+        if images.keys() - known or (length and len(images) < len(known)):
             raise ValueError(
                 f"Got the images {[name_of(keys[1:]) for keys in images]}, "
                 f"but earlier steps had {[name_of(keys[1:]) for keys in known]}"
@@ -298,33 +306,21 @@ class BlockWriter(GuardedWriter):
         return self._part
 
 
+def _as_edits(labels: Columns, row: int) -> list[Edit]:
+    rows = np.array([row])
+    return [Edit(keys, _ONLY_ENV, rows, x.values.copy()) for (keys, _), x in labels.items()]
+
+
+def _pad(part: PartWriter, like: Columns, rows: int) -> None:
+    """Appends empty rows that belong to no episode."""
+    if rows:
+        empty = {
+            key: Values(np.full((rows, *x.shape[1:]), b"" if x.dtype == object else 0, x.dtype))
+            for key, (x, _) in like.items()
+            if not kind_of(key[0]).has_mask
+        }
+        part.append(Block(rows, empty, None, {}, [], idle=_ONLY_ENV))
+
+
 def _runs_field(runs: list[Run]) -> dict[str, Any]:
     return {"runs": runs.copy()}
-
-
-def _refuse_reset_rows(steps: Columns, after: Columns, done: Array) -> None:
-    """Catches a rollout of an env that resets in the next step, whose resets look like steps."""
-    rows, envs = np.nonzero(done[:-1])
-    # Whole numbers may well be equal by chance.
-    is_telling = any(values.dtype.kind == "f" or values.ndim > 3 for values, _ in after.values())
-    if after and len(rows) >= (1 if is_telling else 10):
-        repeats = (
-            same_entries(x.values[rows, envs], steps[k].values[rows + 1, envs])
-            for k, x in after.items()
-        )
-        if all(map(np.all, repeats)) and not steps[REWARDS].values[rows + 1, envs].any():
-            raise ValueError(
-                "After each ending, the next row begins at the final observation and earns "
-                "nothing. So the env resets in the next step, and that row is no step. Make the "
-                "env with AutoresetMode.SAME_STEP, or wrap it in RecordDataset"
-            )
-
-
-def _frame_type(keys: Keys, frames: Array, leading_axes: int) -> ValueType:
-    is_named = len(keys) > 1 and all(type(key) in (str, int) for key in keys)
-    if not is_named or frames.ndim < 3 or frames.dtype.name not in DTYPES:
-        raise ValueError(
-            f"images must map names to arrays of shape (steps, height, width, ...); "
-            f"{name_of(keys)} is {frames.dtype} of shape {frames.shape}"
-        )
-    return ValueType(np.dtype(frames.dtype.name), frames.shape[leading_axes:], is_frame=True)

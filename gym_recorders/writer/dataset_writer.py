@@ -1,6 +1,5 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-import reprlib
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, NoReturn, Self, Unpack
 
@@ -9,15 +8,24 @@ import numpy as np
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.public import public
 from gym_recorders.spaces.casting import Caster, to_numpy
-from gym_recorders.spaces.leaves import Keys, Shape, Space, leaves, name_of, pick
-from gym_recorders.spaces.trees import KeyIndex, flatten_tree
+from gym_recorders.spaces.leaves import Keys, Space, leaves, name_of, pick
+from gym_recorders.spaces.trees import flatten_tree
 from gym_recorders.stores.locations import Location
 from gym_recorders.writer.block import Columns, is_storable_seed
-from gym_recorders.writer.block_writer import BlockWriter, EpisodeEnd, Rollout, Stretch
+from gym_recorders.writer.block_writer import BlockWriter
 from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.flattener import flatten_all
+from gym_recorders.writer.given_steps import EpisodeEnd, Rollout, Stretch
 from gym_recorders.writer.labels import LabelKinds, check_labels
 from gym_recorders.writer.options import WriterOptions
+from gym_recorders.writer.row_buffer import types_of
+from gym_recorders.writer.step_arguments import (
+    check_flag,
+    columns_under,
+    of_one_step,
+    on_one_axis,
+    with_leading_shape,
+)
 
 
 @public()
@@ -59,6 +67,81 @@ class DatasetWriter:
         about["facts"] = Clock.FACTS
         self._blocks = BlockWriter(path, observation_space, action_space, **about, **options)
         self._label_kinds = LabelKinds()
+        self._packed = {
+            k for k, x in types_of(self._blocks.spaces).items() if x.packed_as is not None
+        }
+
+    def add_step(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float | None = None,
+        *,
+        images: Mapping[str, Any] | None = None,
+        infos: Mapping[str, Any] | None = None,
+        extras: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Adds one step to the open take, or begins one. If a value does not fit, nothing is added.
+
+        Args:
+            observation: What was seen before the action.
+            action: What was done.
+            reward: What that earned, or None for 0.
+            images: `(H, W, ...)` by name, of the same moment as the observation.
+            infos: Further values of that moment.
+            extras: Values that belong to the action, such as its time.
+
+        Examples:
+            >>> import gym_recorders as gr
+            >>> from gymnasium.spaces import Discrete
+            >>> with gr.DatasetWriter("walk.zarr", Discrete(9), Discrete(2)) as writer:
+            ...     writer.label(task="walk right")
+            ...     writer.add_step(4, 1)
+            ...     writer.end_episode(5, labels={"success": True})
+            >>> gr.open_dataset("walk.zarr")[0].labels
+            {'task': 'walk right', 'success': True}
+        """
+        given = {"observations": observation, "actions": action}
+        batches = self._as_one_step(self._leaves(given, images))
+        batches["rewards",] = to_numpy(0.0 if reward is None else reward)[None]
+        masked = of_one_step("infos", infos) | of_one_step("extras", extras)
+        self._blocks.add_stretch(Stretch(batches, masked, None))
+
+    def end_episode(
+        self,
+        observation: Any = None,
+        *,
+        images: Mapping[str, Any] | None = None,
+        infos: Mapping[str, Any] | None = None,
+        terminated: bool = True,
+        truncated: bool = False,
+        labels: Mapping[str, Any] | None = None,
+    ) -> None:
+        """Ends the open take, and starts a commit without waiting for it.
+
+        Args:
+            observation: What the last action led to. Without it, that is marked as missing.
+            images: The frames of that moment. Those that are not given are marked as missing.
+            infos: Further values of that moment.
+            terminated: Whether the task came to its end.
+            truncated: Whether something else, such as a time limit, ended it.
+            labels: As for `label`.
+        """
+        flags = check_flag("terminated", terminated), check_flag("truncated", truncated), False
+        given = {} if observation is None else {"observations": observation}
+        batches = self._as_one_step(self._leaves(given, images)) | {("rewards",): np.zeros(0)}
+        end = EpisodeEnd(*flags, None, self._checked(labels), None)
+        self._blocks.add_stretch(Stretch(batches, of_one_step("infos", infos), end))
+        self._blocks.start_commit()
+
+    def label(self, **labels: Any) -> None:
+        """Labels the open take, or else the next one, with numbers, bools, text or small arrays."""
+        self._blocks.label(self._checked(labels))
+
+    def discard(self) -> None:
+        """Drops the open take with its labels. It is hidden as a deleted episode is."""
+        self._blocks.discard()
+        self._blocks.start_commit()
 
     def add_episode(
         self,
@@ -99,17 +182,19 @@ class DatasetWriter:
             labels: Values for the whole episode: numbers, bools, text or small arrays.
             metadata: JSON for `Episode.metadata`, where it differs from the writer's.
         """
-        terminated = _flag("terminated", terminated)
-        truncated, interrupted = _flag("truncated", truncated), _flag("interrupted", interrupted)
+        terminated = check_flag("terminated", terminated)
+        truncated, interrupted = (
+            check_flag("truncated", truncated),
+            check_flag("interrupted", interrupted),
+        )
         if interrupted and terminated:
             raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not is_storable_seed(seed):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
-        checked = {} if labels is None else self._label_kinds.fit(check_labels(labels, None))
-        end = EpisodeEnd(terminated, truncated, interrupted, seed, checked, metadata)
-        batches = self._leaves(observations, actions, images)
+        end = EpisodeEnd(terminated, truncated, interrupted, seed, self._checked(labels), metadata)
+        batches = self._leaves({"observations": observations, "actions": actions}, images)
         states = {keys for keys in [*batches, ("infos",)] if kind_of(keys).has_final}
-        with_final = states - _columns_under(missing_finals, states)
+        with_final = states - columns_under(missing_finals, states)
         self._add(batches, rewards, {"infos": infos, "extras": extras}, with_final, end)
 
     def add_steps(
@@ -135,7 +220,7 @@ class DatasetWriter:
             >>> gr.open_dataset("walk.zarr")[0].observations
             array([4, 5, 6, 7])
         """
-        batches = self._leaves(observations, actions, images)
+        batches = self._leaves({"observations": observations, "actions": actions}, images)
         self._add(batches, rewards, {"infos": infos, "extras": extras}, set(), None)
 
     def add_rollout(
@@ -184,22 +269,22 @@ class DatasetWriter:
         shape = tuple(map(int, np.shape(terminated)))
         if len(shape) != 2 or not shape[1]:
             raise ValueError(f"terminated must have the shape (steps, envs), got {shape}")
-        batches = self._leaves(observations, actions, images)
+        batches = self._leaves({"observations": observations, "actions": actions}, images)
         batches["rewards",] = np.zeros(shape) if rewards is None else rewards
         following = {}
         for keys, batch in batches.items():
-            _exactly(name_of(keys), batch, shape)
+            with_leading_shape(name_of(keys), batch, shape)
             if keys[0] == "observations" and next_observations is not None:
                 leaf = pick(next_observations, keys[1:], "next_observations")
-                following[keys] = _exactly(f"next_{name_of(keys)}", leaf, shape)
+                following[keys] = with_leading_shape(f"next_{name_of(keys)}", leaf, shape)
         flags = [
-            Caster(name)(_exactly(name, flag, shape), np.dtype(bool), shape)
+            Caster(name)(with_leading_shape(name, flag, shape), np.dtype(bool), shape)
             for name, flag in {"terminated": terminated, "truncated": truncated}.items()
         ]
         masked: Columns = {}
         for kind, values in {"infos": infos, "extras": extras}.items():
             if values is not None:
-                masked |= flatten_all(kind, _one_axis(kind, values, shape), shape[0] * shape[1])
+                masked |= flatten_all(kind, on_one_axis(kind, values, shape), shape[0] * shape[1])
         self._blocks.add_rollout(Rollout(batches, following, masked, *flags))
 
     def flush(self) -> None:
@@ -219,11 +304,21 @@ class DatasetWriter:
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         self._blocks.__reduce_ex__(protocol)  # its refusal, which a shallow copy would miss
 
-    def _leaves(self, observations: Any, actions: Any, images: Any) -> dict[Keys, Any]:
-        """Returns the values of each observation, action and image."""
+    def _checked(self, labels: Mapping[str, Any] | None) -> Columns:
+        return {} if labels is None else self._label_kinds.fit(check_labels(labels, None))
+
+    def _as_one_step(self, values: dict[Keys, Any]) -> dict[Keys, Any]:
+        """Gives each leaf an axis of steps. Values of varying length are no arrays."""
+        return {
+            keys: [value] if keys in self._packed else to_numpy(value)[None]
+            for keys, value in values.items()
+        }
+
+    def _leaves(self, given: dict[str, Any], images: Any) -> dict[Keys, Any]:
+        """Returns each leaf of the images, and of the "observations" and "actions"."""
         self._blocks.check_open()
         found: dict[Keys, Any] = {}
-        for kind, value in {"observations": observations, "actions": actions}.items():
+        for kind, value in given.items():
             if (space := self._blocks.spaces.get(kind)) is not None:
                 found |= {(kind, *keys): pick(value, keys, kind) for keys in leaves(space)}
             elif value is not None:
@@ -264,40 +359,3 @@ class DatasetWriter:
             if values is not None:
                 columns |= flatten_all(kind, values, length + ((kind,) in with_final))
         self._blocks.add_stretch(Stretch(batches | {("rewards",): rewards}, columns, end))
-
-
-def _columns_under(names: Collection[str] | None, columns: set[Keys]) -> set[Keys]:
-    found: set[Keys] = set()
-    index = KeyIndex(columns if names else ())
-    for name in [names] if isinstance(names, str) else names or ():
-        if (prefix := index.find(name)) is None:
-            raise ValueError(f"missing_finals names {name!r}, which is no observation or image")
-        found.update(index.under(prefix))
-    return found
-
-
-def _exactly(name: str, batch: Any, shape: Shape) -> Any:
-    """Refuses `(N, T)` for `(T, N)` also where one of them is 1, which casting would let pass."""
-    found = tuple(getattr(batch, "shape", shape))
-    if found[:2] != shape:
-        raise ValueError(
-            f"{name} has shape {found}, but terminated has {shape[0]} steps of {shape[1]} envs"
-        )
-    return batch
-
-
-def _one_axis(name: str, values: Any, shape: Shape) -> Any:
-    """Returns infos or extras with steps and envs as one axis. A single value stands for all."""
-    if isinstance(values, Mapping):
-        return {key: _one_axis(f"{name}/{key}", inner, shape) for key, inner in values.items()}
-    array = to_numpy(values)
-    if not array.ndim:
-        return values
-    return _exactly(name, array, shape).reshape(shape[0] * shape[1], *array.shape[2:])
-
-
-def _flag(name: str, value: Any) -> bool:
-    array = to_numpy(value)
-    if value is not None and (array.size != 1 or array.dtype.kind not in "biuf"):
-        raise ValueError(f"{name} must be True or False, got {reprlib.repr(value)}")
-    return bool(array.any())

@@ -24,7 +24,7 @@ class Outcome(NamedTuple):
     Attributes:
         stop: The part's rows, with these.
         rewards: Those of each row, one row after another.
-        idle: The envs whose entry in the last row belongs to no episode.
+        idle: The envs whose entries in these rows belong to no episode.
     """
 
     stop: int
