@@ -7,7 +7,7 @@ from .dataset.opening import open_dataset
 from .errors import DamagedDataError, DatasetError, DroppedDataError, RecordingWarning
 from .reader.columns import ColumnInfo
 from .tools.copying import save_dataset
-from .tools.editing import delete_episodes, label_episodes, restore_episodes
+from .tools.editing import delete_episodes, label_episodes, restore_episodes, trim_episodes
 from .tools.replay import Replay, replay_dataset
 from .tools.rollouts import record_rollouts
 from .tools.verification import Verification, verify_dataset
@@ -59,6 +59,7 @@ __all__ = [
     "save_report",
     "save_video",
     "summarize_dataset",
+    "trim_episodes",
     "verify_dataset",
     "view_episodes",
 ]

@@ -1,4 +1,4 @@
-"""The commands that edit a dataset in place: label, delete and restore."""
+"""The commands that edit a dataset in place: label, trim, delete and restore."""
 # ruff: noqa: D301 (click needs the \b itself)
 
 import json
@@ -13,7 +13,12 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.format.edits import LABELS
-from gym_recorders.tools.editing import delete_episodes, label_episodes, restore_episodes
+from gym_recorders.tools.editing import (
+    delete_episodes,
+    label_episodes,
+    restore_episodes,
+    trim_episodes,
+)
 
 _SHOWN_KEYS = 20
 _episodes = episodes_option("All is ':'.", required=True)
@@ -48,6 +53,27 @@ def label(path: str, labels: tuple[str, ...], episodes: str, **opening: Any) -> 
 @click.command()
 @click.argument("path")
 @_episodes
+@click.option("--start", type=int, help="The first step to keep.")
+@click.option("--stop", type=int, help="The step after the last to keep. -5 drops the last five.")
+@options.unfinished
+@options.storage
+def trim(path: str, episodes: str, start: int | None, stop: int | None, **opening: Any) -> None:
+    """Hide steps at either end of episodes. `restore` brings them back.
+
+    \b
+    Examples:
+      gym-recorders trim run.zarr --episodes 0:2 --start 2 --stop -1
+    """
+    if start is None and stop is None:
+        raise click.UsageError("Give --start, --stop or both")
+    keys = trim_episodes(_chosen(path, episodes, opening), start, stop)
+    say(f"Trimmed {counted(len(keys), 'episode')}")
+    _say_how_to_undo(keys, "--trimmed")
+
+
+@click.command()
+@click.argument("path")
+@_episodes
 @options.unfinished
 @options.storage
 def delete(path: str, episodes: str, **opening: Any) -> None:
@@ -59,41 +85,49 @@ def delete(path: str, episodes: str, **opening: Any) -> None:
     """
     keys = delete_episodes(_chosen(path, episodes, opening))
     say(f"Deleted {counted(len(keys), 'episode')}. The ids of those after them are now lower")
-    if len(keys) <= _SHOWN_KEYS:
+    _say_how_to_undo(keys, "--list")
+
+
+def _say_how_to_undo(keys: list[str], option: str) -> None:
+    if len(keys) > _SHOWN_KEYS:
+        say(f"To undo it, see `restore {option}`")
+    elif keys:
         say(f"To undo it, give `restore` these keys: {' '.join(keys)}")
-    else:
-        say("To undo it, see `restore --list`")
 
 
 @click.command()
 @click.argument("path")
 @click.argument("keys", nargs=-1, metavar="[KEY]...")
 @click.option("--all", "everything", is_flag=True, help="Restore every deleted episode.")
+@click.option("--trimmed", is_flag=True, help="Undo every trim.")
 @click.option("--list", "listing", is_flag=True, help="Only print the deleted episodes' keys.")
 @options.storage
 def restore(
     path: str,
     keys: tuple[str, ...],
     everything: bool,
+    trimmed: bool,
     listing: bool,
     storage_options: dict[str, str],
 ) -> None:
-    """Bring deleted or discarded episodes back, by their keys.
+    """Bring deleted or discarded episodes back, or undo trims, by their keys.
 
     \b
     Examples:
       gym-recorders restore run.zarr --all
     """
     wanted = [key for word in keys for key in word.split(",") if key]
-    if bool(wanted) + everything + listing != 1:
-        raise click.UsageError("Give keys, --all or --list")
+    if bool(wanted) + everything + trimmed + listing != 1:
+        raise click.UsageError("Give keys, --all, --trimmed or --list")
     dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
     deleted = dataset.deleted_keys
     if listing:
         say(*deleted)
         return
-    restore_episodes(dataset, wanted or deleted)
-    say(f"Restored {counted(len(set(wanted or deleted).intersection(deleted)), 'episode')}")
+    shortened = [episode.key for episode in dataset[dataset.episodes["trimmed"]]]
+    wanted = wanted or (shortened if trimmed else deleted)
+    restore_episodes(dataset, wanted)
+    say(f"Restored {counted(len(set(wanted).intersection(deleted + shortened)), 'episode')}")
 
 
 def _chosen(path: str, episodes: str, opening: dict[str, Any]) -> Dataset:

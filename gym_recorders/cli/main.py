@@ -24,6 +24,7 @@ from gym_recorders.cli.terminal import Group
         viewing_commands.video,
         viewing_commands.report,
         editing_commands.label,
+        editing_commands.trim,
         editing_commands.delete,
         editing_commands.restore,
         writing_commands.copy,
@@ -49,6 +50,7 @@ def main() -> None:
       gym-recorders video run.zarr --episode 0 -o episode.mp4
       gym-recorders report run.zarr -o report.html
       gym-recorders label run.zarr --episodes 0 success=true
+      gym-recorders trim run.zarr --episodes 0 --start 2
       gym-recorders delete run.zarr --episodes 1
       gym-recorders restore run.zarr --all
       gym-recorders copy run.zarr good.zarr --complete --min-return 10

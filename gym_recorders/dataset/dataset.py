@@ -273,7 +273,7 @@ class Dataset(Sequence[Episode]):
         """The table, as read-only arrays of shape `(episodes,)`.
 
         Its keys are `id`, `part`, `env`, `start`, `length`, `return`, `terminated`, `truncated`,
-        `interrupted`, `unfinished`, `seed` and `seeded`, which says where `seed` is known.
+        `interrupted`, `unfinished`, `trimmed`, `seed` and `seeded` (where `seed` is known).
         `global_step` and `end_time` say when each ended. They are floats, with NaN for unknown.
         """
         return self.catalog.table_of(self.ids)

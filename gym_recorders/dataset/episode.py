@@ -11,6 +11,7 @@ import numpy as np
 
 from gym_recorders.dataset.display import counted, ending
 from gym_recorders.envs.randomness import as_generator
+from gym_recorders.format.edits import SPANS, Edit
 from gym_recorders.format.held import FIRST_START
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.format.paths import REWARDS_ARRAY, Tree
@@ -236,6 +237,15 @@ def spans_of(episode: Episode) -> list[tuple[Keys, StoredSpan]]:
     """Returns the spans of the whole episode, with their labels' keys."""
     labels = episode.catalog.labels.items()
     return [(keys, span) for keys, label in labels for span in label.spans_of(episode.id)]
+
+
+def span_edits(episode: Episode) -> list[Edit]:
+    """Returns its spans as edits that have yet to be given an episode."""
+    nowhere = np.zeros(1, np.int64)
+    return [
+        Edit((SPANS, *keys[1:]), nowhere, nowhere, span.value, steps=(span.start, span.stop))
+        for keys, span in spans_of(episode)
+    ]
 
 
 def reaches_end(stretch: Episode) -> bool:

@@ -99,6 +99,7 @@ class Catalog:
             "env": own["vector_env"],
             "start": own["start"] + own["skipped"],
             "unfinished": own["unfinished"],
+            "trimmed": (own["skipped"] > 0) | self.table["lost_end"].take(ids),
             "global_step": np.where(own["global_step"] < 0, np.nan, own["global_step"]),
             "end_time": own["end_time"],
         }

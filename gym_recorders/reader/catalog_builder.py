@@ -60,7 +60,8 @@ def _check_schemas(template: PartReader, parts: list[PartReader]) -> None:
             raise DatasetError(
                 f"{template.store.location}/{template.folder} does not go with "
                 f"{part.store.location}/{part.folder}: {difference}. "
-                "Keep them in separate datasets"
+                "A copy can merge them if they differ only in bounds, or if its columns= and "
+                "rename= leave them the same columns"
             )
 
 

@@ -4,14 +4,13 @@ import dataclasses
 from collections.abc import Mapping
 
 import numpy as np
-from gymnasium import spaces
 
 from gym_recorders.format.kinds import kind_of
 from gym_recorders.reader.catalog import Catalog, in_order
 from gym_recorders.reader.columns import Column, merged_info
 from gym_recorders.reader.slots import EntryLocator
 from gym_recorders.spaces.arrays import Values
-from gym_recorders.spaces.leaves import Array, Keys, Space, array_type
+from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, widest_box
 from gym_recorders.spaces.trees import with_leaf
 
 
@@ -79,7 +78,4 @@ def _space_for(values: Array, space: Space | None) -> Space:
     is_alike = space is not None and array_type(space) == (dtype, shape)
     if space is not None and is_alike and values.min(0) in space and values.max(0) in space:
         return space
-    if dtype.kind in "iu":
-        return spaces.Box(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype.type)
-    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    return spaces.Box(low, high, shape, dtype.type)
+    return widest_box(dtype, shape)

@@ -106,8 +106,10 @@ def edited(part: PartReader, table: Table) -> tuple[Table, Array]:
     is_deleted = of(DELETED, False)
     if found.keys() - {DELETED}:
         table = joined_tables([table])
-        starts, stops = of(TRIM_START, 0).clip(0), of(TRIM_STOP, limits.MAX_ROWS)
-        lost_end, stops = stops < table["length"], stops.clip(0, table["length"])
+        # Two trims that knew nothing of each other may leave no step. Then one stays.
+        starts = of(TRIM_START, 0).clip(0, table["length"] - 1)
+        stops = of(TRIM_STOP, limits.MAX_ROWS).clip(starts + 1, table["length"])
+        lost_end = stops < table["length"]
         table |= {
             "skipped": starts,
             "length": stops - starts,
@@ -118,7 +120,6 @@ def edited(part: PartReader, table: Table) -> tuple[Table, Array]:
             "seeded": table["seeded"] & (starts == 0),
             "seed": table["seed"] * (starts == 0),
         }
-        is_deleted |= stops <= starts  # two trims that knew nothing of each other
     return table, is_deleted
 
 

@@ -20,6 +20,8 @@ from gym_recorders.viewers.cameras import Frames, curves, depth_shape, line_name
 
 # The entity that says which episode is shown, with its labels.
 ABOUT = "episode"
+# The entity that logs where each span begins and ends.
+SPAN_LOG = "spans"
 # More charts than this get tabs, so that each stays tall enough to read.
 _MOST_STACKED = 5
 
@@ -32,11 +34,11 @@ def encodable(text: str) -> str:
     return text.encode(errors="backslashreplace").decode()
 
 
-def layout(images: list[Column], curves: list[Column], texts: list[Column]) -> Any:
+def layout(images: list[Column], curves: list[Column], texts: list[str]) -> Any:
     """Puts cameras and text on the left, and curves on the right."""
     text_views = [blueprint.TextDocumentView(origin=ABOUT, name=ABOUT)]
     if texts:
-        text_views.append(blueprint.TextLogView(contents=list(map(entity_of, texts)), name="text"))
+        text_views.append(blueprint.TextLogView(contents=texts, name="text"))
     left = blueprint.Horizontal(*text_views)
     if images:
         grid = blueprint.Grid(*_views(blueprint.Spatial2DView, images))
@@ -96,7 +98,9 @@ class Recording:
         name = re.sub(r"[^A-Za-z0-9_-]", "-", Path(catalog.locations[0]).name)[:100] or "dataset"
         self._stream = rr.RecordingStream(name, recording_id=uuid.uuid4())
         self._stream.save(path)
-        self._stream.send_blueprint(layout(images, self._curves, self._texts))
+        logs = list(map(entity_of, self._texts))
+        logs += [SPAN_LOG] if any(label.spans for label in catalog.labels.values()) else []
+        self._stream.send_blueprint(layout(images, self._curves, logs))
         for column in self._curves:
             names = [encodable(x or str(column.keys[-1])) for x in line_names(first, column)]
             self._stream.log(entity_of(column), rr.SeriesLines(names=names), static=True)
@@ -107,6 +111,9 @@ class Recording:
     def add(self, episode: Episode) -> None:
         self._period = 1 / fps if (fps := fps_of(episode)) else None
         self._log(ABOUT, 0, rr.TextDocument(_about(episode, self._step), media_type="text/plain"))
+        for name, start, stop, value in episode.spans:
+            self._log(SPAN_LOG, start, rr.TextLog(encodable(f"{name}: {value}")))
+            self._log(SPAN_LOG, stop - 1, rr.TextLog(encodable(f"end of {name}: {value}")))
         for column in self._curves:
             self._send_curves(episode, column)
         for column in self._texts:
@@ -185,4 +192,5 @@ def _about(episode: Episode, first_step: int) -> str:
     if first_step != episode.steps.start:
         lines.append(f"It begins at step {first_step} of the timeline.")
     lines += [f"{name_of(keys[1:])}: {values[0]}" for keys, values in labels_of(episode).items()]
+    lines += [f"{x.name}, steps {x.start} to {x.stop}: {x.value}" for x in episode.spans]
     return encodable("\n".join(lines))
