@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import span_edits
 from gym_recorders.dataset.origins import merged_metadata
 from gym_recorders.format import edits
 from gym_recorders.format.edits import Edit
@@ -57,9 +58,10 @@ def describe(
         "version": _VERSION,
         "spaces": {kind: to_json(space) for kind, space in dataset.catalog.spaces.items()},
         "render_fps": dataset.render_fps,
-        "metadata": merged_metadata(dataset.catalog, dataset.ids),
+        "metadata": merged_metadata((dataset.catalog, dataset.ids)),
         "names": dataset.names,
         "labels": [edits.to_json(edit) for edit in _labels(dataset)],
+        "spans": [edits.to_json(edit) for edit in _spans(dataset)],
         "episode_metadata": _episode_metadata(dataset),
         "columns": [
             {"names": names, "keys": keys, "dtype": info.dtype.name, "shape": info.shape}
@@ -105,10 +107,17 @@ def _labels(dataset: Dataset) -> Iterator[Edit]:
                 yield Edit(keys, np.zeros_like(positions), positions, own)
 
 
+def _spans(dataset: Dataset) -> Iterator[Edit]:
+    """Yields the spans in the same way."""
+    if any(label.spans for label in dataset.catalog.labels.values()):
+        for position, episode in enumerate(dataset):
+            yield from (x._replace(starts=np.array([position])) for x in span_edits(episode))
+
+
 def _episode_metadata(dataset: Dataset) -> dict[str, Any] | None:
     documents = [dataset.catalog.metadata_of(index) for index in dataset.ids]
     distinct = {id(document): document for document in documents}
-    if list(distinct.values()) == [merged_metadata(dataset.catalog, dataset.ids)]:
+    if list(distinct.values()) == [merged_metadata((dataset.catalog, dataset.ids))]:
         return None
     numbers = {address: number for number, address in enumerate(distinct)}
     return {"documents": [*distinct.values()], "numbers": [numbers[id(x)] for x in documents]}
@@ -148,6 +157,7 @@ class Restored:
     missing_finals: set[Keys]
     labels: Columns
     metadata: dict[str, Any] | None
+    spans: list[Edit]
 
 
 class Manifest:
@@ -164,6 +174,9 @@ class Manifest:
             for at, index in enumerate(edit.starts.tolist()):
                 values = Values(edit.values[at : at + 1])
                 self._labels.setdefault(index, {})[edit.field, edit.values.dtype] = values
+        self._spans: dict[int, list[Edit]] = {}
+        for edit in map(edits.from_json, document.get("spans", ())):
+            self._spans.setdefault(edit.starts.item(), []).append(edit)
         self._metadata = document.get("episode_metadata")
         self.derived = {tuple(names) for names in document["derived"]}
         self.destinations: dict[Names, Keys] = {}
@@ -218,6 +231,5 @@ class Manifest:
         episode.seed = self._table["seed"][index]
         missing = set(map(tuple, self._missing.get(str(index), ())))
         metadata = self._metadata and self._metadata["documents"][self._metadata["numbers"][index]]
-        return Restored(
-            interrupted and not terminated, missing, self._labels.get(index, {}), metadata
-        )
+        labels, spans = self._labels.get(index, {}), self._spans.get(index, [])
+        return Restored(interrupted and not terminated, missing, labels, metadata, spans)

@@ -11,7 +11,16 @@ from gym_recorders.errors import DatasetError
 from gym_recorders.interop.foreign import Names
 from gym_recorders.interop.manifest import owner_of
 from gym_recorders.interop.notes import Note
-from gym_recorders.spaces.leaves import Array, Keys, Space, children, leaves, name_of, with_children
+from gym_recorders.spaces.leaves import (
+    Array,
+    Keys,
+    Space,
+    children,
+    leaves,
+    name_of,
+    widest_box,
+    with_children,
+)
 from gym_recorders.spaces.serialization import DTYPES
 from gym_recorders.spaces.trees import nest_tree, subspace
 
@@ -129,12 +138,7 @@ def _inferred(sample: Any, keys: Keys) -> Space:
         raise ValueError(f"{name_of(keys)} holds neither real numbers nor one text for each step")
     if sample.dtype == object:
         return spaces.Text(1024, min_length=0, charset=string.printable)
-    dtype = np.dtype(sample.dtype.name)
-    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
-        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
-    bounds = [np.full(sample.shape[1:], bound, dtype) for bound in (low, high)]
-    return spaces.Box(bounds[0], bounds[1], sample.shape[1:], dtype.type)
+    return widest_box(np.dtype(sample.dtype.name), sample.shape[1:])
 
 
 def _widened(space: Space, samples: Mapping[Keys, Array], keys: Keys, notes: list[Note]) -> Space:
