@@ -17,6 +17,7 @@ from gym_recorders.cli.terminal import show_warnings_plainly
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.errors import needs_extra
 from gym_recorders.format.identity import EpisodeKey
+from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.locations import is_url
 
 Function = TypeVar("Function", bound=Callable[..., Any])
@@ -74,6 +75,12 @@ def names(flag: str, description: str) -> Callable[[Function], Function]:
     return click.option(flag, multiple=True, metavar="NAME...", callback=split, help=description)
 
 
+def rename(description: str) -> Callable[[Function], Function]:
+    return click.option(
+        "--rename", multiple=True, metavar="COLUMN=NAME", callback=parse_pairs, help=description
+    )
+
+
 def output(description: str, required: bool = True) -> Callable[[Function], Function]:
     file = click.option("-o", "--output", required=required, metavar="FILE", help=description)
     overwrite = click.option("--overwrite", is_flag=True, help="Replace the file if it exists.")
@@ -94,10 +101,24 @@ def chosen_episodes(dataset: Dataset, text: str | None) -> Dataset:
     """Returns the episodes that a text such as "0:100,250" names, in its order and each once."""
     if text is None:
         return dataset
-    picked, count = [], len(dataset)
+    return dataset[_positions([dataset], text)]
+
+
+def chosen_in_each(datasets: list[Dataset], text: str | None) -> list[Dataset]:
+    """Is `chosen_episodes` for episodes that are numbered through several datasets."""
+    if text is None:
+        return datasets
+    positions, firsts = _positions(datasets, text), np.cumsum([0, *map(len, datasets)])
+    owners = firsts.searchsorted(positions, "right") - 1
+    runs = np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1)
+    return [datasets[owners[x[0]]][positions[x] - firsts[owners[x]]] for x in runs if x.size]
+
+
+def _positions(datasets: list[Dataset], text: str) -> Array:
+    picked, count = [], sum(map(len, datasets))
     for piece in text.split(","):
         if EpisodeKey.looks_like(piece):
-            picked.append(np.array([dataset.episode(piece).id]))
+            picked.append(np.array([_position_of(datasets, piece)]))
             continue
         try:
             if ":" in piece:
@@ -111,7 +132,16 @@ def chosen_episodes(dataset: Dataset, text: str | None) -> Dataset:
             ) from None
         picked.append(np.array([_check_id(index, count)]))
     indices = np.concatenate(picked)
-    return dataset[indices[np.sort(np.unique(indices, return_index=True)[1])]]
+    return np.asarray(indices[np.sort(np.unique(indices, return_index=True)[1])])
+
+
+def _position_of(datasets: list[Dataset], key: str) -> int:
+    first = 0
+    for dataset in datasets[:-1]:
+        with contextlib.suppress(KeyError):
+            return first + dataset.episode(key).id
+        first += len(dataset)
+    return first + datasets[-1].episode(key).id
 
 
 def _check_id(index: int, count: int) -> int:

@@ -9,7 +9,6 @@ import click
 from gym_recorders import interop
 from gym_recorders.cli import options
 from gym_recorders.cli.options import (
-    chosen_episodes,
     episodes_option,
     executor_options,
     import_users_module,
@@ -17,7 +16,6 @@ from gym_recorders.cli.options import (
     open_executor,
 )
 from gym_recorders.cli.terminal import Command, say
-from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.display import counted
 from gym_recorders.dataset.opening import open_dataset
 from gym_recorders.format import root
@@ -71,6 +69,7 @@ def record(env_id: str, path: str, policy: str | None, append: bool, **arguments
 )
 @click.option("--complete", is_flag=True, help="Leave out the interrupted episodes.")
 @options.names("--columns", "The columns or subtrees to keep. Rewards are always kept.")
+@options.rename("A column's new name, as in images/cam0=images/front. Repeat it for more.")
 @click.option(
     "--compression",
     type=click.Choice(["zstd", "lz4", "gzip", "none"]),
@@ -105,34 +104,42 @@ def copy(
     Examples:
       gym-recorders copy run.zarr small.zarr --episodes 0:3,5 --columns observations actions
     """
-    everything = open_dataset(
-        sources,
-        unfinished=unfinished,
-        skip_damaged=arguments["skip_damaged"],
-        storage_options=options.settings_for(sources, [target], storage_options),
-    )
-    view = chosen_episodes(everything, episodes)
+    settings = options.settings_for(sources, [target], storage_options)
+    datasets = [
+        open_dataset(
+            source,
+            unfinished=unfinished,
+            skip_damaged=arguments["skip_damaged"],
+            storage_options=options.settings_for([source], sources, settings),
+        )
+        for source in sources
+    ]
+    views, total = options.chosen_in_each(datasets, episodes), sum(map(len, datasets))
     if complete or min_return is not None:
-        view = view[~view.episodes["interrupted"]]
+        views = [view[~view.episodes["interrupted"]] for view in views]
     if min_return is not None:
-        view = view[view.episodes["return"] >= min_return]
-    if not len(view):
+        views = [view[view.episodes["return"] >= min_return] for view in views]
+    is_whole = episodes is None and min_return is None and not complete
+    unseen = sum(dataset.catalog.left_out for dataset in datasets)
+    if not any(views) and not (is_whole and unseen):
         raise ValueError(
-            f"None of the {len(everything):,} episodes is left to copy. "
+            f"None of the {total:,} episodes is left to copy. "
             "See `gym-recorders info` for what there is"
         )
     with open_executor(workers, scheduler) as executor:
         saved = save_dataset(
-            view,
+            views,
             target,
             executor=executor,
             compression=None if compression == "none" else compression,
             storage_options=options.settings_for([target], sources, storage_options),
             **arguments,
         )
-    tally = f"{len(saved):,} of {counted(len(everything), 'episode')}"
+    tally = f"{len(saved):,} of {counted(total, 'episode')}"
     say(f"Copied {tally} ({counted(saved.total_steps, 'step')}) to {target}")
-    _say_left_out(everything)
+    if kept := saved.catalog.left_out:
+        say(f"Also copied {counted(kept, 'unfinished episode')}, which --unfinished shows")
+    _say_left_out(unseen - kept)
 
 
 @click.command("import", cls=Command)
@@ -179,13 +186,7 @@ def import_(
 )
 @click.option("--video", is_flag=True, help="For lerobot: store images as video, with loss.")
 @click.option("--fps", type=float, help="For lerobot: the frame rate. The default is the env's.")
-@click.option(
-    "--rename",
-    multiple=True,
-    metavar="COLUMN=NAME",
-    callback=options.parse_pairs,
-    help="For lerobot: a column's new name, as in observations/agent_pos=observation.state.",
-)
+@options.rename("For lerobot: a new name, as in observations/agent_pos=observation.state.")
 @click.option("--robot-type", help="For lerobot: the robot's name.")
 @click.option(
     "--missing-finals",
@@ -207,7 +208,7 @@ def export(
     result = interop.export_dataset(dataset, target, **arguments)
     say(f"Exported {_counts(result.episodes, result.steps)} as {result.format} to {target}")
     say(*(f"Note: {note}" for note in result.notes))
-    _say_left_out(dataset)
+    _say_left_out(dataset.catalog.left_out)
 
 
 def _has_episodes(path: str, settings: dict[str, str]) -> bool:
@@ -220,6 +221,6 @@ def _counts(episodes: int, steps: int) -> str:
     return f"{counted(episodes, 'episode')} ({counted(steps, 'step')})"
 
 
-def _say_left_out(dataset: Dataset) -> None:
-    if count := dataset.catalog.left_out:
+def _say_left_out(count: int) -> None:
+    if count > 0:
         say(f"Left out {counted(count, 'unfinished episode')}; see --unfinished")

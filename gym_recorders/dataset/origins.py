@@ -1,22 +1,28 @@
 """Where some episodes come from, as their parts say: the env, the metadata and the names."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import gymnasium as gym
 
 from gym_recorders.envs.specs import make_environment, outline, space_differences, transformed_kinds
 from gym_recorders.errors import DatasetError
-from gym_recorders.reader.catalog import Catalog
+from gym_recorders.reader.catalog import Catalog, numbered
 from gym_recorders.reader.computed import ComputedColumn
-from gym_recorders.spaces.leaves import Array
+from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import copy_of_json
 
 
 def exported_spec(catalog: Catalog, ids: Array) -> Any:
     """Returns the env's spec, in which a computed column is no longer the env's."""
-    spec, columns = copy_of_json(catalog.common(ids, "env_spec")), catalog.columns
-    computed = {keys[0] for keys, column in columns.items() if isinstance(column, ComputedColumn)}
-    kinds = [kind for kind in ("observations", "actions", "rewards") if kind in computed]
+    computed = [keys for keys, x in catalog.columns.items() if isinstance(x, ComputedColumn)]
+    return spec_with_changed(catalog.common(ids, "env_spec"), computed)
+
+
+def spec_with_changed(spec: Any, columns: Iterable[Keys]) -> Any:
+    """Returns a copy of a spec which says that some columns are not as the env had them."""
+    spec, changed = copy_of_json(spec), {keys[0] for keys in columns}
+    kinds = [kind for kind in ("observations", "actions", "rewards") if kind in changed]
     if kinds and isinstance(spec, dict):
         spec["transformed"] = list(dict.fromkeys([*transformed_kinds(spec), *kinds]))
     return spec
@@ -27,9 +33,10 @@ def metadata_of_parts(catalog: Catalog, ids: Array) -> dict[str, dict[str, Any]]
     return {name: x[0] if len(x) == 1 else {} for name, x in catalog.metadata_by_part(ids).items()}
 
 
-def merged_metadata(catalog: Catalog, ids: Array) -> dict[str, Any]:
+def merged_metadata(*views: tuple[Catalog, Array]) -> dict[str, Any]:
     """Returns the metadata of some episodes if they agree, and else that of each of their parts."""
-    by_part = metadata_of_parts(catalog, ids)
+    found = [item for view in views for item in metadata_of_parts(*view).items()]
+    by_part = dict(zip(numbered(name for name, _ in found), (x for _, x in found), strict=True))
     first: dict[str, Any] = next(iter(by_part.values()), {})
     return first if all(other == first for other in by_part.values()) else {"parts": by_part}
 

@@ -12,6 +12,25 @@ from gym_recorders.reader.catalog_builder import build_catalog
 from gym_recorders.reader.computed import ComputedColumn
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 
+_TWO_VERSIONS = (
+    "These views share episodes, but have other computed columns, and a union has each episode "
+    "once. To keep both versions, use gr.mix, or save_dataset each of them first"
+)
+
+
+def without_repeats(views: list[Dataset]) -> list[Dataset]:
+    """Leaves each episode in the first view that has it, as a union does, but joins nothing."""
+    places: dict[tuple[str, str], int] = {}
+    rows = np.concatenate([_identities(view.catalog, view.ids, places) for view in views])
+    is_first = np.zeros(len(rows), bool)
+    is_first[_first_of_each(rows)] = True
+    masks = np.split(is_first, np.cumsum(list(map(len, views)))[:-1])
+    catalogs = {view.catalog for view in views}
+    is_shared = is_first.sum() < sum(len(np.unique(view.ids)) for view in views)
+    if is_shared and len(catalogs) > 1 and any(catalog.underlying for catalog in catalogs):
+        raise ValueError(_TWO_VERSIONS)
+    return [view[mask] for view, mask in zip(views, masks, strict=True)]
+
 
 def union(views: list[Dataset], cache_dir: str | None) -> Dataset:
     """Keeps their order. An episode that several have comes once, from the first."""
@@ -27,7 +46,7 @@ def union(views: list[Dataset], cache_dir: str | None) -> Dataset:
     offsets = np.cumsum([0, *(len(other.table["env"]) for other in distinct)])
     shifts = [int(offsets[distinct.index(other)]) for other in stored]
     ids = np.concatenate([view.ids + shift for view, shift in zip(views, shifts, strict=True)])
-    kept = _first_of_each(_identities(catalog, ids))
+    kept = _first_of_each(_identities(catalog, ids, {}))
     joined = Dataset(catalog, ids[kept])
     computed = [
         keys
@@ -38,10 +57,7 @@ def union(views: list[Dataset], cache_dir: str | None) -> Dataset:
     if not computed:
         return joined
     if len(kept) < sum(len(np.unique(view.ids)) for view in views):
-        raise ValueError(
-            "These views share episodes, but have other computed columns, and a union has each "
-            "episode once. To keep both versions, use gr.mix, or save_dataset each of them first"
-        )
+        raise ValueError(_TWO_VERSIONS)
     owners = np.repeat(np.arange(len(views)), list(map(len, views)))[kept].tolist()
     origins = {
         index: Episode(views[owner].catalog, index - shifts[owner])
@@ -65,11 +81,10 @@ def _first_of_each(values: Array) -> Array:
     return np.sort(np.unique(values, return_index=True, axis=0)[1])
 
 
-def _identities(catalog: Catalog, ids: Array) -> Array:
-    """Returns a row for each episode that is the same in every opening of its dataset."""
+def _identities(catalog: Catalog, ids: Array, numbers: dict[tuple[str, str], int]) -> Array:
+    """Returns a row for each episode that is the same in every opening. It adds to `numbers`."""
     places = [(part.store.location, part.identity) for part in catalog.parts]
-    numbers = {place: number for number, place in enumerate(places)}
-    parts = np.array([numbers[place] for place in places], np.int64)
+    parts = np.array([numbers.setdefault(place, len(numbers)) for place in places], np.int64)
     table = catalog.table
     return np.stack([parts[table["part"][ids]], table["env"][ids], table["start"][ids]], axis=1)
 

@@ -82,3 +82,11 @@ def array_type(space: Space) -> tuple[np.dtype[Any], Shape] | None:
 
 def is_image(dtype: np.dtype[Any], shape: Shape) -> bool:
     return len(shape) >= 2 and math.prod(shape) * dtype.itemsize >= _IMAGE_BYTES
+
+
+def widest_box(dtype: np.dtype[Any], shape: Shape) -> spaces.Box:
+    """Returns a space that holds all real values of a type."""
+    low, high = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    if dtype.kind in "iu":
+        low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return spaces.Box(np.full(shape, low, dtype), np.full(shape, high, dtype), shape, dtype.type)

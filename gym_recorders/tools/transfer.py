@@ -13,6 +13,8 @@ from concurrent.futures import Executor
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from gym_recorders.concurrency import progress_bar, run_in_order
 from gym_recorders.format import paths, root, roster
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS, ROSTER
@@ -35,8 +37,11 @@ class EpisodeSource(Protocol):
 
     def __len__(self) -> int: ...
 
-    def describe(self) -> dict[str, Any]:
-        """Returns `DatasetWriter`'s arguments: both spaces, and any of the others."""
+    def cuts(self) -> list[int]:
+        """Returns the episodes that must begin a part, as they need other arguments."""
+
+    def describe(self, first: int) -> dict[str, Any]:
+        """Returns the `BlockWriter`'s arguments for the part that begins with an episode."""
 
     def write(self, index: int, writer: BlockWriter) -> Iterable[Hashable]:
         """Adds one episode, or none. Returns notes on what it dropped, rounded or assumed."""
@@ -96,31 +101,32 @@ def transfer(
     store = open_store(path, options.get("storage_options"))
     if not root.is_unfinished_copy(store):
         root.require_nothing(store)
-    # Nobody reads it before it is whole, so there is no use in commits on the way.
-    arguments = {"flush_interval": 1e6, **source.describe(), **options}
     if executor is not None:
-        arguments["storage_options"] = picklable_options(options.get("storage_options"))
+        options = {**options, "storage_options": picklable_options(options.get("storage_options"))}
     count = len(source)
-    pieces = 1
-    if executor is not None:
-        pieces = max(min(max(count // _TASK_EPISODES, _TASKS[0]), _TASKS[1], count), 1)
-    tasks = [
-        _Task(
-            source,
-            range(count * piece // pieces, count * (piece + 1) // pieces),
-            store.location,
-            {**arguments, "part": name if pieces == 1 else f"{name}-{piece:03}"},
-        )
-        for piece in range(pieces)
-    ]
+    ranges = _ranges(count, source.cuts(), is_parallel=executor is not None)
+    digits = max(len(str(len(ranges))), 3)
+    tasks = []
+    for number, episodes in enumerate(ranges):
+        # Nobody reads it before it is whole, so there is no use in commits on the way.
+        arguments = {"flush_interval": 1e6, **source.describe(episodes.start), **options}
+        arguments["part"] = name if len(ranges) == 1 else f"{name}-{number:0{digits}}"
+        tasks.append(_Task(source, episodes, store.location, arguments))
     with _claimed(store) as confirm, progress_bar("Writing", count, "episode", progress) as bar:
-        done = [tasks[0](bar.update)] if executor is None else []
+        done = [task(bar.update) for task in tasks] if executor is None else []
         for result in run_in_order(_Task.__call__, tasks[len(done) :], executor):
             done.append(result)
             bar.update(result.episodes)
         confirm()
         _publish(store, [result.folder for result in done])
     return list(dict.fromkeys(note for result in done for note in result.notes))
+
+
+def _ranges(count: int, cuts: list[int], *, is_parallel: bool) -> list[range]:
+    """Returns the episodes of each part."""
+    pieces = int(np.clip(count // _TASK_EPISODES, *_TASKS)) if is_parallel else 1
+    starts = sorted({*cuts, *(count * piece // pieces for piece in range(pieces))})
+    return list(map(range, starts, [*starts[1:], count]))
 
 
 def _publish(store: Store, folders: list[str]) -> None:

@@ -5,7 +5,7 @@ from gymnasium import spaces
 
 import gym_recorders as gr
 from gym_recorders.reader import steps as pieces
-from tests.counters import DISABLED, MODES, NEXT_STEP, Counter, counters, play
+from tests.counters import DISABLED, MODES, NEXT_STEP, SAME_STEP, Counter, counters, play
 
 
 def record(path, env_id="CartPole-v1", mode=NEXT_STEP, runs=((0, 60),), wrap=None, **options):
@@ -41,7 +41,7 @@ def test_it_follows_each_env_through_its_autoresets(path, mode, env_id, monkeypa
 
 
 def test_a_reset_without_a_seed_ends_a_chain_and_a_seed_begins_one(path):
-    dataset = record(path, runs=[(0, 5), (None, 5), (7, 60)])
+    dataset = record(path, mode=SAME_STEP, runs=[(0, 5), (None, 5), (7, 60)])
     result = gr.replay_dataset(dataset)
     assert result.ok
     assert (result.episodes, result.unchecked) == (len(dataset) - 2, {"with no known seed": 2})
@@ -54,7 +54,7 @@ def test_a_view_runs_what_leads_up_to_it(path):
 
 
 def test_a_copy_has_no_chain(path, tmp_path):
-    copy = gr.save_dataset(record(path), tmp_path / "copy")
+    copy = gr.save_dataset(record(path, mode=SAME_STEP), tmp_path / "copy")
     result = gr.replay_dataset(copy)
     assert result.ok
     assert (result.episodes, result.unchecked) == (2, {"with no known seed": len(copy) - 2})
@@ -132,7 +132,7 @@ def test_what_cannot_be_checked_is_no_success(path, tmp_path):
     dataset = record(path)
     cases = {
         "with transformed actions": record(tmp_path / "a", **flipped),
-        "with no known seed": record(tmp_path / "b", runs=[(None, 30)]),
+        "with no known seed": record(tmp_path / "b", mode=SAME_STEP, runs=[(None, 30)]),
         "without actions": gr.save_dataset(dataset, tmp_path / "c", columns=["observations"]),
         "with other actions than the env takes": rewrite(
             dataset[0], tmp_path / "d", dataset.observation_space, {"id": "Pendulum-v1"}
@@ -145,7 +145,8 @@ def test_what_cannot_be_checked_is_no_success(path, tmp_path):
 
 
 def test_a_wrapper_that_cannot_be_recovered_is_named(path):
-    dataset = record(path, wrap=lambda envs: gym.wrappers.vector.ClipReward(envs, 0, 0.5))
+    with pytest.warns(gr.RecordingWarning, match="clip"):
+        dataset = record(path, wrap=lambda envs: gym.wrappers.vector.ClipReward(envs, 0, 0.5))
     with pytest.warns(gr.RecordingWarning, match="ClipReward"):
         assert "rewards is 0.5" in gr.replay_dataset(dataset).difference
 
