@@ -1,6 +1,7 @@
 """Frames as short H.264 streams, through PyAV and x264."""
 
 import dataclasses
+import itertools
 import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
@@ -22,7 +23,8 @@ _OPTIONS = {
     # The last three halve the time to decode, for a tenth more bytes.
     "x264-params": "scenecut=0:cabac=0:no-deblock=1:weightp=0",
 }
-_LOSSLESS = _OPTIONS | {"qp": "0", "x264-params": "scenecut=0:weightp=0"}
+# Stating the pixels' shape makes other readers' FFmpeg start afresh, which it needs here.
+_LOSSLESS = _OPTIONS | {"qp": "0", "x264-params": "scenecut=0:weightp=0:sar=1/1"}
 _VERSION = int(av.__version__.partition(".")[0])
 if _VERSION < 15:
     raise ImportError(f"PyAV {av.__version__} is too old", name="av>=15")
@@ -31,6 +33,7 @@ _ONE_THREAD: dict[str, Any] = {"threads": 1} if _VERSION >= 17 else {}
 _SIZE = struct.Struct("<I")
 _START = b"\x00\x00\x01"
 _PARAMETERS = b"\x00" + _START + b"\x67"
+_PROFILE_BYTES = 1
 _SEI = 6
 # A decoder works on whole macroblocks, in rows that it aligns.
 _PADDING = 128
@@ -40,7 +43,7 @@ class _PerThread(threading.local):
     """Opening these costs as much as a frame, so each thread keeps them."""
 
     def __init__(self) -> None:
-        self.decoders: dict[Shape, Any] = {}
+        self.decoders: dict[tuple[Shape, bytes], Any] = {}
         self.to_stored, self.from_stored = VideoReformatter(), VideoReformatter()
 
 
@@ -112,18 +115,25 @@ class H264(PictureCodec):
             self._convert(picture, out)
 
     def _decode(self, packets: list[bytes], wanted: Sequence[int]) -> Iterator[Any]:
-        first = next((at for at in range(wanted[0], 0, -1) if _is_key_frame(packets[at])), 0)
+        starts = [0, *(at for at in range(1, wanted[-1] + 1) if _is_key_frame(packets[at]))]
+        for start, stop in itertools.pairwise([*starts, wanted[-1] + 1]):
+            if own := [at - start for at in wanted if start <= at < stop]:
+                yield from self._decode_from_key_frame(packets[start:stop], own)
+
+    def _decode_from_key_frame(self, packets: list[bytes], wanted: list[int]) -> Iterator[Any]:
+        # A decoder that began with lossy frames gives wrong pixels for lossless ones.
+        kind = self.shape, packets[0][: len(_PARAMETERS) + _PROFILE_BYTES]
         # It goes back only after a success, as an error may leave it in any state.
-        decoder = _local.decoders.pop(self.shape, None) or self._new_decoder()
+        decoder = _local.decoders.pop(kind, None) or self._new_decoder()
         try:
-            for index in range(first, wanted[-1] + 1):
+            for index in range(wanted[-1] + 1):
                 frames = decoder.decode(av.Packet(packets[index]))
-                self._check(frames, index - first)
+                self._check(frames, index)
                 if index in wanted:
                     yield frames[0]
         except av.FFmpegError as error:
             raise ValueError(f"a chunk does not decode ({error})") from error
-        _local.decoders[self.shape] = decoder
+        _local.decoders[kind] = decoder
 
     def _new_decoder(self) -> Any:
         height, width = self._coded_size
