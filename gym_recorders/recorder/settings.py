@@ -158,7 +158,7 @@ class Settings:
             options,
             self.clock,
             facts,
-            lambda: {"rounded": schema.rounded()},
+            schema.watch_rounding(),
         )
         if not self.queues:
             return part

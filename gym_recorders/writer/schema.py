@@ -59,7 +59,7 @@ class Schema:
 
     def _declare(self) -> None:
         declared = self._types() | REWARDS_TYPE
-        self._casters = {keys: Caster(name_of(keys)) for keys in declared} | self._casters
+        self._casters |= {k: Caster(name_of(k)) for k in declared if k not in self._casters}
         self.declared = declared
 
     def fit(self, keys: Keys, batch: Any, *counts: int) -> Array:
@@ -104,9 +104,10 @@ class Schema:
             self._remember(new)
         return checked
 
-    def rounded(self) -> list[str]:
-        """Returns the columns whose floats have been rounded so far."""
-        return [cast.name for cast in self._casters.values() if cast.has_rounded]
+    def watch_rounding(self) -> Callable[[], dict[str, Any]]:
+        """Returns what gives the record's field `rounded`. It keeps no recorder alive."""
+        casters = self._casters
+        return lambda: {"rounded": [x.name for x in list(casters.values()) if x.has_rounded]}
 
     def masked_names(self, kind: str) -> set[str]:
         """Returns the keys, and the dicts around them, that have come so far."""
