@@ -81,21 +81,19 @@ def info(path: str, as_json: bool, **opening: Any) -> None:
 
 
 @click.command()
-@click.argument("paths", nargs=-1, required=True, metavar="PATH...")
+@click.argument("path")
 @options.output("A .png, .svg or .pdf file.")
 @click.option("--by", metavar="NAME", help="A curve for each value of this label or metadata key.")
 @options.unfinished
 @options.storage
-def plot(
-    paths: tuple[str, ...], output: str, by: str | None, overwrite: bool, **opening: Any
-) -> None:
+def plot(path: str, output: str, by: str | None, overwrite: bool, **opening: Any) -> None:
     """Plot return and length over the training's steps, with a curve for each run.
 
     \b
     Examples:
       gym-recorders plot run.zarr -o returns.png
     """
-    save_plot(open_dataset(paths, **opening), output, by=by, overwrite=overwrite)
+    save_plot(open_dataset(path, **opening), output, by=by, overwrite=overwrite)
     _say_written(output)
 
 

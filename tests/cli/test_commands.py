@@ -120,7 +120,7 @@ def test_replay_fails_when_it_can_check_nothing(run):
     record_counters("run")
     assert run("replay run --episodes 0:2", 1).stdout.splitlines() == [
         "No episode could be checked",
-        "Not checked: 2 episodes from an unknown env",
+        "Not checked: 2 episodes from an unknown env (0:2)",
     ]
 
 
@@ -169,7 +169,7 @@ def test_copy_tells_of_unfinished_episodes(run):
     with gr.RecordDataset(counters(), "run") as envs:
         play(envs, 2)
         envs.flush()
-        assert "Left out 2 unfinished" in run("copy run a").stdout
+        assert "Also copied 2 unfinished" in run("copy run a").stdout
         assert "Copied 3 of 3" in run("copy run b --unfinished").stdout
 
 

@@ -13,8 +13,10 @@ import gym_recorders as gr
 from gym_recorders import interop
 from gym_recorders.cli.main import main
 from gym_recorders.reader import statistics
-from gym_recorders.tools.copying import _Copy
+from gym_recorders.tools.copy_source import Copy
+from gym_recorders.tools.merging import project
 from gym_recorders.tools.transfer import transfer
+from gym_recorders.writer.options import CodecChoice
 from tests.comparing import assert_same, assert_same_episodes
 from tests.counters import SAME_STEP, record_counters
 
@@ -87,7 +89,7 @@ def test_results_equal_the_serial_ones(dataset, path, tmp_path, executor, monkey
     assert gr.verify_dataset(path, executor=executor) == gr.verify_dataset(path)
 
 
-class Fatal(_Copy):
+class Fatal(Copy):
     """Kills its worker once, after it has committed an episode."""
 
     marker: str = ""
@@ -102,7 +104,7 @@ class Fatal(_Copy):
 
 
 def test_a_worker_that_dies_doubles_nothing(dataset, tmp_path, client):
-    source = Fatal(dataset, list(dataset.catalog.columns), False)
+    source = Fatal(project([dataset], None, {}), CodecChoice.parse(None), False)
     source.marker = str(tmp_path / "died")
     transfer(source, tmp_path / "copy", {}, executor=client.get_executor())
     assert (tmp_path / "died").exists()

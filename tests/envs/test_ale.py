@@ -84,7 +84,7 @@ def test_it_cannot_render(path):
 
 @pytest.mark.parametrize("copied", [False, True])
 def test_the_recovered_env_does_not_preprocess_and_says_so(path, tmp_path, copied):
-    with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2), path) as envs:
+    with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2, reward_clipping=False), path) as envs:
         envs.reset(), envs.step(FIRE)
     dataset = gr.save_dataset(path, tmp_path / "copy") if copied else gr.open_dataset(path)
     with pytest.raises(gr.DatasetError, match=r"was shape \(4, 84, 84\) and is shape \(210"):

@@ -182,6 +182,7 @@ def test_seeds(path):
     assert seeds == [(1, None), (0, 4), (1, 21), (2, 2**64 - 1), (0, None), (1, None), (2, None)]
 
 
+@pytest.mark.filterwarnings("ignore:A recorder outside TransformReward")
 def test_spec_that_is_no_json_never_fails_a_recording(path):
     class Mode(enum.Enum):
         FAST = 1

@@ -124,8 +124,8 @@ def test_shards_that_zarr_has_rewritten_still_read(path):
 def test_a_newer_format_says_to_upgrade(path):
     record_counters(path)
     (path / "zarr.json").write_text(
-        (path / "zarr.json").read_text().replace('"format":2', '"format":3')
+        (path / "zarr.json").read_text().replace('"format":2', '"format":4')
     )
     for call in (gr.open_dataset, record_counters):
-        with pytest.raises(gr.DatasetError, match=r"format 3.*upgrade"):
+        with pytest.raises(gr.DatasetError, match=r"format 4.*upgrade"):
             call(path)

@@ -160,10 +160,9 @@ def test_small_arrays_with_and_without_a_codec_are_one_column(path):
 
 
 @each_lossy
-def test_a_copy_keeps_the_codec_and_says_what_that_costs(tmp_path, codec):
+def test_a_copy_keeps_the_codec_or_remembers_the_loss(tmp_path, codec):
     dataset = record_cameras(tmp_path / "a", {"*": "delta", "observations/rgb": codec})
-    with pytest.warns(gr.RecordingWarning, match="observations/rgb are encoded a second time"):
-        assert gr.save_dataset(dataset, tmp_path / "b").columns == dataset.columns
+    assert gr.save_dataset(dataset, tmp_path / "b").columns == dataset.columns
     exact = gr.save_dataset(dataset, tmp_path / "c", frame_codec={"observations/rgb": "plain"})
     assert_same_episodes(exact, dataset)
     rgb, depth = (exact.columns[f"observations/{key}"] for key in ("rgb", "depth"))

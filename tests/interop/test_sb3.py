@@ -90,3 +90,15 @@ def test_a_reset_with_options_leaves_no_seed(path):
         envs.set_options([{"low": 0.1, "high": 0.15}, {}])
         envs.reset(), envs.step([0, 0])
     assert [episode.seed for episode in gr.open_dataset(path)] == [None, 6]
+
+
+def test_global_step_is_that_of_a_resumed_model(path, tmp_path):
+    def cartpoles():
+        return vec_env.DummyVecEnv([lambda: gym.make("CartPole-v1")] * 2)
+
+    PPO("MlpPolicy", cartpoles(), n_steps=32, n_epochs=1, seed=0).learn(128).save(tmp_path / "m")
+    with sb3.RecordDataset(cartpoles(), path) as envs:
+        PPO.load(tmp_path / "m", envs).learn(128, reset_num_timesteps=False)
+    table = gr.open_dataset(path).episodes
+    assert table["global_step"][0] == 128 + 2 * table["length"][0]
+    assert table["global_step"].max() == 256

@@ -292,7 +292,7 @@ def test_a_failed_write_is_raised(path, monkeypatch):
     envs.close()
 
 
-def test_seeded_episodes_of_a_real_env_replay(path):
+def test_chosen_episodes_of_a_real_env_replay(path):
     envs = SyncVectorEnv([lambda: gym.make("CartPole-v1")] * 4)
     envs = gr.RecordDataset(envs, path, episode_trigger=lambda k: k % 2)
     envs.reset(seed=0)
@@ -301,7 +301,7 @@ def test_seeded_episodes_of_a_real_env_replay(path):
     del envs
     gc.collect()
     result = gr.replay_dataset(path, progress=False)
-    assert (result.ok, result.episodes, list(result.unchecked)) == (True, 2, ["with no known seed"])
+    assert (result.ok, result.episodes, result.unchecked) == (True, 12, {})
 
 
 @pytest.mark.parametrize(

@@ -32,9 +32,10 @@ def test_a_reward_that_the_infos_lack(path):
             play(envs, 1)
 
 
+@pytest.mark.filterwarnings("ignore:A recorder outside TransformReward")
 def test_vector_rewards_say_what_to_do(path):
     env = wrappers.TransformReward(Counter(), lambda reward: np.array([reward, 0]))
-    with gr.RecordDataset(env, path) as env, pytest.raises(ValueError, match="weighted sum"):
+    with gr.RecordDataset(env, path) as env, pytest.raises(ValueError, match='rewards="infos/'):
         env.reset(), env.step(0)
 
 
@@ -80,3 +81,18 @@ def test_recording_outside_a_normalizer_warns(path, name, place):
     with pytest.warns(gr.RecordingWarning, match=f"outside {name} stores normalized") as caught:
         gr.RecordDataset(envs, path).close()
     assert len(recording_warnings(caught)) == 1
+
+
+def test_recording_outside_clipped_rewards_warns(path):
+    envs = gym.make_vec(
+        "Pendulum-v1", 2, "sync", wrappers=[lambda x: wrappers.ClipReward(x, -1, 1)]
+    )
+    with pytest.warns(gr.RecordingWarning, match="outside ClipReward stores clipped rewards"):
+        gr.RecordDataset(envs, path).close()
+
+
+def test_recording_an_episode_for_each_life_warns(path):
+    gym.register_envs(pytest.importorskip("ale_py"))
+    env = wrappers.AtariPreprocessing(gym.make("PongNoFrameskip-v4"), terminal_on_life_loss=True)
+    with pytest.warns(gr.RecordingWarning, match="an episode for each life"):
+        gr.RecordDataset(env, path).close()

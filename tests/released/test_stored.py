@@ -40,7 +40,7 @@ def test_commit_record_has_every_released_field_as_it_was(path, moment):
     for field in released.keys() - {"arrays", "env_spec", "format"}:
         assert record[field] == released[field], field
     assert record["env_spec"].keys() >= released["env_spec"].keys()  # its values are Gymnasium's
-    assert record["arrays"].keys() == released["arrays"].keys()
+    assert record["arrays"].keys() >= released["arrays"].keys()
     for name, array in released["arrays"].items():
         assert record["arrays"][name].keys() == array.keys()  # the release refuses any other key
         for field in ("dtype", "shape", "first"):  # chunks and shards are the writer's choice

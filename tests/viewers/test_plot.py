@@ -14,14 +14,28 @@ def test_it_draws_each_episode_and_keeps_the_interrupted_apart(path):
     axes = plot.draw(dataset, (8, 4)).axes
     for field, run, spread in [("return", *axes[:2]), ("length", *axes[2:])]:
         lines = {line.get_label(): line.get_xydata() for line in run.lines}
-        points = np.stack([np.cumsum(table["length"]), table[field]], 1)
+        points = np.stack([table["global_step"], table[field]], 1)
         np.testing.assert_array_equal(lines["episode"], points[~cut])
         np.testing.assert_array_equal(lines["interrupted"], points[cut])
         assert spread.patches[0].get_data().values.sum() == (~cut).sum()
 
 
+def test_a_curve_for_each_run_or_for_each_value(path):
+    for part, rate in {"a": 0.1, "b": 0.1, "c": 0.2}.items():
+        dataset = record_counters(path, part=part, metadata={"rate": rate})
+    for by, names in [(None, ["a", "b", "c"]), ("rate", ["rate=0.1", "rate=0.2"])]:
+        *curves, _ = plot.draw(dataset, (8, 4), by).axes[0].lines
+        assert [curve.get_label() for curve in curves] == names
+        assert max(curves[-1].get_xdata()) <= dataset.episodes["global_step"].max()
+    with pytest.raises(ValueError, match="no label or metadata key 'lr'"):
+        plot.draw(dataset, (8, 4), "lr")
+
+
 def test_a_million_episodes_become_bands(path):
-    view = write_returns(path, [0, 1, 2, 3, 99])[np.arange(10**6) % 5]
+    rewards = np.tile([0, 1, 2, 3, 99], (10**4, 20))
+    with gr.DatasetWriter(path, None, None) as writer:
+        writer.add_rollout(None, None, rewards, rewards >= 0, rewards < 0)
+    view = gr.open_dataset(path)
     run = plot.draw(view, (8, 4)).axes[0]
     (mean,) = run.lines
     assert mean.get_ydata().tolist() == [21] * 200

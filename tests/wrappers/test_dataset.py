@@ -255,7 +255,7 @@ class Custom(spaces.Space):
         ({"flush_interval": float("nan")}, ValueError, "flush_interval must be"),
         ({"env_indices": [0, 3]}, ValueError, "from 0 to 2"),
         ({"env_indices": [1, 1]}, ValueError, "distinct"),
-        ({"metadata": {"f": print}}, TypeError, "metadata must be JSON"),
+        ({"metadata": [1]}, TypeError, "metadata must be"),
         ({"storage_options": {"key": "k"}}, ValueError, "for a URL"),
         ({"autoreset_mode": "soon"}, ValueError, "autoreset_mode must be"),
         ({"buffer": 1}, TypeError, "Unknown option 'buffer'"),

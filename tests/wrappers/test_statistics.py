@@ -83,6 +83,7 @@ def test_each_env_has_its_own_clock(monkeypatch):
     assert envs.step(ACTIONS)[-1]["episode"]["t"].tolist() == [0, 3, 0]
 
 
+@pytest.mark.filterwarnings("ignore:A recorder outside TransformReward")
 def test_reward_of_a_reset_step_counts_nowhere(path):
     envs = TransformReward(counters(1), lambda rewards: rewards + 100)
     with gr.RecordDataset(statistics := gr.RecordEpisodeStatistics(envs), path) as envs:
