@@ -124,10 +124,12 @@ def restore(
     if listing:
         say(*deleted)
         return
-    shortened = [episode.key for episode in dataset[dataset.episodes["trimmed"]]]
-    wanted = wanted or (shortened if trimmed else deleted)
+    trimmed_keys = [episode.key for episode in dataset[dataset.episodes["trimmed"]]]
+    wanted = wanted or (trimmed_keys if trimmed else deleted)
     restore_episodes(dataset, wanted)
-    say(f"Restored {counted(len(set(wanted).intersection(deleted + shortened)), 'episode')}")
+    say(f"Restored {counted(len(set(wanted).intersection(deleted + trimmed_keys)), 'episode')}")
+    if everything and trimmed_keys:
+        say(f"Still trimmed: {counted(len(trimmed_keys), 'episode')}. --trimmed undoes that")
 
 
 def _chosen(path: str, episodes: str, opening: dict[str, Any]) -> Dataset:

@@ -110,8 +110,8 @@ def chosen_in_each(datasets: list[Dataset], text: str | None) -> list[Dataset]:
         return datasets
     positions, firsts = _positions(datasets, text), np.cumsum([0, *map(len, datasets)])
     owners = firsts.searchsorted(positions, "right") - 1
-    runs = np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1)
-    return [datasets[owners[x[0]]][positions[x] - firsts[owners[x]]] for x in runs if x.size]
+    spans = np.split(np.arange(len(owners)), np.flatnonzero(np.diff(owners)) + 1)
+    return [datasets[owners[x[0]]][positions[x] - firsts[owners[x]]] for x in spans if x.size]
 
 
 def _positions(datasets: list[Dataset], text: str) -> Array:

@@ -1,5 +1,6 @@
 """Reading the records and tables of all parts into a catalog, as they are or as in a snapshot."""
 
+import contextlib
 import dataclasses
 import functools
 import warnings
@@ -44,6 +45,10 @@ class LoadedPart(NamedTuple):
     table: dict[str, Array]
 
 
+# A writer with `keep_last_bytes` may drop what is just being opened.
+_TRIES_WHILE_DROPPING = 10
+
+
 class Opening(NamedTuple):
     """The checked arguments of `open_dataset`, other than the snapshot."""
 
@@ -60,6 +65,13 @@ def load_catalog(
     opening: Opening, pinned: list[Pinned] | None, before: Catalog | None = None
 ) -> Catalog:
     """Does the work of `open_dataset`. What is known from `before` is not read again."""
+    for _ in range(_TRIES_WHILE_DROPPING if pinned is None else 0):
+        with contextlib.suppress(DroppedDataError):
+            return _load(opening, pinned, before)
+    return _load(opening, pinned, before)
+
+
+def _load(opening: Opening, pinned: list[Pinned] | None, before: Catalog | None) -> Catalog:
     stores, unfinished = open_stores(opening.paths, opening.options), opening.unfinished
     skip_damaged = opening.skip_damaged
     known = {

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,28 +16,20 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
-def facts_by_name(catalog: Catalog, ids: Array) -> dict[str, Array]:
-    """Returns each label and metadata key, with a value or None for each episode.
-
-    Its name has "labels/" or "metadata/" before it only where it would be taken without.
-    """
-    found: dict[str, dict[str, Array]] = {"labels": {}, "metadata": {}}
+def labels_and_metadata(catalog: Catalog, ids: Array) -> dict[str, Array]:
+    """Returns each label and metadata key, by its full name, with a value or None for each id."""
+    found = {}
     for keys, label in catalog.labels.items():
         values, present = label.of_episodes(ids)
         if present is not None and present.any():
-            found["labels"][name_of(keys[1:])] = _objects(values, present)
+            found[name_of(keys)] = _objects(values, present)
     numbers = catalog.metadata_numbers(ids)
     _, firsts, owners = np.unique(numbers, return_index=True, return_inverse=True)
     documents = [flatten_tree(copy_of_json(catalog.metadata_of(ids[at]))) for at in firsts]
     for keys in dict.fromkeys(keys for document in documents for keys in document):
         distinct = np.fromiter((document.get(keys) for document in documents), object)
-        found["metadata"][name_of(keys)] = distinct[owners]
-    named: dict[str, Array] = {}
-    taken = {"run", *catalog.table_of(ids[:0])}
-    for kind, own in found.items():
-        for name, values in own.items():
-            named[f"{kind}/{name}" if name in taken or name in named else name] = values
-    return named
+        found[name_of(("metadata", *keys))] = distinct[owners]
+    return found
 
 
 def _objects(values: Array, present: Array) -> Array:
@@ -58,5 +50,10 @@ def run_names(catalog: Catalog, ids: Array) -> Array:
 def to_pandas(catalog: Catalog, ids: Array) -> pd.DataFrame:
     with needs_extra("pandas"):
         import pandas as pd
-    columns = catalog.table_of(ids) | {"run": run_names(catalog, ids)} | facts_by_name(catalog, ids)
+    columns: dict[str, Any] = catalog.table_of(ids) | {"run": run_names(catalog, ids)}
+    # Nearly every sweep has a "seed" in its metadata, and that is the one to group by.
+    columns["reset_seed"] = pd.arrays.IntegerArray(columns.pop("seed"), ~columns.pop("seeded"))
+    for name, values in labels_and_metadata(catalog, ids).items():
+        short = name.partition("/")[2]
+        columns[name if short in columns else short] = values
     return pd.DataFrame(columns).infer_objects()

@@ -6,6 +6,7 @@ from typing import Any
 
 from gym_recorders.dataset.catalog_loader import Opening, load_catalog
 from gym_recorders.dataset.dataset import Dataset
+from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.snapshots import parse_snapshot
 from gym_recorders.dataset.unions import union
 from gym_recorders.reader.decoded import DEFAULT_CACHE_BYTES
@@ -26,8 +27,8 @@ def open_dataset(
     """Opens the episodes that are committed at this moment. It reads no frames.
 
     Args:
-        path: A folder or URL, or a whole `Dataset` to open its paths again. A list of paths,
-            datasets or views gives their union, in that order, with each episode once.
+        path: A folder, a zip or a URL, or a whole `Dataset` to open its paths again. A list of
+            paths, datasets or views gives their union, in that order, with each episode once.
         snapshot: A `Dataset.snapshot`, or its JSON text, to open exactly that state again.
         unfinished: Also include the episodes that a running or killed writer still had open.
             They are interrupted, and their final entries are missing.
@@ -100,7 +101,10 @@ def as_dataset(
     if isinstance(dataset, list | tuple):
         return open_dataset([as_dataset(x, storage_options, skip_damaged) for x in dataset])
     if not isinstance(dataset, str | os.PathLike):
-        raise TypeError(f"Expected a Dataset or the path of one, got {type(dataset).__name__}")
+        hint = ". dataset[[3]] is a view of one" if isinstance(dataset, Episode) else ""
+        raise TypeError(
+            f"Expected a Dataset or the path of one, got {type(dataset).__name__}{hint}"
+        )
     options = storage_options if is_url(dataset) else None
     return open_dataset(dataset, storage_options=options, skip_damaged=skip_damaged)
 

@@ -63,10 +63,10 @@ def parse_snapshot(snapshot: Any, paths: int) -> tuple[list[Pinned], bool]:
             Pinned(
                 {name: _counts(value, 3) for name, value in counts.items()},
                 dict(ids),
-                dict(zip(logs, _counts(list(logs.values()), len(logs)), strict=True)),
+                _named_counts(logs),
                 list(map(str, files)),
                 {name: _counts(value, 2) for name, value in held.items()},
-                dict(horizons),
+                _named_counts(horizons),
             )
             for counts, ids, logs, files, held, horizons in zip(
                 document["parts"], *later, strict=True
@@ -84,3 +84,7 @@ def _counts(values: Any, length: int) -> list[int]:
     if len(values) != length or not all(type(count) is int and count >= 0 for count in values):
         raise ValueError(f"{values} are no counts")
     return list(values)
+
+
+def _named_counts(given: Any) -> dict[str, int]:
+    return dict(zip(given, _counts(list(given.values()), len(given)), strict=True))

@@ -176,7 +176,15 @@ def make_environment(spec: Any, overrides: dict[str, Any]) -> tuple[gym.Env[Any,
         kwargs["max_episode_steps"] = spec["max_episode_steps"] or -1
     if kwargs.get("render_mode") == "human":
         del kwargs["render_mode"]
-    env = gym.make(registered.id, **(kwargs | overrides))
+    try:
+        env = gym.make(registered.id, **(kwargs | overrides))
+    except TypeError as error:
+        if overrides:
+            raise
+        raise DatasetError(
+            f"{name} does not take the stored arguments. They may be those of another version of "
+            f"it, or of a native vector env. Make the env yourself: {error}"
+        ) from error
     for name, arguments in wrappers[len(registered.additional_wrappers) :]:
         if name in _SAFE_WRAPPERS and arguments is not None and hasattr(gym.wrappers, name):
             # JSON has no tuples, and shapes must be ones.

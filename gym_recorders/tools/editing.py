@@ -1,5 +1,6 @@
 """Labelling, trimming, deleting and restoring episodes in place. No recorded file changes."""
 
+import collections
 import os
 import reprlib
 import weakref
@@ -24,12 +25,17 @@ from gym_recorders.reader.spans import NO_VALUE
 from gym_recorders.spaces.arrays import Values, refuse_repeats
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.trees import KeyIndex
 from gym_recorders.stores.locations import Location
 from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.labels import LabelKinds, check_labels
 
-_UNTRIMMED: dict[Keys, Any] = {TRIM_START: np.int64(0), TRIM_STOP: np.int64(limits.MAX_ROWS)}
+_UNEDITED: dict[Keys, Any] = {
+    DELETED: False,
+    TRIM_START: np.int64(0),
+    TRIM_STOP: np.int64(limits.MAX_ROWS),
+}
 # An open dataset does not see its own edits, so the kinds that they gave are kept here.
 _label_kinds: weakref.WeakKeyDictionary[Catalog, LabelKinds] = weakref.WeakKeyDictionary()
 
@@ -65,7 +71,11 @@ def _label_span(span: Episode, values: dict[str, Any]) -> None:
         raise ValueError(f"The slice has no steps. Its episode has {field(span, 'length')}")
     given = check_labels({name: x for name, x in values.items() if x is not None}, None)
     labels = _kinds_in(span.catalog).fit(given)
-    labels |= {((LABELS, name), None): Values(NO_VALUE) for name, x in values.items() if x is None}
+    index = KeyIndex(_kinds_in(span.catalog).names())
+    for name in (name for name, value in values.items() if value is None):
+        found = index.find(f"{LABELS}/{name}")
+        for keys in index.under(found) if found else [(LABELS, name)]:
+            labels[keys, None] = Values(NO_VALUE)
     spans = {((SPANS, *keys[1:]), dtype): x for (keys, dtype), x in labels.items()}
     first = field(span, "skipped") + span.steps.start
     _edit(_view_of(span), spans, (first, first + len(span)))
@@ -188,23 +198,19 @@ def restore_episodes(
     dataset = open_dataset(path, unfinished=True, storage_options=storage_options)
     catalog = dataset.catalog
     deleted = {key: part for part in catalog.parts for key in part.deleted}
-    changes: dict[tuple[PartReader, bool], list[EpisodeKey]] = {}
+    changes: dict[tuple[PartReader, Keys], list[EpisodeKey]] = collections.defaultdict(list)
     for key in map(EpisodeKey.parse, [keys] if isinstance(keys, str) else keys):
         if key in deleted:
-            changes.setdefault((deleted[key], True), []).append(key)
+            changes[deleted[key], DELETED].append(key)
         elif not (ids := catalog.ids_of(key)):
             raise NotFoundError(f"The dataset has no episode {key}, so nothing was restored")
         elif dataset.episodes["trimmed"][ids[0]]:
-            changes.setdefault((catalog.parts[catalog.table["part"][ids[0]]], False), []).append(
-                key
-            )
-    edits: dict[PartReader, list[Edit]] = {}
-    for (part, was_deleted), restored in changes.items():
+            for bound in (TRIM_START, TRIM_STOP):
+                changes[catalog.parts[catalog.table["part"][ids[0]]], bound].append(key)
+    edits: dict[PartReader, list[Edit]] = collections.defaultdict(list)
+    for (part, name), restored in changes.items():
         envs, starts = np.array([key[1:] for key in restored]).T
-        usual = {DELETED: False} if was_deleted else _UNTRIMMED
-        edits.setdefault(part, []).extend(
-            Edit(name, envs, starts, np.full(len(envs), value)) for name, value in usual.items()
-        )
+        edits[part].append(Edit(name, envs, starts, np.full(len(envs), _UNEDITED[name])))
     _write(edits)
 
 
@@ -238,7 +244,8 @@ def _write(edits: dict[PartReader, list[Edit]]) -> None:
         if record is None or record.id != part.record.id:
             raise DatasetError(
                 f"The part {part.name!r} of {part.store.location} has been removed or replaced "
-                "since it was opened, so nothing was changed. Open the dataset again"
+                "since it was opened, as keep_last_bytes may do, so nothing was changed. Open the "
+                "dataset again"
             )
         by_store.setdefault(part.store, []).extend(e._replace(part=part.identity) for e in of_part)
     for store, of_store in by_store.items():

@@ -164,11 +164,12 @@ def project(
 
 def merged_spaces(projections: list[Projection]) -> dict[str, Space]:
     """Returns spaces that hold the values of all views, or says how those differ."""
-    first = projections[0]
+    first, first_columns = projections[0], _declared(projections[0])
     merged: dict[Keys, Any] = {}
     for projection in projections:
         own = _declared(projection)
-        for keys in sorted(own.keys() ^ _declared(first).keys(), key=name_of):
+        if differing := own.keys() ^ first_columns.keys():
+            keys = min(differing, key=name_of)
             has, lacks = (projection, first) if keys in own else (first, projection)
             raise DatasetError(
                 f"{_place(has)} has {name_of(keys)}, and {_place(lacks)} has not. Name the columns "

@@ -17,7 +17,7 @@ from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.episode import Episode
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs import make_environment, transformed_kinds
-from gym_recorders.errors import DatasetError, RecordingWarning
+from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.runs import Run
 from gym_recorders.public import public
 from gym_recorders.reader.catalog import Catalog
@@ -92,6 +92,10 @@ def replay_dataset(
     if isinstance(dataset, Episode):
         dataset = Dataset(dataset.catalog, np.array([dataset.id]))
     dataset = as_dataset(dataset)
+    if not (make_env is None or callable(make_env)):
+        raise TypeError(
+            "make_env must be a function that makes an env, such as lambda: gym.make(id)"
+        )
     if not tolerance >= 0:
         raise ValueError(f"tolerance must be 0 or more, got {tolerance!r}")
     catalog, shown_ids = _as_recorded(dataset.catalog.underlying or dataset.catalog)
@@ -167,31 +171,36 @@ class _Replayer:
             self.unchecked[obstacle] += lane[wanted].tolist()
             return
         last = None  # the position that the env has just been through
-        with contextlib.ExitStack() as stack:
+        with contextlib.ExitStack() as env_in_use:
             comparison = None
-            for at in wanted:
-                ways = self._ways_to(lane, at, heads[at], last)
-                if not ways:
+            for count, at in enumerate(wanted):
+                if not (starts := self._starting_points(lane, at, heads[at], last)):
                     self.unchecked["with no known seed"].append(lane.item(at))
                     continue
-                for first in ways:
-                    if comparison is None or self.difference:
-                        stack.close()
-                        env = self._make_env() if self._make_env else _recover(run)
-                        stack.callback(env.close)
-                        try:
-                            comparison = Comparison(catalog, env, run, self._tolerance)
-                        except NotReplayableError as error:
-                            self.unchecked[str(error)] += lane[wanted].tolist()
-                            return
+                for attempt, first in enumerate(starts):
+                    try:
+                        if attempt or comparison is None:
+                            comparison = self._with_new_env(run, env_in_use)
+                    except NotReplayableError as error:
+                        self.unchecked[str(error)] += lane[wanted[count:]].tolist()
+                        return
                     self.difference = self._run(comparison, lane[first : at + 1].tolist())
                     if not self.difference:
                         break
-                else:
+                if self.difference:
                     return
-                self.matched.append(lane.item(last := at))
+                self.matched.append(lane.item(at))
+                last = at
 
-    def _ways_to(self, lane: Array, at: int, head: int, last: int | None) -> list[int]:
+    def _with_new_env(self, run: Run, env_in_use: contextlib.ExitStack) -> Comparison:
+        env_in_use.close()
+        env = self._make_env() if self._make_env else _recover(run)
+        env_in_use.callback(env.close)
+        if isinstance(env, gym.vector.VectorEnv):
+            raise TypeError("make_env must make a single env, and it made a vector env")
+        return Comparison(self._catalog, env, run, self._tolerance)
+
+    def _starting_points(self, lane: Array, at: int, head: int, last: int | None) -> list[int]:
         """Returns the positions to run from, the cheapest first. A later one has a new env."""
         episode = Episode(self._catalog, lane.item(at))
         if episode.seed is not None or (last == at - 1 and head < at):
@@ -207,6 +216,8 @@ class _Replayer:
             episode, shown = Episode(self._catalog, index), self._shown_ids[index]
             found = comparison.run(episode, self._advance if index == ids[-1] else lambda: None)
             self.not_compared |= comparison.left_out
+            if episode.interrupted and "error_action" in episode.labels:
+                self.not_compared["the label error_action, at which env.step raised"] = None
             if found:
                 return f"Episode {shown if shown >= 0 else episode.key}, {found}"
         return None
@@ -234,13 +245,7 @@ class _Replayer:
 
 
 def _recover(run: Run) -> gym.Env[Any, Any]:
-    try:
-        env, differences = make_environment(run.env_spec, {})
-    except TypeError as error:
-        raise DatasetError(
-            f"The env does not take the stored arguments ({error}). Install the version of it that "
-            "was recorded"
-        ) from error
+    env, differences = make_environment(run.env_spec, {})
     if differences:  # if they matter, the comparison shows it
         message = f"The env for the replay is not quite the recorded one: {'; '.join(differences)}"
         warnings.warn(message, RecordingWarning, stacklevel=3)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from gym_recorders.dataset.data_frame import facts_by_name, run_names
+from gym_recorders.dataset.data_frame import labels_and_metadata, run_names
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.display import counted, measured, printable
 from gym_recorders.dataset.opening import as_dataset
@@ -132,11 +132,10 @@ def _steps(table: dict[str, Array], runs: Array) -> tuple[Array, str]:
 
 
 def _values_of(dataset: Dataset, name: str) -> list[str]:
-    known = facts_by_name(dataset.catalog, dataset.ids)
-    short = name.removeprefix("labels/").removeprefix("metadata/")
-    for candidate in (name, short, f"labels/{short}", f"metadata/{short}"):
+    known = labels_and_metadata(dataset.catalog, dataset.ids)
+    for candidate in (name, f"labels/{name}", f"metadata/{name}"):
         if candidate in known:
-            return [f"{short}={value}" for value in known[candidate]]
+            return [f"{name}={value}" for value in known[candidate]]
     raise ValueError(f"There is no label or metadata key {name!r}. There are {list(known)}")
 
 

@@ -5,12 +5,14 @@ import functools
 import itertools
 import json
 import types
+import warnings
 from collections.abc import Collection, Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 
 from gym_recorders.envs.specs import storable_spec
+from gym_recorders.errors import RecordingWarning
 from gym_recorders.format.agreement import schema_of
 from gym_recorders.format.codecs.frames import VIDEO_CHUNK_FRAMES
 from gym_recorders.format.edits import DELETED, OWN_METADATA, Edit
@@ -138,6 +140,10 @@ class BlockWriter(GuardedWriter):
             self._part.close()
         else:
             self._folder.close_empty(self._record)
+        if self._early_labels:
+            _warn(
+                "The last labels are not stored, as no take followed. Label a take before its end"
+            )
 
     def _add_stretch(
         self, batches: dict[Keys, Any], masked: Columns, end: EpisodeEnd | None, phase: int | None
@@ -188,6 +194,8 @@ class BlockWriter(GuardedWriter):
         if part := self._part_with_open_take():
             part.edit(DELETED, _ONLY_ENV, np.ones(1, bool))
             part.cut()
+        elif not self._early_labels:
+            _warn("discard() found no open take. One that has ended stays: use delete_episodes")
         self._early_labels = []
 
     def _part_with_open_take(self) -> PartWriter | None:
@@ -304,6 +312,10 @@ class BlockWriter(GuardedWriter):
                 functools.partial(_runs_field, self._runs),
             )
         return self._part
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, RecordingWarning, stacklevel=2)
 
 
 def _as_edits(labels: Columns, row: int) -> list[Edit]:

@@ -1,6 +1,7 @@
 """Writing episodes that come from somewhere other than a running env."""
 
-from collections.abc import Collection, Mapping, Sequence
+import contextlib
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, NoReturn, Self, Unpack
 
 import numpy as np
@@ -105,7 +106,11 @@ class DatasetWriter:
         batches = self._as_one_step(self._leaves(given, images))
         batches["rewards",] = to_numpy(0.0 if reward is None else reward)[None]
         masked = of_one_step("infos", infos) | of_one_step("extras", extras)
-        self._blocks.add_stretch(Stretch(batches, masked, None))
+        try:
+            self._blocks.add_stretch(Stretch(batches, masked, None))
+        except ValueError as error:
+            error.add_note("The take is as it was. A shape's first 1 stands for this one step.")
+            raise
 
     def end_episode(
         self,
@@ -113,7 +118,7 @@ class DatasetWriter:
         *,
         images: Mapping[str, Any] | None = None,
         infos: Mapping[str, Any] | None = None,
-        terminated: bool = True,
+        terminated: bool | None = None,
         truncated: bool = False,
         labels: Mapping[str, Any] | None = None,
     ) -> None:
@@ -123,20 +128,23 @@ class DatasetWriter:
             observation: What the last action led to. Without it, that is marked as missing.
             images: The frames of that moment. Those that are not given are marked as missing.
             infos: Further values of that moment.
-            terminated: Whether the task came to its end.
+            terminated: Whether the task came to its end. By default it did, unless `truncated`.
             truncated: Whether something else, such as a time limit, ended it.
             labels: As for `label`.
         """
-        flags = check_flag("terminated", terminated), check_flag("truncated", truncated), False
+        truncated = check_flag("truncated", truncated)
+        terminated = not truncated if terminated is None else check_flag("terminated", terminated)
         given = {} if observation is None else {"observations": observation}
         batches = self._as_one_step(self._leaves(given, images)) | {("rewards",): np.zeros(0)}
-        end = EpisodeEnd(*flags, None, self._checked(labels), None)
-        self._blocks.add_stretch(Stretch(batches, of_one_step("infos", infos), end))
+        with self._checked(labels) as checked:
+            end = EpisodeEnd(terminated, truncated, False, None, checked, None)
+            self._blocks.add_stretch(Stretch(batches, of_one_step("infos", infos), end))
         self._blocks.start_commit()
 
     def label(self, **labels: Any) -> None:
         """Labels the open take, or else the next one, with numbers, bools, text or small arrays."""
-        self._blocks.label(self._checked(labels))
+        with self._checked(labels) as checked:
+            self._blocks.label(checked)
 
     def discard(self) -> None:
         """Drops the open take with its labels. It is hidden as a deleted episode is."""
@@ -191,11 +199,12 @@ class DatasetWriter:
             raise ValueError("An episode cannot be both terminated and interrupted")
         if seed is not None and not is_storable_seed(seed):
             raise ValueError(f"seed must be None or an integer from 0 to 2**64 - 1, got {seed!r}")
-        end = EpisodeEnd(terminated, truncated, interrupted, seed, self._checked(labels), metadata)
         batches = self._leaves({"observations": observations, "actions": actions}, images)
         states = {keys for keys in [*batches, ("infos",)] if kind_of(keys).has_final}
         with_final = states - columns_under(missing_finals, states)
-        self._add(batches, rewards, {"infos": infos, "extras": extras}, with_final, end)
+        with self._checked(labels) as checked:
+            end = EpisodeEnd(terminated, truncated, interrupted, seed, checked, metadata)
+            self._add(batches, rewards, {"infos": infos, "extras": extras}, with_final, end)
 
     def add_steps(
         self,
@@ -304,11 +313,20 @@ class DatasetWriter:
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         self._blocks.__reduce_ex__(protocol)  # its refusal, which a shallow copy would miss
 
-    def _checked(self, labels: Mapping[str, Any] | None) -> Columns:
-        return {} if labels is None else self._label_kinds.fit(check_labels(labels, None))
+    @contextlib.contextmanager
+    def _checked(self, labels: Mapping[str, Any] | None) -> Iterator[Columns]:
+        """Only a call that succeeds settles the kind of a label."""
+        kinds = self._label_kinds.copy()
+        yield {} if labels is None else kinds.fit(check_labels(labels, None))
+        self._label_kinds = kinds
 
     def _as_one_step(self, values: dict[Keys, Any]) -> dict[Keys, Any]:
         """Gives each leaf an axis of steps. Values of varying length are no arrays."""
+        for keys, frame in values.items():
+            if keys[0] == "images" and frame.ndim < 2:
+                raise ValueError(
+                    f"{name_of(keys)} must be a frame of (H, W, ...), got {frame.shape}"
+                )
         return {
             keys: [value] if keys in self._packed else to_numpy(value)[None]
             for keys, value in values.items()

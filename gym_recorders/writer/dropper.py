@@ -70,7 +70,7 @@ class _Part:
         return next((mark for mark in marks if mark.number > self.horizon.number), None)
 
     @property
-    def age(self) -> float:
+    def oldest_time(self) -> float:
         """When its oldest data that can be dropped was written."""
         if mark := self.next_mark:
             return mark.time
@@ -128,7 +128,7 @@ class Dropper:
         parts = self._rolling_parts(own)
         before = {part.folder: part.horizon for part in parts}
         while sum(part.nbytes for part in parts) > self._limit * _TARGET:
-            oldest = min(parts, key=lambda part: part.age)
+            oldest = min(parts, key=lambda part: part.oldest_time)
             if mark := oldest.next_mark:
                 oldest.horizon = mark
             elif oldest.is_finished:
@@ -195,11 +195,8 @@ class Dropper:
     def _remove(self, folder: str, record: CommitRecord) -> None:
         """Empties the record first and deletes it last, so that a kill leaves no damage."""
         store, key = self._store, paths.metadata_of(folder)
-        known, self._settled = (
-            self._settled,
-            {k: x for k, x in self._settled.items() if k != folder},
-        )
-        if folder in known and root.read_record(store, folder) != record:
+        was_cached = self._settled.pop(folder, None) is not None
+        if was_cached and root.read_record(store, folder) != record:
             return  # another writer has been faster
         rolling = Rolling([], 0, 0.0)
         empty = CommitRecord(record.codec, format=NEWEST_FORMAT, rolling=rolling, id=new_part_id())

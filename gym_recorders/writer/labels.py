@@ -47,6 +47,14 @@ class LabelKinds:
     def __init__(self, known: Iterable[tuple[Keys, np.dtype[Any]]] = ()) -> None:
         self._kinds = {keys: _kind_of(dtype) for keys, dtype in known}
 
+    def copy(self) -> "LabelKinds":
+        twin = LabelKinds()
+        twin._kinds = self._kinds.copy()
+        return twin
+
+    def names(self) -> list[Keys]:
+        return list(self._kinds)
+
     def fit(self, labels: Columns) -> Columns:
         """Returns labels in their kinds, or raises and remembers nothing."""
         kinds: dict[Keys, str] = {}

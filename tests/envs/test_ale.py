@@ -84,8 +84,17 @@ def test_it_cannot_render(path):
 
 @pytest.mark.parametrize("copied", [False, True])
 def test_the_recovered_env_does_not_preprocess_and_says_so(path, tmp_path, copied):
-    with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2, reward_clipping=False), path) as envs:
+    with pytest.warns(gr.RecordingWarning, match="reward_clipping=True"):
+        envs = gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2), path)
+    with envs:
         envs.reset(), envs.step(FIRE)
     dataset = gr.save_dataset(path, tmp_path / "copy") if copied else gr.open_dataset(path)
     with pytest.raises(gr.DatasetError, match=r"was shape \(4, 84, 84\) and is shape \(210"):
         dataset.recover_environment()
+
+
+def test_arguments_that_only_the_vector_env_takes(path):
+    with gr.RecordDataset(gym.make_vec("ALE/Breakout-v5", 2, reward_clipping=False), path) as envs:
+        envs.reset(), envs.step(FIRE)
+    with pytest.raises(gr.DatasetError, match=r"native vector env.*reward_clipping"):
+        gr.open_dataset(path).recover_environment()

@@ -66,7 +66,7 @@ def test_a_sweep_is_one_groupby(path):
             envs.label(success=True, pose=[[1, 2]])
     frame = gr.open_dataset(path).to_pandas()
     assert frame.groupby("rate")["global_step"].agg(list).to_dict() == {0.1: [2, 5], 0.2: [2, 5]}
-    about = frame.loc[0, ["run", "metadata/seed", "out", "device", "clip"]]
+    about = frame.loc[0, ["run", "seed", "out", "device", "clip"]]
     assert about.tolist() == ["run 0.1", 7, "a/b", "cuda:0", "-inf"]
     assert frame["success"].tolist() == [None, True] * 2
     assert frame["pose"][1].tolist() == [1, 2]

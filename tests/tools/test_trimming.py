@@ -147,3 +147,12 @@ def test_a_spans_task_is_lerobots(dataset, path, tmp_path):
     texts = pandas.read_parquet(tmp_path / "out/meta/tasks.parquet").index
     rows = pandas.read_parquet(tmp_path / "out/data/chunk-000/file-000.parquet")
     assert texts[rows["task_index"]].tolist() == ["whole"] * 4 + ["grasp"] * 2 + ["whole"] * 4
+
+
+def test_none_takes_a_nested_label_away(dataset, path):
+    gr.label_episodes(dataset[0][1:3], hand={"left": 1, "right": 2})
+    gr.label_episodes(dataset[0][:2], hand=None)
+    assert [span[:3] for span in gr.open_dataset(path)[0].spans] == [
+        ("hand/left", 2, 3),
+        ("hand/right", 2, 3),
+    ]

@@ -52,7 +52,7 @@ def test_a_take_equals_the_same_episode_given_whole(tmp_path, codec):
 def test_finals_that_are_not_given_are_missing(path):
     with writer_at(path) as writer:
         move(writer, [1, 2])
-        writer.end_episode(terminated=False, truncated=True)
+        writer.end_episode(truncated=True)
         move(writer, [3])
         writer.end_episode([4, 0])
     first, second = gr.open_dataset(path)
@@ -83,7 +83,8 @@ def test_a_discarded_take_is_hidden_with_its_labels(path):
         writer.discard()
         move(writer, [1])
         writer.end_episode()
-        writer.discard()  # there is no open take, and the finished one stays
+        with pytest.warns(gr.RecordingWarning, match="no open take"):
+            writer.discard()
         writer.label(task="bad")
         move(writer, [2, 3])
         writer.discard()
@@ -123,8 +124,21 @@ def test_a_refused_step_leaves_the_take_as_it_was(path, wrong):
 
 
 def test_a_take_needs_a_step(path):
-    with writer_at(path) as writer, pytest.raises(ValueError, match="at least one step"):
-        writer.end_episode()
+    with writer_at(path) as writer:
+        with pytest.raises(ValueError, match="at least one step"):
+            writer.end_episode(labels={"score": True})
+        move(writer, [1])
+        writer.end_episode(labels={"score": 0.5})
+    assert gr.open_dataset(path)[0].labels == {"score": 0.5}
+
+
+def test_labels_that_reach_no_take_warn(path):
+    writer = writer_at(path)
+    move(writer, [1])
+    writer.end_episode()
+    writer.label(success=True)
+    with pytest.warns(gr.RecordingWarning, match="no take followed"):
+        writer.close()
 
 
 def test_the_callers_arrays_may_be_used_again(path):
