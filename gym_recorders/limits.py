@@ -21,3 +21,5 @@ ANY_IMPORTED_BYTES = 2**28
 MAX_IMPORTED_RATIO = 20_000
 MAX_IMPORTED_ENTRY_BYTES = 2**27
 MAX_IMPORTED_CHUNK_BYTES = 2**30
+# Of a zip that another tool has compressed. Those members are held in memory.
+MAX_DEFLATED_BYTES = 2**29

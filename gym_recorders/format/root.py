@@ -15,7 +15,6 @@ from gym_recorders.format.record import (
     check_format,
     group_json,
 )
-from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store
 
 # How the mark begins that tells an unfinished copy from a user's own folders.
@@ -24,8 +23,6 @@ UNFINISHED = b"A copy or an import into this folder has not ended"
 
 def is_dataset(store: Store) -> bool:
     """Returns False where there is nothing yet, and raises where there is something else."""
-    if isinstance(store, LocalStore) and os.path.isfile(store.location):
-        raise DatasetError(f"{store.location} is a file, not a dataset's folder")
     # A writer that creates the dataset right now writes the root's metadata first.
     names = _top_names(store)
     if not names:
@@ -53,7 +50,7 @@ def is_dataset(store: Store) -> bool:
 def require_dataset(store: Store) -> None:
     if is_dataset(store):
         return
-    if os.path.isdir(store.location):
+    if os.path.exists(store.location):
         raise DatasetError(f"{store.location} is not a gym_recorders dataset: it is empty")
     raise FileNotFoundError(f"There is no dataset at {store.location}")
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar
 
+from gym_recorders.stores.links import may_link
 from gym_recorders.stores.store import Store, Tail
 
 Result = TypeVar("Result")
@@ -52,6 +53,7 @@ class LocalStore(Store):
         self.location = os.path.realpath(os.path.expanduser(path))
         self.options = {}
         self._checked_folders: set[str] = set()
+        self._targets: dict[str, str] = {}
 
     def _path(self, key: str) -> str:
         return f"{self.location}/{key}"
@@ -60,8 +62,7 @@ class LocalStore(Store):
         return os.path.normpath(self._path(key))
 
     def _check_inside(self, key: str) -> None:
-        target = os.path.realpath(self._path(key))
-        if not pathlib.PurePath(target).is_relative_to(self.location):
+        if not may_link(pathlib.Path(self.location), pathlib.Path(self._path(key))):
             raise self.damaged(
                 key, "it links to outside the dataset. If you trust it, copy it with `cp -rL`"
             )
@@ -86,15 +87,21 @@ class LocalStore(Store):
         except OSError as error:
             if error.errno not in (errno.ELOOP, errno.ENAMETOOLONG):
                 raise
-            self._check_inside(key)
-            if not os.path.exists(self._path(key)):
-                raise FileNotFoundError(self._path(key)) from None
-            descriptor = os.open(self._path(key), _READ)
+            descriptor = os.open(self._target_of(key), _READ | _NO_LINKS)
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode):
             os.close(descriptor)
             raise self.damaged(key, "it is not a regular file")
         return descriptor, status
+
+    def _target_of(self, key: str) -> str:
+        """Resolves each link once, as all files of a download from Hugging Face are links."""
+        if key not in self._targets:
+            self._check_inside(key)
+            if not os.path.exists(self._path(key)):
+                raise FileNotFoundError(self._path(key)) from None
+            self._targets[key] = os.path.realpath(self._path(key))
+        return self._targets[key]
 
     def names(self, folder: str) -> list[str]:
         self._check_inside(folder)
@@ -114,7 +121,7 @@ class LocalStore(Store):
                 key = os.path.relpath(path, self.location).replace(os.sep, "/")
                 with contextlib.suppress(FileNotFoundError):
                     if not name.startswith("."):
-                        sizes[key] = os.lstat(path).st_size
+                        sizes[key] = os.stat(path, follow_symlinks=os.path.isfile(path)).st_size
         return sizes
 
     def read_tail(self, key: str, size: int) -> Tail:

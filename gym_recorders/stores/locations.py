@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from gym_recorders.stores.local import LocalStore
 from gym_recorders.stores.store import Store, as_plain_url
+from gym_recorders.stores.zip_file import ZipStore
 
 Location: TypeAlias = str | os.PathLike[str]
 
@@ -18,18 +19,36 @@ def is_url(path: Location) -> bool:
 
 
 def open_store(path: Location, storage_options: Mapping[str, Any] | None = None) -> Store:
-    if not os.fspath(path):
+    """Returns the store of a folder, or of a zip. A folder may have a name that ends in .zip."""
+    path = os.fspath(path)
+    if not path:
         raise ValueError("The dataset's path is empty")
-    if os.fspath(path).startswith("file://"):
-        escaped = urllib.parse.urlsplit(as_plain_url(os.fspath(path))).path
-        return LocalStore(urllib.request.url2pathname(escaped))
-    if is_url(path):
-        from gym_recorders.stores.remote import RemoteStore
-
-        return RemoteStore(os.fspath(path), dict(storage_options or {}))
-    if storage_options:
+    if path.startswith("file://"):
+        path = urllib.request.url2pathname(urllib.parse.urlsplit(as_plain_url(path)).path)
+    elif is_url(path):
+        return _open_url(path, dict(storage_options or {}))
+    elif storage_options:
         raise ValueError(f"storage_options are for a URL, but {path} is a local path")
-    return LocalStore(os.fspath(path))
+    store = LocalStore(path)
+    if os.path.isfile(store.location) or (_names_a_zip(path) and not os.path.isdir(store.location)):
+        folder, name = os.path.split(store.location)
+        return ZipStore(LocalStore(folder), name)
+    return store
+
+
+def _names_a_zip(path: str) -> bool:
+    return path.lower().endswith(".zip")
+
+
+def _open_url(url: str, options: dict[str, Any]) -> Store:
+    from gym_recorders.stores.remote import RemoteStore
+
+    store = RemoteStore(url, options)
+    if not _names_a_zip(url):
+        return store
+    folder, _, name = url.rpartition("/")
+    zipped = ZipStore(RemoteStore(folder, options), urllib.parse.unquote(name))
+    return zipped if zipped.exists or store.is_web or not store.names("") else store
 
 
 def open_stores(paths: Sequence[Location], options: Mapping[str, Any] | None) -> list[Store]:

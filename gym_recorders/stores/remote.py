@@ -18,7 +18,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeVar, cast
 
 from gym_recorders.concurrency import run_all
-from gym_recorders.errors import needs_extra
+from gym_recorders.errors import DatasetError, needs_extra
 from gym_recorders.stores.credentials import SECRET, picklable_options
 from gym_recorders.stores.helper_process import HelperProcess
 from gym_recorders.stores.store import Store, Tail, as_plain_url
@@ -44,6 +44,9 @@ _RETRIES = {
         "base": 2,
     },
 }
+# Web servers answer a request that they do not know with a code that means "try again".
+_WEB_RETRIES = _RETRIES | {"max_retries": 5}
+_OBJECT_HOSTS = re.compile(r"(amazonaws\.com|cloudflarestorage\.com|windows\.net|microsoft\.com)$")
 _XML_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
 # A read fails after this long without a byte. obstore cannot see an upload's progress, so that
 # gets this long, and as long as its bytes take at the slowest rate that counts as alive.
@@ -106,6 +109,13 @@ class RemoteStore(Store):
             raise ValueError("Give credentials and settings in storage_options, not in the URL")
         self.location = url.rstrip("/")
         self.options = _for_obstore(options)
+        # A plain web server. Some stores of objects have such URLs too.
+        self.is_web = parts.scheme == "http" or (
+            parts.scheme == "https" and not _OBJECT_HOSTS.search(parts.netloc)
+        )
+        if self.is_web:
+            self.options["client_options"].setdefault("allow_http", parts.scheme == "http")
+            self.options["retry_config"] = options.get("retry_config", _WEB_RETRIES)
         settings = {**os.environ, **self.options}
         self._secrets = [
             value
@@ -144,12 +154,25 @@ class RemoteStore(Store):
                 cause = ": ".join(answer.groups())
             for secret in self._secrets:
                 cause = cause.replace(secret, "***")
+            if "non-partial response" in cause or "Range request not supported" in cause:
+                raise DatasetError(
+                    f"The server of {self.where(key)} answers no range requests. Download the "
+                    "file, or serve it with one that does, such as nginx"
+                ) from None
             raise OSError(f"{self.location}/{key}: {cause}") from None
 
     @_fork_safe
     def names(self, folder: str) -> list[str]:
-        with self._errors(folder):
-            listing = self._objects.list_with_delimiter(folder or None)
+        try:
+            with self._errors(folder):
+                listing = self._objects.list_with_delimiter(folder or None)
+        except OSError as error:
+            if not self.is_web:
+                raise
+            raise DatasetError(
+                f"The server does not list the folder {self.location}. Download it, or share it "
+                f"as one file, which `gym-recorders copy run.zarr run.zarr.zip` makes ({error})"
+            ) from None
         paths = [*listing["common_prefixes"], *(entry["path"] for entry in listing["objects"])]
         names = {path.rpartition("/")[2] for path in paths if path != folder}
         return [name for name in names if name and not name.startswith(".")]
@@ -174,8 +197,12 @@ class RemoteStore(Store):
                 length = self._objects.head(key)["size"]
                 ranged = {"range": {"offset": length - size}} if length > size else {}
                 result = self._objects.get(key, options=ranged)
-            meta = result.meta
-            return Tail(bytes(result.bytes()), meta["size"], meta["e_tag"])
+            return Tail(bytes(result.bytes()), result.meta["size"], self._version(result.meta))
+
+    def _version(self, meta: Any) -> Hashable:
+        """A web server may give no ETag, or one that it does not take back in a condition."""
+        stamps = ("e_tag", "size", "last_modified")
+        return tuple(meta[name] for name in stamps) if self.is_web else cast(str, meta["e_tag"])
 
     @_fork_safe
     def read_ranges(
@@ -185,14 +212,15 @@ class RemoteStore(Store):
             if span[0] == span[1]:
                 return b""
             try:
-                result = self._objects.get(key, options={"range": span, "if_match": version})
+                result = self._objects.get(key, options={"range": span, **condition})
             except exceptions.PreconditionError:
                 return None
             # Not every server heeds the condition.
-            return bytes(result.bytes()) if result.meta["e_tag"] == version else None
+            return bytes(result.bytes()) if self._version(result.meta) == version else None
 
         if version is None:
             return None
+        condition = {} if self.is_web else {"if_match": version}
         with self._errors(key):
             pieces = run_all(read, ranges, self.read_threads)
         return None if None in pieces else [piece or b"" for piece in pieces]

@@ -67,6 +67,9 @@ class Store(abc.ABC):
     def move(self, folder: str, target: str) -> None:
         """Gives a folder a name that is not taken. It need not be atomic."""
 
+    def require_writable(self) -> None:  # noqa: B027
+        """Raises if this kind of store can only be read."""
+
     def remove_if_empty(self, folder: str) -> None:  # noqa: B027
         """Deletes a folder that holds nothing."""
 

@@ -37,7 +37,7 @@ def save_dataset(
     Args:
         dataset: A dataset, a view, or the path of one. A list of them is merged. A whole
             dataset brings its unfinished episodes, which stay unfinished.
-        path: A folder or URL that holds nothing yet.
+        path: A folder or URL that holds nothing yet, or a new file that ends in `.zip`.
         columns: The columns or subtrees to keep, or None for all. Rewards and labels are
             always kept.
         rename: New names for columns or subtrees, such as `{"images/cam0": "images/front"}`.

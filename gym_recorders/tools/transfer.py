@@ -20,9 +20,10 @@ from gym_recorders.format import paths, root, roster
 from gym_recorders.format.paths import INCOMPLETE, METADATA, PARTS, ROSTER
 from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.local import LocalStore
-from gym_recorders.stores.locations import Location, open_store
-from gym_recorders.stores.outputs import working_in
+from gym_recorders.stores.locations import Location, is_url, open_store
+from gym_recorders.stores.outputs import new_folder, working_in
 from gym_recorders.stores.store import Store
+from gym_recorders.stores.zip_file import ZipStore, pack
 from gym_recorders.writer.block_writer import BlockWriter
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_folder import default_part_name
@@ -87,7 +88,7 @@ def transfer(
 
     Args:
         source: The episodes.
-        path: A folder or URL.
+        path: A folder, a URL, or a local file that ends in `.zip`.
         options: A user's options for `DatasetWriter`. They override the source's.
         executor: Runs the tasks, in any order, anywhere that can reach both ends.
         progress: Whether to show a bar on a terminal.
@@ -99,6 +100,14 @@ def transfer(
         raise TypeError(f"{min(refused)} is for recordings, not for a copy or an import")
     name = Options.check(options).part or default_part_name()
     store = open_store(path, options.get("storage_options"))
+    if isinstance(store, ZipStore):
+        if is_url(store.location):
+            raise ValueError("A zip must be written to a local path. Upload it afterwards")
+        with new_folder(Path(store.location)) as file:
+            folder = file.with_name("unpacked")
+            notes = transfer(source, folder, options, executor=executor, progress=progress)
+            pack(folder, file)
+        return notes
     if not root.is_unfinished_copy(store):
         root.require_nothing(store)
     if executor is not None:

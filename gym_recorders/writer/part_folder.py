@@ -37,6 +37,7 @@ class PartFolder:
     """
 
     def __init__(self, store: Store, name: str | None) -> None:
+        store.require_writable()
         self.store = store
         self.name = name or default_part_name()
         self.id = new_part_id()
