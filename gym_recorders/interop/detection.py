@@ -1,6 +1,7 @@
 """Finding which format a path holds, and where its dataset begins."""
 
 import importlib
+import re
 import zipfile
 from collections.abc import Callable
 from pathlib import Path
@@ -91,6 +92,16 @@ def _is_diffusion_policy(path: Path) -> bool:
     return is_folder or _zip_has(path, ".zip", "meta/episode_ends/.zarray")
 
 
+def aloha_files(path: Path) -> list[Path]:
+    """Returns a folder's `episode_N.hdf5`, in the order of their numbers."""
+    matches = {x: re.fullmatch(r"episode_([0-9]+)\.(hdf5|h5)", x.name) for x in _children(path)}
+    return [x for _, x in sorted((int(match[1]), x) for x, match in matches.items() if match)]
+
+
+def _is_aloha(path: Path) -> bool:
+    return any({"action", "observations"} <= set(_hdf5_names(x) or ()) for x in aloha_files(path))
+
+
 MARKERS: dict[str, Callable[[Path], bool]] = {
     "minari": _is_minari,
     "robomimic": _is_robomimic,
@@ -101,6 +112,7 @@ MARKERS: dict[str, Callable[[Path], bool]] = {
     "d4rl": lambda path: _is_flat(path) and not _is_ogbench(path),
     "ogbench": _is_ogbench,
     "maniskill": lambda path: any(x.startswith("traj_") for x in _hdf5_names(path) or ()),
+    "aloha": _is_aloha,
 }
 
 
