@@ -15,7 +15,7 @@ import gym_recorders as gr
 os.environ.setdefault("CI", "1")  # Rerun then sends no usage statistics
 
 # These run only when they are named, as .ci/peers does.
-collect_ignore = ["tests/peers"]
+collect_ignore = ["tests/peers", "gym_recorders/interop/lerobot_reader.py"]
 
 # A marker cannot deselect a file whose very imports are heavy.
 HEAVY_FILES = {

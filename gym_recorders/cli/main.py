@@ -5,6 +5,7 @@ import click
 from gym_recorders.cli import (
     checking_commands,
     editing_commands,
+    lerobot_command,
     viewing_commands,
     writing_commands,
 )
@@ -30,6 +31,7 @@ from gym_recorders.cli.terminal import Group
         writing_commands.copy,
         writing_commands.import_,
         writing_commands.export,
+        lerobot_command.lerobot_train,
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
@@ -37,7 +39,7 @@ from gym_recorders.cli.terminal import Group
 def main() -> None:
     """Record, see, check and curate datasets of Gymnasium episodes.
 
-    A dataset is a folder, or a URL such as s3://bucket/run.zarr.
+    A dataset is a folder, a zip, or a URL such as s3://bucket/run.zarr.
 
     \b
     Examples:

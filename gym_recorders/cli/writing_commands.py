@@ -182,9 +182,10 @@ def import_(
     "--format",
     type=click.Choice(interop.FORMATS),
     required=True,
-    help="Not imitation, ogbench or maniskill.",
+    help="Not imitation, ogbench, maniskill or aloha.",
 )
 @click.option("--video", is_flag=True, help="For lerobot: store images as video, with loss.")
+@click.option("--link", is_flag=True, help="For lerobot: write only metadata, for lerobot-train.")
 @click.option("--fps", type=float, help="For lerobot: the frame rate. The default is the env's.")
 @options.rename("For lerobot: a new name, as in observations/agent_pos=observation.state.")
 @click.option("--robot-type", help="For lerobot: the robot's name.")

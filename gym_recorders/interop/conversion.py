@@ -127,6 +127,7 @@ def export_dataset(
     rename: Mapping[str, str] | None = None,
     robot_type: str | None = None,
     missing_finals: str | None = None,
+    link: bool = False,
 ) -> Conversion:
     """Writes a dataset or view in another format. An export that fails leaves nothing.
 
@@ -145,6 +146,8 @@ def export_dataset(
         missing_finals: For Minari, RLDS and D4RL, which want an observation after each step:
             `"drop"` the last step of an episode that has none, or `"repeat"` the observation
             before it. The default drops it, but refuses if the episode terminated.
+        link: For LeRobot: write only its metadata, which points to the dataset as it is now.
+            LeRobot then reads the dataset itself, through `gym_recorders.interop.lerobot_reader`.
 
     Examples:
         >>> import gym_recorders as gr
@@ -158,12 +161,14 @@ def export_dataset(
             "imitation needs no export: give it Demonstrations or Trajectories "
             "from gym_recorders.interop.imitation"
         )
-    if format in ("ogbench", "maniskill"):
+    if format in ("ogbench", "maniskill", "aloha"):
         raise ValueError(f"{format} can only be imported. For flat arrays, export to d4rl")
     if format != "lerobot" and (video or fps is not None):
         raise ValueError(f"video and fps are for lerobot only. Leave them out for {format}")
     if format != "lerobot" and (rename or robot_type):
         raise ValueError(f"rename and robot_type are for lerobot only. Leave them out for {format}")
+    if link and (video or format != "lerobot"):
+        raise ValueError("link is for lerobot only, and writes no video")
     if fps is not None and not 0 < fps < math.inf:
         raise ValueError(f"fps must be a number above 0, got {fps!r}")
     if missing_finals not in real_endings.CHOICES:
@@ -180,9 +185,8 @@ def export_dataset(
     kinds = getattr(module, "WANTS_FINALS_OF", ())
     dataset = real_endings.with_real_endings(dataset, kinds, missing_finals, notes)
     with new_folder(target) as staging:
-        export = Export(
-            dataset, target, LeRobotOptions(video, fps, dict(rename or {}), robot_type), progress
-        )
+        options = LeRobotOptions(video, fps, dict(rename or {}), robot_type, link)
+        export = Export(dataset, target, options, progress)
         module.write(export, staging)
     return Conversion(format, len(dataset), dataset.total_steps, merge_notes(notes + export.notes))
 

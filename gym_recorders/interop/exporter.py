@@ -77,6 +77,7 @@ class LeRobotOptions(NamedTuple):
     fps: float | None
     rename: dict[str, str]
     robot_type: str | None
+    link: bool
 
 
 class Export:

@@ -25,7 +25,7 @@ def examples(text):
 
 def test_the_examples_in_the_help_run(run):
     overview = examples(run("--help").stdout)
-    assert {line.split()[0] for line in overview} == set(main.commands)
+    assert {line.split()[0] for line in overview} == set(main.commands) - {"lerobot-train"}
     for line in overview:
         run(line)
     for name in dict.fromkeys(line.split()[0] for line in overview):

@@ -108,3 +108,12 @@ def assert_close_frames(got, expected):
     """Allows for a lossy codec, but not for a frame that is a step early or late."""
     assert (got.shape, got.dtype) == (expected.shape, np.uint8)
     assert np.abs(got.astype(int) - expected).mean(axis=(1, 2, 3)).max() < 4
+
+
+def write_edited(path):
+    """Writes `write_varied`'s episodes, with a deletion, a trim and a span."""
+    dataset = write_varied(path, [6, 5, 9, 4])
+    gr.delete_episodes(dataset[1])
+    gr.trim_episodes(dataset[2], 1, -2)
+    gr.label_episodes(dataset[0][2:4], task="grasp")
+    return dataset.refresh()

@@ -39,9 +39,11 @@ class Peer:
         return [episodes[index] for index in range(len(episodes))]
 
     def _run(self, verb, path, *options):
+        self.python(self._script, verb, path, self._file, *options)
+
+    def python(self, *arguments):
         environment = os.environ | _OFFLINE | {"HF_HOME": str(self._folder / "cache")}
-        command = [self._python, self._script, verb, path, self._file, *options]
-        subprocess.run(command, check=True, env=environment)
+        subprocess.run([self._python, *arguments], check=True, env=environment)
 
 
 @pytest.fixture

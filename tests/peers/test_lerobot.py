@@ -6,7 +6,15 @@ import gym_recorders as gr
 from gym_recorders.interop import export_dataset
 from gym_recorders.interop.lerobot import files as lerobot_files
 from tests.comparing import assert_same
-from tests.interop.recordings import assert_close_frames, imported, without_final, write_varied
+from tests.interop.recordings import (
+    assert_close_frames,
+    imported,
+    without_final,
+    write_edited,
+    write_varied,
+)
+
+RENAME = {"observations/agent_pos": "observation.state"}
 
 
 @pytest.mark.parametrize("kind", ["image", "video"])
@@ -59,17 +67,20 @@ def test_lerobot_loads_an_export(peer, tmp_path, path, monkeypatch, video):
         np.testing.assert_allclose(mean, pixels.mean(axis=(0, 1, 2))[:, None, None] / 255)
 
 
-@pytest.mark.parametrize("video", [False, True])
-def test_lerobot_trains_on_pusht_and_its_tools_work(peer, tmp_path, path, video):
+def record_pusht(path, **options):
     env = gym.make("gym_pusht:gym_pusht/PushT-v0", obs_type="pixels_agent_pos")
-    with gr.RecordDataset(env, path) as env:
+    with gr.RecordDataset(env, path, **options) as env:
         for seed in range(3):
             env.reset(seed=seed)
             for _ in range(8):
                 env.step(env.action_space.sample())
             env.label(task="push the T")
-    rename = {"observations/agent_pos": "observation.state"}
-    export_dataset(path, tmp_path / "pusht", "lerobot", rename=rename, video=video)
+
+
+@pytest.mark.parametrize("video", [False, True])
+def test_lerobot_trains_on_pusht_and_its_tools_work(peer, tmp_path, path, video):
+    record_pusht(path)
+    export_dataset(path, tmp_path / "pusht", "lerobot", rename=RENAME, video=video)
     (found,) = peer.load(tmp_path / "pusht", "train_and_edit")
     actions = np.stack([episode.actions for episode in gr.open_dataset(path)])
     assert 0 < found["loss"] < np.inf
@@ -77,3 +88,27 @@ def test_lerobot_trains_on_pusht_and_its_tools_work(peer, tmp_path, path, video)
         np.testing.assert_allclose(found[name], actions[1:].mean(axis=(0, 1)), rtol=1e-5)
     np.testing.assert_allclose(found["longer"], actions.sum(axis=(0, 1)) / 27, rtol=1e-5)
     assert imported(tmp_path / "pusht", tmp_path)[0].episodes["length"].tolist() == [8, 8, 8, 3]
+
+
+def test_a_link_gives_the_items_of_the_full_export(peer, tmp_path, path):
+    dataset = write_edited(path)
+    export_dataset(dataset, tmp_path / "full", "lerobot")
+    export_dataset(dataset, tmp_path / "link", "lerobot", link=True)
+    full, link = (peer.load(tmp_path / name, "items") for name in ("full", "link"))
+    assert "grasp" in full[0]["task"]
+    assert full[1]["action_is_pad"].any()
+    assert_same(link, full)
+
+
+def test_lerobots_trainer_runs_on_a_link(peer, tmp_path, path):
+    record_pusht(path, frame_codec="h264")
+    export_dataset(path, tmp_path / "link", "lerobot", rename=RENAME, link=True)
+    policy = "type=act device=cpu push_to_hub=false pretrained_backbone_weights=null"
+    policy += " chunk_size=4 n_action_steps=4 dim_model=64 dim_feedforward=64"
+    peer.python(
+        *("-m", "gym_recorders", "lerobot-train", "--dataset.repo_id=local/pusht"),
+        *(f"--dataset.root={tmp_path / 'link'}", f"--output_dir={tmp_path / 'trained'}"),
+        *("--steps=5", "--batch_size=4", "--num_workers=2", "--wandb.enable=false"),
+        *(f"--policy.{setting}" for setting in policy.split()),
+    )
+    assert (tmp_path / "trained/checkpoints/000005/pretrained_model/model.safetensors").exists()

@@ -54,9 +54,10 @@ class Statistics:
         self._first = self._rows = 0
 
     def add(self, columns: Mapping[str, Array]) -> None:
-        for name, column in self._columns.items():
-            column.add(columns[name])
-        self._rows += len(columns["index"])
+        """Takes rows, or only some frames of the cameras."""
+        for name in self._columns.keys() & columns.keys():
+            self._columns[name].add(columns[name])
+        self._rows += len(columns.get("index", ()))
 
     def end_episode(self) -> dict[str, dict[str, Any]]:
         rows, self._first = range(self._first, self._rows), self._rows

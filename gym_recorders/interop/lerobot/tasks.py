@@ -25,7 +25,7 @@ class Tasks:
     then the episode's label, and then a column.
 
     Attributes:
-        is_label: Whether any label says something else than `extras/task` does.
+        overrides_column: Whether any label says something else than `extras/task` does.
     """
 
     def __init__(self, export: Export) -> None:
@@ -35,7 +35,9 @@ class Tasks:
         self._default = str((export.env_spec or {}).get("id", "unknown"))
         self._notes = export.notes
         self._has_labels = _LABEL in export.dataset.catalog.labels
-        self.is_label = self._has_labels and any(map(self._differs_from_column, export.dataset))
+        self.overrides_column = self._has_labels and any(
+            map(self._differs_from_column, export.dataset)
+        )
 
     def _differs_from_column(self, episode: Episode) -> bool:
         if not (isinstance(episode.labels.get("task"), str) or _spans_of(episode)):

@@ -1,4 +1,4 @@
-"""The command line that the scripts in this folder share. They run without gym_recorders."""
+"""The command line that the scripts in this folder share."""
 
 import sys
 

@@ -86,5 +86,27 @@ def train_and_edit(path):
     yield {"loss": loss.item()} | {k: x.meta.stats["action"]["mean"] for k, x in found.items()}
 
 
+def items(path):
+    """Yields items of some episodes, with windows, as a loader's workers make them."""
+    import gym_recorders.interop.lerobot_reader  # noqa: F401
+
+    offsets = {"action": [-1, 0, 1, 7], "observation.state": [-2, 0], "next.reward": [0]}
+    offsets |= {"observation.images.wrist": [-1, 0, 1], "observation.images.depth": [0]}
+    seconds = {name: [step / 20 for step in steps] for name, steps in offsets.items()}
+    for options in (
+        {},
+        {"episodes": [2, 1], "delta_timestamps": seconds, "depth_output_unit": "m"},
+    ):
+        dataset = LeRobotDataset("local/exported", path, video_backend="pyav", **options)
+        loader = torch.utils.data.DataLoader(
+            dataset, 99, num_workers=1, multiprocessing_context="spawn"
+        )
+        (batch,) = loader
+        yield {name: np.asarray(x) for name, x in batch.items()} | {
+            "positions": np.array([*(dataset.absolute_to_relative_idx or {}).items()]),
+            "counts": np.array([dataset.num_episodes, dataset.num_frames]),
+        }
+
+
 if __name__ == "__main__":
-    exchange.main(write, load, train_and_edit=train_and_edit)
+    exchange.main(write, load, train_and_edit=train_and_edit, items=items)
