@@ -178,3 +178,39 @@ def test_torchrun_ranks(run, monkeypatch):
 def test_td3_bc(run):
     data, policy = map(float, re.findall(r"-\d+", run("td3_bc.py", "torch")))
     assert policy > max(data + 100, -250)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("storage", ["SQLITE3", "MCAP"])
+def test_ros_bag(tmp_path, storage):
+    from rosbags import rosbag2, typesys
+
+    store, plugin = (
+        typesys.get_typestore(typesys.Stores.ROS2_HUMBLE),
+        rosbag2.StoragePlugin[storage],
+    )
+
+    def write(bag, topic, kind, messages):
+        connection = bag.add_connection(topic, kind, typestore=store)
+        for milliseconds, fields in messages:
+            stamp = store.types["builtin_interfaces/msg/Time"](0, milliseconds * 10**6)
+            message = store.types[kind](store.types["std_msgs/msg/Header"](stamp, ""), *fields)
+            bag.write(connection, (milliseconds + 9) * 10**6, store.serialize_cdr(message, kind))
+
+    def joints(time):
+        order = 1 if time % 20 else -1  # ROS promises no order
+        return ["a", "b"][::order], np.float64([time, -time][::order]), np.zeros(0), np.zeros(0)
+
+    def frame(time):
+        return 2, 2, "bgr8", 0, 8, np.uint8([0, 0, time, 0, 0, time, 7, 7] * 2)
+
+    with rosbag2.Writer(tmp_path / "bag", version=9, storage_plugin=plugin) as bag:
+        states = [(time, joints(time)) for time in range(10, 130, 10)]
+        write(bag, "/joint_states", "sensor_msgs/msg/JointState", states)
+        frames = [(time, frame(time)) for time in range(0, 150, 33)]
+        write(bag, "/camera/image_raw", "sensor_msgs/msg/Image", frames)
+    runpy.run_path(EXAMPLES / "ros_bag.py")["convert"](tmp_path / "bag", tmp_path / "takes.zarr")
+    (take,) = gr.open_dataset(tmp_path / "takes.zarr")
+    np.testing.assert_allclose(take.observations, [[33, -33], [66, -66], [99, -99]])
+    np.testing.assert_array_equal(take.actions, take.observations[1:])
+    assert take.images["front"][:, 1, 1].tolist() == [[33, 0, 0], [66, 0, 0], [99, 0, 0]]
