@@ -36,6 +36,7 @@ nav:
       - guides/cameras.md
       - guides/offline-rl.md
       - guides/robot-policy.md
+      - guides/sharing.md
       - guides/moving.md
   - Reference:
       - recording.md
