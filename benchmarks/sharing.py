@@ -99,7 +99,6 @@ def lerobot_rows():
             else:
                 linking[codec] = seconds(lambda x=export: gr.interop.export_dataset(*x, link=True))
             datasets[codec] = lerobot("local/takes", folder / codec, **options)
-        backend = datasets["plain"]._video_backend
         readers = {
             (codec, workers): functools.partial(
                 items_a_second, functools.partial(loader, x, workers), 15
@@ -108,7 +107,7 @@ def lerobot_rows():
             for workers in (0, 2)
         }
         rates = in_turns(readers, 3)
-    rows = [[f"its own video, by {backend}", "", rates["plain", 0], rates["plain", 2], ""]]
+    rows = [["its own video", "", rates["plain", 0], rates["plain", 2], ""]]
     for codec, target in {"h264": 1, "jpeg": 2}.items():
         ratio = at_least(rates[codec, 2] / rates["plain", 2], target)
         rows.append([f"a link to {codec}", linking[codec], rates[codec, 0], rates[codec, 2], ratio])
