@@ -22,7 +22,7 @@ class Mark(NamedTuple):
     Attributes:
         number: Counts the part's marks from 1.
         heaps: The first row that is needed of each array of bytes or of backgrounds.
-        nbytes: About what the part's shards before it take.
+        size: About the bytes of the part's shards before it. For a replay buffer, the steps.
         time: When it was set, in Unix seconds.
     """
 
@@ -30,13 +30,13 @@ class Mark(NamedTuple):
     rows: int = 0
     episodes: int = 0
     heaps: dict[str, int] = {}  # noqa: RUF012 (nobody changes it)
-    nbytes: int = 0
+    size: int = 0
     time: float = 0.0
 
     @classmethod
     def from_json(cls, document: Any) -> Self:
         mark = cls(*document)
-        counts = (mark.number, mark.rows, mark.episodes, mark.nbytes, *mark.heaps.values())
+        counts = (mark.number, mark.rows, mark.episodes, mark.size, *mark.heaps.values())
         if not all(type(x) is int and 0 <= x < 2**62 for x in counts):
             raise ValueError("a mark cannot be right")
         return mark._replace(time=float(mark.time))
@@ -53,18 +53,18 @@ class Rolling(NamedTuple):
 
     Attributes:
         marks: The newest ones, in their order.
-        nbytes: What its files would take if none had been dropped.
+        size: Its bytes or steps, with those that have been dropped.
         time: That of the commit. A running writer commits every few seconds.
     """
 
     marks: list[Mark]
-    nbytes: int
+    size: int
     time: float
 
     @classmethod
     def from_json(cls, document: Any) -> Self:
-        marks, nbytes, time = document
-        return cls(list(map(Mark.from_json, marks)), int(nbytes), float(time))
+        marks, size, time = document
+        return cls(list(map(Mark.from_json, marks)), int(size), float(time))
 
 
 def horizon_files(store: Store, folder: str) -> list[str]:

@@ -60,8 +60,8 @@ class _Part:
     written: int
 
     @property
-    def nbytes(self) -> int:
-        return self.written - self.horizon.nbytes
+    def size(self) -> int:
+        return self.written - self.horizon.size
 
     @property
     def next_mark(self) -> Mark | None:
@@ -83,7 +83,7 @@ class Dropper:
     Args:
         folder: The part's.
         buffers: The part's.
-        limit: `keep_last_bytes`.
+        limit: The size to keep.
         warn: Passes a warning on to the caller's thread.
 
     Attributes:
@@ -101,34 +101,41 @@ class Dropper:
         self._marks: list[Mark] = []
         self._newest = Mark()
         # The part's rows, and the bytes of its full shards, when the newest mark was set.
-        self._rows = self._bytes = 0
+        self._rows = self._size = 0
         # The records that can no longer change, or whose parts are not rolling, by folder.
         self._settled: dict[str, CommitRecord] = {}
 
     def mark_if_due(self) -> None:
         table, written = self._buffers.table, self._folder.full_shard_bytes
-        if written - self._bytes < self._limit * _MARK_GAP:
+        if written - self._size < self._limit * _MARK_GAP:
             return
         # The open episodes keep their beginnings, unless those lie before the last mark.
         rows = max(table.oldest_start, self._rows)
-        nbytes = written if rows == table.rows else self._bytes
+        self._mark(rows, written if rows == table.rows else self._size)
+        self._rows, self._size = table.rows, written
+
+    def _mark(self, rows: int, size: int) -> None:
         heaps = {heap.path: heap.needed_from(rows) for heap in self._buffers.heaps()}
-        self._newest = Mark(
-            self._newest.number + 1, rows, table.episodes, heaps, nbytes, time.time()
-        )
+        number, episodes = self._newest.number + 1, self._buffers.table.episodes
+        self._newest = Mark(number, rows, episodes, heaps, size, time.time())
         self._marks.append(self._newest)
-        self._rows, self._bytes, self.is_due = table.rows, written, True
+        self.is_due = True
 
     def describe(self) -> Rolling:
         return Rolling(list(self._marks), self._folder.written_bytes, time.time())
+
+    def _must_drop(self, parts: list[_Part], oldest: _Part) -> bool:
+        return sum(part.size for part in parts) > self._limit * _TARGET
 
     def drop(self, own: CommitRecord) -> None:
         """Comes after the commit of a record."""
         self.is_due = False
         parts = self._rolling_parts(own)
         before = {part.folder: part.horizon for part in parts}
-        while sum(part.nbytes for part in parts) > self._limit * _TARGET:
+        while parts:
             oldest = min(parts, key=lambda part: part.oldest_time)
+            if not self._must_drop(parts, oldest):
+                break
             if mark := oldest.next_mark:
                 oldest.horizon = mark
             elif oldest.is_finished:
@@ -159,12 +166,16 @@ class Dropper:
         return parts
 
     def _measure(self, folder: str, record: CommitRecord, rolling: Rolling, is_own: bool) -> _Part:
-        horizon, written = read_horizon(self._store, folder), rolling.nbytes
-        if not (is_own or record.closed):  # a killed writer may have written more than it says
-            written = horizon.nbytes + sum(self._store.sizes(folder).values())
+        horizon, written = read_horizon(self._store, folder), rolling.size
+        if not (is_own or record.closed):
+            written = self._written_by_other(folder, horizon, rolling)
         is_silent = time.time() - rolling.time > SILENCE_SECONDS
         is_finished = not is_own and (record.closed or is_silent)
         return _Part(folder, record, rolling, horizon, is_finished, written)
+
+    def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
+        """A killed writer may have written more than it says."""
+        return horizon.size + sum(self._store.sizes(folder).values())
 
     def _record_of(self, folder: str) -> CommitRecord | None:
         record = self._settled.get(folder) or root.read_record(self._store, folder)
@@ -210,8 +221,35 @@ class Dropper:
     def _warn_of_long_episodes(self, own: _Part) -> None:
         table = self._buffers.table
         is_lost = min(table.oldest_start, table.newest_ended_start) < own.horizon.rows
-        if is_lost and own.nbytes > self._limit / 2:
+        if is_lost and own.size > self._limit / 2:
             self._warn(
                 f"keep_last_bytes={self._limit:_} has dropped an episode that is too long for it. "
                 "Give it more, record fewer envs, or end episodes with a time limit"
             )
+
+
+class StepDropper(Dropper):
+    """Counts steps in place of bytes, and always keeps the newest `limit`, for a replay buffer."""
+
+    @property
+    def _steps(self) -> int:
+        """At least so many are stored. After each episode, one row may only have reset the env."""
+        table = self._buffers.table
+        return table.rows * self._buffers.envs - table.episodes * self._buffers.has_reset_rows
+
+    def mark_if_due(self) -> None:
+        if self._steps - self._size >= self._limit * _MARK_GAP:
+            self._size = self._steps
+            self._mark(self._buffers.table.oldest_start, self._size)
+
+    def describe(self) -> Rolling:
+        return Rolling(list(self._marks), self._steps, time.time())
+
+    def _must_drop(self, parts: list[_Part], oldest: _Part) -> bool:
+        # What a writer that was just killed has left is older, and cannot be dropped yet.
+        newer = sum(part.size for part in parts if part.rolling.time >= oldest.oldest_time)
+        lost = oldest.next_mark.size - oldest.horizon.size if oldest.next_mark else oldest.size
+        return newer - lost >= self._limit
+
+    def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
+        return rolling.size

@@ -25,6 +25,9 @@ from gym_recorders.writer.row_buffer import ValueType, types_of
 from gym_recorders.writer.schema import REWARDS_TYPE
 
 _EVERY_COLUMN = "*"
+_LEAST_BUFFER_BYTES = 2**20
+# The option with which a replay buffer holds its dataset near its capacity. It is not public.
+KEEP_LAST_STEPS = "_keep_last_steps"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -165,11 +168,12 @@ class Options:
     flush_interval: float
     keep_last_bytes: int | None
     first_step: int | None
+    keep_last_steps: int | None
 
     @classmethod
     def check(cls, given: Mapping[str, Any], others: Sequence[str] = ()) -> Self:
         """`others` are the caller's own options, to be listed if one is unknown."""
-        if unknown := given.keys() - WriterOptions.__annotations__.keys():
+        if unknown := given.keys() - {*WriterOptions.__annotations__, KEEP_LAST_STEPS}:
             known = ", ".join([*WriterOptions.__annotations__, *others])
             raise TypeError(f"Unknown option {min(unknown)!r}; the options are {known}")
         limit, first_step = given.get("keep_last_bytes"), given.get("first_step")
@@ -184,16 +188,21 @@ class Options:
             if limit is None
             else int(_positive("keep_last_bytes", limit, 2**60)),
             first_step=None if first_step is None else check_integer("first_step", first_step, 0),
+            keep_last_steps=given.get(KEEP_LAST_STEPS),
         )
 
     def sized_for(self, declared: Collection[ValueType], envs: int) -> Self:
-        """Returns options whose buffers and commits suit `keep_last_bytes`, or refuses that."""
-        if self.keep_last_bytes is None:
+        """Returns options whose buffers and commits suit a rolling part, or refuses its limit."""
+        step_bytes = sum(value.nbytes / value.least_gain for value in declared)
+        if self.keep_last_bytes:
+            buffer_bytes = buffer_bytes_within(
+                self.keep_last_bytes, self.buffer_bytes, envs * step_bytes, len(declared)
+            )
+        elif self.keep_last_steps:  # smaller buffers make smaller files, which can go sooner
+            wanted = max(self.keep_last_steps * step_bytes / 4, _LEAST_BUFFER_BYTES)
+            buffer_bytes = int(min(self.buffer_bytes, wanted))
+        else:
             return self
-        row_bytes = envs * sum(value.nbytes / value.least_gain for value in declared)
-        buffer_bytes = buffer_bytes_within(
-            self.keep_last_bytes, self.buffer_bytes, row_bytes, len(declared)
-        )
         interval = min(self.flush_interval, HEARTBEAT_SECONDS)
         return dataclasses.replace(self, buffer_bytes=buffer_bytes, flush_interval=interval)
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
+from gymnasium.vector import AutoresetMode
 
 from gym_recorders import limits
 from gym_recorders.format import paths
@@ -66,6 +67,7 @@ class PartBuffers:
         self.envs = len(record.env_indices)
         self.columns: dict[ColumnKey, ColumnWriter] = {}
         self.outcomes: dict[int, Outcome] = {}
+        self.has_reset_rows = record.autoreset_mode == AutoresetMode.NEXT_STEP.value
         self.collected = 0
         self.held = Held()
         self.videos: list[PictureBuffer] = []

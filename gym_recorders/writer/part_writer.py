@@ -35,7 +35,7 @@ from gym_recorders.writer.block import (
 )
 from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.committer import Committer
-from gym_recorders.writer.dropper import Dropper
+from gym_recorders.writer.dropper import Dropper, StepDropper
 from gym_recorders.writer.episode_table import RESET, Outcome
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_buffers import PartBuffers
@@ -105,7 +105,7 @@ class PartWriter:
     ) -> None:
         declared = options.frame_codecs.apply(declared)
         options = options.sized_for(declared.values(), len(record.env_indices))
-        if limit := options.keep_last_bytes:
+        if limit := options.keep_last_bytes or options.keep_last_steps:
             rolling = Rolling([], 0, time.time())
             record = dataclasses.replace(record, format=NEWEST_FORMAT, rolling=rolling)
         self.clock, self.buffer_bytes = clock, options.buffer_bytes
@@ -127,7 +127,8 @@ class PartWriter:
         folder.check(schema_of(record), record.names)
         folder.take(record)
         roster.enrol(folder.store, folder.folder)
-        dropper = Dropper(folder, buffers, limit, self.thread.warn_once) if limit else None
+        dropping = StepDropper if options.keep_last_steps else Dropper
+        dropper = dropping(folder, buffers, limit, self.thread.warn_once) if limit else None
         self.thread.start(
             Committer(
                 buffers,
