@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from gym_recorders.envs.adapter import NOBODY
+from gym_recorders.recorder.destination import Destination
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.writer.array_writer import Tally
 from gym_recorders.writer.episode_queue import EpisodeQueue
@@ -76,11 +77,10 @@ class Chooser:
         self._error: Exception | None = None
         self._measured = _Measurement(0, Tally(), 0)
 
-    def choose(
-        self, envs: Array, between: Array, destination: PartWriter | EpisodeQueue | None
-    ) -> Array:
+    def choose(self, envs: Array, between: Array, destination: Destination | None) -> Array:
         """Returns those of the beginning episodes to record. The envs `between` have none open."""
         if self._rules.max_bytes and destination and not self._is_full:
+            assert isinstance(destination, PartWriter | EpisodeQueue)
             self._check_size(self._rules.max_bytes, between, destination)
         if self._is_full:
             return NOBODY

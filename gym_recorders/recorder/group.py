@@ -11,15 +11,14 @@ from gymnasium.error import ResetNeeded
 from gym_recorders.envs.adapter import NOBODY, Seeds
 from gym_recorders.format.edits import DELETED
 from gym_recorders.recorder.capture import Capture
+from gym_recorders.recorder.destination import Target
 from gym_recorders.recorder.recorder import Recorder
 from gym_recorders.recorder.settings import Settings
 from gym_recorders.spaces.arrays import Values, as_indices, refuse_repeats
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.stores.store import Store
 from gym_recorders.writer.block import Columns
 from gym_recorders.writer.guard import GuardedWriter
 from gym_recorders.writer.labels import LabelKinds, check_labels
-from gym_recorders.writer.part_folder import PartFolder
 
 _SLOW_SECONDS = 0.5
 
@@ -31,9 +30,10 @@ class RecorderGroup(GuardedWriter):
     through the `after` hooks. A recorder is known by its depth: 0 is the innermost.
     """
 
-    def __init__(self, store: Store, capture: Capture, given: dict[str, Any]) -> None:
-        self.location = store.location
-        self._settings = Settings([capture], given, PartFolder(store, None))
+    def __init__(self, target: Target, capture: Capture, given: dict[str, Any]) -> None:
+        self.location = target.location
+        self._settings = Settings([capture], given, target)
+        self._fills_a_buffer = target.feed is not None
         self._outermost = 0
         self._recorder = Recorder(self._settings)
         # The envs and the seeds of the reset that is under way.
@@ -155,7 +155,8 @@ class RecorderGroup(GuardedWriter):
         if depth == self._outermost:
             recorder.finish_step()
             self._env_is_ahead, self._last_hook = False, None
-            if recorder.destination and recorder.destination.thread.seconds_waited > self._patience:
+            thread = recorder.destination.thread if recorder.destination else None
+            if thread and thread.seconds_waited > self._patience:
                 self._patience = math.inf
                 self._settings.adapter.warn_once(
                     f"The recorder is slowing the env: the buffer for {self.location} is full, so "
@@ -177,6 +178,8 @@ class RecorderGroup(GuardedWriter):
         self._edit(self._label_kinds.fit(labels), where)
 
     def discard(self, where: Any) -> None:
+        if self._fills_a_buffer:
+            raise ValueError("A replay buffer cannot discard steps, as they may have been sampled")
         everyone = Values(np.ones(self._settings.adapter.batch_size, bool))
         self._edit({(DELETED, None): everyone}, where)
 
@@ -204,7 +207,8 @@ class RecorderGroup(GuardedWriter):
                 with self._lock:
                     destination.settle()
             finally:
-                destination.thread.commit(folding=True)
+                if destination.thread:
+                    destination.thread.commit(folding=True)
 
     def _has_started(self) -> bool:
         return self._recorder.destination is not None

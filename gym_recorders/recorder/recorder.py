@@ -14,13 +14,12 @@ from gym_recorders.format.edits import LABELS, RANDOM_STATE
 from gym_recorders.recorder.annotations import Annotations
 from gym_recorders.recorder.capture import Capture, FinalCheck
 from gym_recorders.recorder.chooser import Chooser
+from gym_recorders.recorder.destination import Destination
 from gym_recorders.recorder.info_capture import InfoCapture
 from gym_recorders.recorder.settings import Settings
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import SEED, Columns, Step, copied, is_storable_seed, take
-from gym_recorders.writer.episode_queue import EpisodeQueue
-from gym_recorders.writer.part_writer import PartWriter
 from gym_recorders.writer.schema import Schema
 
 # Those of a step that has nothing of any recorded episode.
@@ -41,7 +40,7 @@ class Recorder:
     def __init__(self, settings: Settings) -> None:
         self.boundaries = boundaries_of(settings.adapter)
         self.annotations = Annotations(settings.adapter)
-        self.destination: PartWriter | EpisodeQueue | None = None
+        self.destination: Destination | None = None
         self.has_reset = False
         self._settings = settings
         self._adapter = adapter = settings.adapter
@@ -108,7 +107,7 @@ class Recorder:
                 state_of(reached[x]) if are_enough else UNKNOWN for x in recorded
             ]
 
-    def _store_random_states(self, destination: PartWriter | EpisodeQueue, envs: Array) -> None:
+    def _store_random_states(self, destination: Destination, envs: Array) -> None:
         states, self._random_states = self._random_states, []
         destination.edit(RANDOM_STATE, envs, np.array(states, np.uint64))
 
@@ -284,7 +283,7 @@ class Recorder:
             self._chooser.note(step.ended, step.begun)
             self._last_ended = step.ended
 
-    def _destination_for(self, step: Step) -> PartWriter | EpisodeQueue | None:
+    def _destination_for(self, step: Step) -> Destination | None:
         if self.destination is None and self._count(step.seen):
             self.destination = self._settings.open(self._schema)
         return self.destination

@@ -14,6 +14,7 @@ from gym_recorders.envs.specs import describe_env, describe_spaces, render_fps, 
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.chooser import RULE_NAMES, Rules
+from gym_recorders.recorder.destination import Destination, Target
 from gym_recorders.recorder.info_capture import InfoRewards
 from gym_recorders.recorder.placement import warn_if_changed, warn_if_stored_twice
 from gym_recorders.spaces.leaves import Keys, Space, name_of
@@ -36,6 +37,7 @@ class Settings:
     Args:
         captures: One for each recorder, the innermost first.
         given: The options of all of them.
+        target: Where they write to.
         folder: The current folder. It is replaced if `part=` names another.
 
     Attributes:
@@ -43,8 +45,14 @@ class Settings:
         queues: Whether episodes are stored one after another, and not as rows of all envs.
     """
 
-    def __init__(self, captures: list[Capture], given: dict[str, Any], folder: PartFolder) -> None:
-        self.captures = captures
+    def __init__(
+        self,
+        captures: list[Capture],
+        given: dict[str, Any],
+        target: Target,
+        folder: PartFolder | None = None,
+    ) -> None:
+        self.captures, self._target = captures, target
         self.adapter = inner = captures[0].adapter
         self.rules = Rules.check(given)
         self._given = given
@@ -85,11 +93,13 @@ class Settings:
             env_indices=self.env_indices,
             names=self._names() if spaces else {},
         )
-        self._warn(captures[-1])
+        if not target.feed:  # a replay buffer is meant to hold what the agent is given
+            self._warn(captures[-1])
         self.folder = folder
-        if options.part not in (None, folder.name):
-            self.folder = PartFolder(folder.store, options.part)
-        self.folder.join(self._record, schema, folder)
+        if target.store and (folder is None or options.part not in (None, folder.name)):
+            self.folder = PartFolder(target.store, options.part)
+        if self.folder:
+            self.folder.join(self._record, schema, folder)
 
     @property
     def _lanes(self) -> int:
@@ -109,7 +119,7 @@ class Settings:
 
     def joined_by(self, capture: Capture, given: dict[str, Any]) -> Settings:
         """Returns the settings with one more recorder around the others."""
-        location = self.folder.store.location
+        location = self._target.location
         for other in self.captures:
             if twice := set(other.names) & set(capture.names):
                 raise ValueError(
@@ -129,7 +139,9 @@ class Settings:
                 secret = name == "storage_options"
                 values = "" if secret else f": {self._given[name]!r} and {given[name]!r}"
                 raise ValueError(f"The recorders of {location} conflict in {name}{values}")
-        return Settings([*self.captures, capture], self._given | given | merged, self.folder)
+        return Settings(
+            [*self.captures, capture], self._given | given | merged, self._target, self.folder
+        )
 
     def finalize(self) -> None:
         """Settles the names at the first reset, as the first recorded episode may be hours away."""
@@ -139,8 +151,15 @@ class Settings:
     def types(self) -> dict[Keys, ValueType]:
         return {keys: value for capture in self.captures for keys, value in capture.types().items()}
 
-    def open(self, schema: Schema) -> PartWriter | EpisodeQueue:
-        """Puts the part on disk, and returns what takes its steps."""
+    def open(self, schema: Schema) -> Destination:
+        """Puts the part on disk, and returns what takes the steps."""
+        part = self._open_part(schema, self.folder) if self.folder else None
+        if self._target.feed:
+            return self._target.feed(len(self.env_indices), part)
+        assert part
+        return part
+
+    def _open_part(self, schema: Schema, folder: PartFolder) -> PartWriter | EpisodeQueue:
         envs, options = self.env_indices, self._options
         record = self._record
         for capture in filter(lambda capture: capture.spaces, self.captures):
@@ -152,7 +171,7 @@ class Settings:
             options = dataclasses.replace(options, buffer_bytes=options.buffer_bytes // 2)
             facts += ["place", "vector_env"] if len(envs) > 1 else ["place"]
         part = PartWriter(
-            self.folder,
+            folder,
             record,
             schema.declared,
             options,
@@ -163,12 +182,12 @@ class Settings:
         if not self.queues:
             return part
         holds = self.rules.keep is None  # what `keep` may yet reject must not reach the dataset
-        sorter = EpisodeSorter(part, np.array(envs), self.folder, holds)
+        sorter = EpisodeSorter(part, np.array(envs), folder, holds)
         return EpisodeQueue(part, sorter, self.rules.keep, self._chooses, self.adapter.warn_once)
 
     def give_up(self, *, was_reset: bool) -> None:
         """Ends a recording that has nothing. If it has run, its spaces stay in the dataset."""
-        if was_reset:
+        if self.folder and was_reset:
             self.folder.close_empty(self._record)
-        else:
+        elif self.folder:
             self.folder.release()
