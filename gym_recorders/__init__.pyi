@@ -1,5 +1,6 @@
 from . import augment as augment
 from . import interop as interop
+from .buffer.replay_buffer import ReplayBuffer
 from .dataset.computed_columns import returns_to_go
 from .dataset.dataset import Dataset
 from .dataset.episode import Episode, Span
@@ -43,6 +44,7 @@ __all__ = [
     "RecordImages",
     "RecordingWarning",
     "Replay",
+    "ReplayBuffer",
     "Span",
     "Verification",
     "Windows",

@@ -7,10 +7,12 @@ from typing import Any, Literal, NoReturn, Self, Unpack
 import numpy as np
 from gymnasium.vector import AutoresetMode
 
+from gym_recorders.buffer.replay_buffer import ReplayBuffer
 from gym_recorders.envs.adapter import VectorAdapter
 from gym_recorders.public import public
 from gym_recorders.recorder.capture import Capture
 from gym_recorders.recorder.dataset_capture import DatasetCapture, SpaceSelection
+from gym_recorders.recorder.destination import Target
 from gym_recorders.recorder.group import RecorderGroup
 from gym_recorders.recorder.image_capture import ImageCapture
 from gym_recorders.recorder.image_sources import make_sources
@@ -44,24 +46,29 @@ class RecordingWrapper(EnvWrapper):
         autoreset_mode: AutoresetMode | str | None,
         ignore_terminations: bool,
         make_capture: Callable[[VectorAdapter], Capture],
-        path: Location,
+        path: Location | ReplayBuffer,
         options: Mapping[str, Any],
     ) -> None:
         super().__init__(env, autoreset_mode, ignore_terminations)
-        store = open_store(path, options.get("storage_options"))
         adapter, capture = self._adapter, make_capture(self._adapter)
         # None means "not given", except for the compression.
         defaults = RecorderOptions.__annotations__.keys() - {"compression"}
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}
+        if isinstance(path, ReplayBuffer):
+            target = path.as_target(capture.spaces, given)
+        else:
+            store = open_store(path, given.get("storage_options"))
+            target = Target(store.location, store, {})
+        given |= target.options
         if "env_indices" in given:
             given["env_indices"] = _check_env_indices(given["env_indices"], adapter.num_envs)
         groups = [
             vars(layer)["_group"] for layer in adapter.layers if isinstance(layer, RecordingWrapper)
         ]
-        shared = [group for group in groups if group.location == store.location]
+        shared = [group for group in groups if group.location == target.location]
         if shared:
             shared[0].join(capture, given)
-        self._group: RecorderGroup = shared[0] if shared else RecorderGroup(store, capture, given)
+        self._group: RecorderGroup = shared[0] if shared else RecorderGroup(target, capture, given)
         self._hooks = Hooks._make([*self._group.outermost_hooks(), self._group.close])
 
     @property
@@ -226,7 +233,7 @@ class RecordDataset(RecordingWrapper):
     def __init__(
         self,
         env: Any,
-        path: Location,
+        path: Location | ReplayBuffer,
         *,
         keys: Iterable[Key | Keys] | None = None,
         observation_space: Space | None = None,
@@ -238,6 +245,11 @@ class RecordDataset(RecordingWrapper):
         ignore_terminations: bool = False,
         **options: Unpack[RecorderOptions],
     ) -> None:
+        if isinstance(path, ReplayBuffer):
+            if observation_space is None:
+                observation_space = path.observation_space
+            action_space = path.action_space if action_space is None else action_space
+
         def capture(adapter: VectorAdapter) -> Capture:
             observed = adapter.observation_space, observation_space, observation_transform, keys
             acted = adapter.action_space, action_space, action_transform

@@ -1,0 +1,145 @@
+"""Large observations, held exactly in a small part of their size.
+
+An observation is cut into *planes*, such as the frames of a stack. A plane that the next
+observation only moves along is held once. A plane is held as a *key*, which is an earlier plane
+whole, and the words in which it differs from that.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from gym_recorders.buffer.tape import Tape
+from gym_recorders.spaces.leaves import Array, Shape
+
+_MOST_PLANES = 32
+# The chain of the zeros with which some envs fill a stack after a reset.
+_BLANK = -1
+
+
+@dataclasses.dataclass(slots=True)
+class _Chain:
+    """The planes of one env that share a key.
+
+    Attributes:
+        born: The id of the step that made the key.
+        spent: The bytes of the key and of the `count` planes so far.
+    """
+
+    key: int
+    words: Array
+    born: int
+    spent: int
+    count: int = 1
+
+
+def _stack_axis(shape: Shape) -> int | None:
+    """A short first or last axis may be a stack. Three channels at the end are colours."""
+    if len(shape) > 1 and shape[0] <= _MOST_PLANES:
+        return 0
+    return len(shape) - 1 if len(shape) > 2 and 3 != shape[-1] <= _MOST_PLANES else None
+
+
+class Frames:
+    """One leaf of the observation, and of the next one, for each slot of a ring."""
+
+    def __init__(self, dtype: np.dtype[Any], shape: Shape, capacity: int) -> None:
+        self._dtype, self._axis, self._capacity = dtype, _stack_axis(shape), capacity
+        self._depth = 1 if self._axis is None else shape[self._axis]
+        self._shape = (shape[-1], *shape[:-1]) if self._axis else shape
+        self._plane_bytes = size = dtype.itemsize * math.prod(shape) // self._depth
+        self._word = np.dtype(f"u{math.gcd(size, 8)}")
+        self._width = size // self._word.itemsize
+        self._blank = bytes(size)
+        # For each slot, the planes of its observation and then those of the next.
+        self._slots = np.zeros((capacity, 2 * self._depth), np.int64)
+        # For each plane: its key, its first changed word, and their count.
+        self._planes = Tape(np.int64, (3,))
+        self._keys = Tape(self._word, (self._width,))
+        self._words, self._places = Tape(self._word), Tape(np.min_scalar_type(self._width))
+        self._change_bytes = self._word.itemsize + self._places.array.itemsize
+        self._chains: dict[tuple[int, int], _Chain] = {}
+
+    def nbytes(self, count: int) -> int:
+        tapes = (self._planes, self._keys, self._words, self._places)
+        return self._slots[:count].nbytes + sum(tape.array.nbytes for tape in tapes)
+
+    def put(
+        self, ids: range, seen: Array, following: Array, before: list[int], lanes: Sequence[int]
+    ) -> None:
+        """`before` has the slot of each step's previous one, or -1."""
+        if self._axis:
+            seen, following = (np.moveaxis(x, -1, 1) for x in (seen, following))
+        depth, size = self._depth, self._plane_bytes
+        for at, id in enumerate(ids):
+            first, second, lane = seen[at].tobytes(), following[at].tobytes(), lanes[at]
+            view, shift = memoryview(first), 1
+            while not second.startswith(view[shift * size :]):
+                shift += 1
+            if before[at] >= 0:
+                planes = self._slots[before[at], depth:].tolist()
+            else:
+                planes = [self._add(first, index, shift, lane, id) for index in range(depth)]
+            planes += planes[shift:]
+            for index in range(depth - shift, depth):
+                planes.append(self._add(second, index, shift, lane, id))
+            self._slots[id % self._capacity] = planes
+
+    def _add(self, data: bytes, index: int, shift: int, lane: int, id: int) -> int:
+        """Holds one plane. Where each step brings several, such as colours, each has a chain."""
+        offset = index * self._plane_bytes
+        name = lane, _BLANK if data.startswith(self._blank, offset) else index % shift
+        words, chain = np.frombuffer(data, self._word, self._width, offset), self._chains.get(name)
+        # An old key would keep all later ones from being dropped.
+        if chain and id - chain.born < self._capacity // 4:
+            places = (words != chain.words).nonzero()[0]
+            count = len(places)
+            cost = count * self._change_bytes
+            # Once a plane costs more than the chain's average, a new key is the cheaper.
+            if cost * chain.count < chain.spent and 2 * cost < self._plane_bytes:
+                chain.spent, chain.count = chain.spent + cost, chain.count + 1
+                self._places.stop = self._words.stop  # in case of an interrupt between the two
+                self._places.append(places, count)
+                return self._planes.append(
+                    (chain.key, self._words.append(words.take(places), count), count)
+                )
+        key = self._keys.append(words)
+        self._chains[name] = _Chain(key, words.copy(), id, self._plane_bytes)
+        return self._planes.append((key, self._words.stop, 0))
+
+    def take(self, slots: Array, *, following: bool) -> Array:
+        numbers = self._slots.take(slots, 0).reshape(len(slots), 2, -1)[:, int(following)]
+        keys, firsts, counts = self._planes.take(numbers.ravel()).T
+        out = self._keys.take(keys)
+        ends = counts.cumsum()
+        changes = np.arange(ends[-1]) + (firsts - ends + counts).repeat(counts)
+        rows = np.arange(0, out.size, self._width).repeat(counts)
+        out.reshape(-1)[rows + self._places.take(changes)] = self._words.take(changes)
+        values = out.view(self._dtype).reshape(len(slots), *self._shape)
+        return np.moveaxis(values, 1, -1) if self._axis else values
+
+    def keep_only(self, slots: Array | slice) -> None:
+        """Lets go of what is older than all that some slots need."""
+        planes = self._planes
+        planes.start = int(self._slots[slots].min())
+        held = planes.array[planes.start - planes.offset : planes.stop - planes.offset]
+        self._keys.start = int(held[:, 0].min())
+        self._words.start = self._places.start = int(held[0, 1])
+
+
+class RawPairs:
+    """A small leaf, which is fastest as it is."""
+
+    def __init__(self, dtype: np.dtype[Any], shape: Shape, capacity: int) -> None:
+        self.seen, self.following = (np.zeros((capacity, *shape), dtype) for _ in range(2))
+
+    def nbytes(self, count: int) -> int:
+        return 2 * self.seen[:count].nbytes
+
+    def take(self, slots: Array, *, following: bool) -> Array:
+        return (self.following if following else self.seen).take(slots, 0)
