@@ -22,6 +22,7 @@ HEAVY_FILES = {
     pathlib.Path(__file__).parent / name
     for name in (
         "gym_recorders/interop/sb3.py",
+        "gym_recorders/interop/sb3_buffer.py",
         "tests/envs/test_envpool.py",
         "tests/envs/test_nethack.py",
         "tests/envs/test_pettingzoo.py",

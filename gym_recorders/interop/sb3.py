@@ -1,4 +1,4 @@
-"""The three wrappers for a Stable-Baselines3 `VecEnv`. They take the same arguments."""
+"""For Stable-Baselines3: the three wrappers around a `VecEnv`, and the replay buffer."""
 
 import traceback
 from collections.abc import Mapping
@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode
 
 from gym_recorders.envs.adapter import Seeds, VectorAdapter, layers_of
 from gym_recorders.errors import needs_extra
+from gym_recorders.interop.sb3_buffer import ReplayBuffer
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.trees import flatten_tree
 from gym_recorders.wrappers import episode_statistics, recorders
@@ -19,7 +20,7 @@ with needs_extra("sb3"):
     from stable_baselines3.common.base_class import BaseAlgorithm
     from stable_baselines3.common.vec_env import VecEnv, VecEnvWrapper, VecFrameStack, VecNormalize
 
-__all__ = ["RecordDataset", "RecordEpisodeStatistics", "RecordImages"]
+__all__ = ["RecordDataset", "RecordEpisodeStatistics", "RecordImages", "ReplayBuffer"]
 
 _FINAL = "terminal_observation"
 

@@ -8,7 +8,7 @@ import gym_recorders as gr
 from tests.counters import Counter, assert_counts
 
 pytest.importorskip("stable_baselines3")
-from stable_baselines3 import PPO
+from stable_baselines3 import DQN, PPO, SAC, TD3
 from stable_baselines3.common import vec_env
 
 from gym_recorders.interop import sb3
@@ -102,3 +102,46 @@ def test_global_step_is_that_of_a_resumed_model(path, tmp_path):
     table = gr.open_dataset(path).episodes
     assert table["global_step"][0] == 128 + 2 * table["length"][0]
     assert table["global_step"].max() == 256
+
+
+def pendulums_with_dicts():
+    def make():
+        env = gym.make("Pendulum-v1", max_episode_steps=9)
+        space = gym.spaces.Dict(state=env.observation_space, side=gym.spaces.Discrete(2))
+        return gym.wrappers.TransformObservation(
+            env, lambda x: {"state": x, "side": int(x[0] > 0)}, space
+        )
+
+    return vec_env.VecNormalize(vec_env.DummyVecEnv([make] * 2), norm_obs_keys=["state"])
+
+
+def rows_of(samples):
+    columns = [
+        x for field in samples[:5] for x in (field.values() if isinstance(field, dict) else [field])
+    ]
+    kinds = [(x.dtype, x.shape) for x in columns]
+    return kinds, {tuple(row) for row in np.hstack([x.numpy() for x in columns]).tolist()}
+
+
+@pytest.mark.parametrize(
+    ("algorithm", "policy", "make"),
+    [
+        (DQN, "MlpPolicy", lambda: gym.make("FrozenLake-v1", max_episode_steps=4)),
+        (TD3, "MlpPolicy", lambda: gym.make("Pendulum-v1", max_episode_steps=9)),
+        (SAC, "MultiInputPolicy", pendulums_with_dicts),
+    ],
+)
+def test_the_replay_buffer_gives_what_its_own_does(path, tmp_path, algorithm, policy, make):
+    found, options = [], {"buffer_size": 40, "seed": 0, "learning_starts": 60, "batch_size": 8}
+    for own in (
+        {},
+        {"replay_buffer_class": sb3.ReplayBuffer, "replay_buffer_kwargs": {"path": path}},
+    ):
+        model = algorithm(policy, make(), **options, **own).learn(60)
+        found.append(rows_of(model.replay_buffer.sample(2000, model.get_vec_normalize_env())))
+    assert found[0] == found[1]
+    model.learn(8, reset_num_timesteps=False).save(tmp_path / "model")
+    model.replay_buffer.buffer.close()
+    loaded = algorithm.load(tmp_path / "model", make())
+    assert len(loaded.replay_buffer.buffer) == 40
+    loaded.learn(8, reset_num_timesteps=False).replay_buffer.buffer.close()
