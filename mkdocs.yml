@@ -32,6 +32,7 @@ nav:
   - concepts.md
   - Guides:
       - guides/rl-training.md
+      - guides/replay-buffer.md
       - guides/demonstrations.md
       - guides/cameras.md
       - guides/offline-rl.md

@@ -99,14 +99,13 @@ def lerobot_rows():
             else:
                 linking[codec] = seconds(lambda x=export: gr.interop.export_dataset(*x, link=True))
             datasets[codec] = lerobot("local/takes", folder / codec, **options)
-        readers = {
-            (codec, workers): functools.partial(
-                items_a_second, functools.partial(loader, x, workers), 15
-            )
-            for codec, x in datasets.items()
-            for workers in (0, 2)
-        }
-        rates = in_turns(readers, 3)
+        rates = {}
+        for workers in (2, 0):  # its decoders must not be open at a fork
+            makers = {
+                (k, workers): functools.partial(loader, x, workers) for k, x in datasets.items()
+            }
+            readers = {k: functools.partial(items_a_second, x, 15) for k, x in makers.items()}
+            rates |= in_turns(readers, 3)
     rows = [["its own video", "", rates["plain", 0], rates["plain", 2], ""]]
     for codec, target in {"h264": 1, "jpeg": 2}.items():
         ratio = at_least(rates[codec, 2] / rates["plain", 2], target)

@@ -214,3 +214,14 @@ def test_ros_bag(tmp_path, storage):
     np.testing.assert_allclose(take.observations, [[33, -33], [66, -66], [99, -99]])
     np.testing.assert_array_equal(take.actions, take.observations[1:])
     assert take.images["front"][:, 1, 1].tolist() == [[33, 0, 0], [66, 0, 0], [99, 0, 0]]
+
+
+@pytest.mark.heavy
+def test_dqn_is_killed_resumes_and_learns(run):
+    command = [sys.executable, EXAMPLES / "dqn.py"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
+        assert any(line.startswith("Step 4000") for line in first.stdout)
+        first.kill()
+    output = run("dqn.py")
+    assert int(re.match(r"Beginning at step 4000 with (\d+)", output)[1]) > 3700
+    assert max(map(float, re.findall(r"Mean return: (\S+)", output))) > 150
