@@ -73,7 +73,9 @@ def write_with_lerobot(dataset, path, lerobot):
     joints = {"dtype": "float32", "shape": (6,), "names": None}
     video = {"dtype": "video", "shape": (480, 640, 3), "names": ["height", "width", "channels"]}
     features = {"observation.state": joints, "action": joints} | dict.fromkeys(CAMERAS, video)
-    written = lerobot.create("local/takes", FPS, features, path, streaming_encoding=True)
+    written = lerobot.create(
+        "local/takes", FPS, features, path, streaming_encoding=True, encoder_drop_on_full=False
+    )
     for take in dataset:
         for step, action in enumerate(take.actions):
             frames = {name: take.images[name.rpartition(".")[2]][step] for name in CAMERAS}

@@ -59,15 +59,16 @@ class Frames:
         # For each slot, the planes of its observation and then those of the next.
         self._slots = np.zeros((capacity, 2 * self._depth), np.int64)
         # For each plane: its key, its first changed word, and their count.
-        self._planes = Tape(np.int64, (3,))
-        self._keys = Tape(self._word, (self._width,))
-        self._words, self._places = Tape(self._word), Tape(np.min_scalar_type(self._width))
-        self._change_bytes = self._word.itemsize + self._places.array.itemsize
+        self._planes = Tape((np.int64, (3,)))
+        self._keys = Tape((self._word, (self._width,)))
+        place = np.min_scalar_type(self._width)
+        self._changes = Tape((place, ()), (self._word, ()))
+        self._change_bytes = place.itemsize + self._word.itemsize
         self._chains: dict[tuple[int, int], _Chain] = {}
 
     def nbytes(self, count: int) -> int:
-        tapes = (self._planes, self._keys, self._words, self._places)
-        return self._slots[:count].nbytes + sum(tape.array.nbytes for tape in tapes)
+        tapes = (self._planes, self._keys, self._changes)
+        return self._slots[:count].nbytes + sum(tape.nbytes for tape in tapes)
 
     def put(
         self, ids: range, seen: Array, following: Array, before: list[int], lanes: Sequence[int]
@@ -76,14 +77,17 @@ class Frames:
         if self._axis:
             seen, following = (np.moveaxis(x, -1, 1) for x in (seen, following))
         depth, size = self._depth, self._plane_bytes
+        all_seen = np.ascontiguousarray(seen).data.cast("B")
         for at, id in enumerate(ids):
-            first, second, lane = seen[at].tobytes(), following[at].tobytes(), lanes[at]
-            view, shift = memoryview(first), 1
-            while not second.startswith(view[shift * size :]):
+            second, lane, shift = following[at].tobytes(), lanes[at], 1
+            while not second.startswith(
+                all_seen[(at * depth + shift) * size : (at + 1) * depth * size]
+            ):
                 shift += 1
             if before[at] >= 0:
                 planes = self._slots[before[at], depth:].tolist()
             else:
+                first = seen[at].tobytes()
                 planes = [self._add(first, index, shift, lane, id) for index in range(depth)]
             planes += planes[shift:]
             for index in range(depth - shift, depth):
@@ -103,33 +107,45 @@ class Frames:
             # Once a plane costs more than the chain's average, a new key is the cheaper.
             if cost * chain.count < chain.spent and 2 * cost < self._plane_bytes:
                 chain.spent, chain.count = chain.spent + cost, chain.count + 1
-                self._places.stop = self._words.stop  # in case of an interrupt between the two
-                self._places.append(places, count)
-                return self._planes.append(
-                    (chain.key, self._words.append(words.take(places), count), count)
-                )
+                first = self._changes.extend(places, words[places])
+                return self._planes.append((chain.key, first, count))
         key = self._keys.append(words)
         self._chains[name] = _Chain(key, words.copy(), id, self._plane_bytes)
-        return self._planes.append((key, self._words.stop, 0))
+        return self._planes.append((key, self._changes.stop, 0))
 
-    def take(self, slots: Array, *, following: bool) -> Array:
-        numbers = self._slots.take(slots, 0).reshape(len(slots), 2, -1)[:, int(following)]
+    def take(self, slots: Array, later: Array) -> tuple[Array, Array]:
+        """Returns the observations of some slots, and the next observations of others."""
+        numbers = self._slots.take(slots, 0)[:, : self._depth]
+        next_numbers = self._slots.take(later, 0)[:, self._depth :]
+        seen = self._decoded(numbers)
+        is_new = np.ones(numbers.shape, bool)
+        is_new[:, :-1] = next_numbers[:, :-1] != numbers[:, 1:]
+        if 2 * np.count_nonzero(is_new) > is_new.size:
+            following = self._decoded(next_numbers)
+        else:  # copying a plane is faster than decoding it again
+            following = np.empty_like(seen)
+            following[:, :-1], following[is_new] = seen[:, 1:], self._decoded(next_numbers[is_new])
+        return self._as_observations(seen), self._as_observations(following)
+
+    def _decoded(self, numbers: Array) -> Array:
         keys, firsts, counts = self._planes.take(numbers.ravel()).T
-        out = self._keys.take(keys)
-        ends = counts.cumsum()
-        changes = np.arange(ends[-1]) + (firsts - ends + counts).repeat(counts)
-        rows = np.arange(0, out.size, self._width).repeat(counts)
-        out.reshape(-1)[rows + self._places.take(changes)] = self._words.take(changes)
-        values = out.view(self._dtype).reshape(len(slots), *self._shape)
+        out, (places, words) = self._keys.take(keys), self._changes.take_runs(firsts, counts)
+        targets = np.arange(0, out.size, self._width).repeat(counts)
+        targets += places
+        out.reshape(-1)[targets] = words
+        return out.reshape(*numbers.shape, -1)
+
+    def _as_observations(self, planes: Array) -> Array:
+        values = planes.view(self._dtype).reshape(len(planes), *self._shape)
         return np.moveaxis(values, 1, -1) if self._axis else values
 
-    def keep_only(self, slots: Array | slice) -> None:
-        """Lets go of what is older than all that some slots need."""
+    def sweep(self) -> None:
+        """Lets go of what no slot needs, once all slots are in use."""
         planes = self._planes
-        planes.start = int(self._slots[slots].min())
-        held = planes.array[planes.start - planes.offset : planes.stop - planes.offset]
-        self._keys.start = int(held[:, 0].min())
-        self._words.start = self._places.start = int(held[0, 1])
+        planes.start = int(self._slots.min())
+        keys, firsts, _ = planes.take(np.arange(planes.start, planes.stop)).T
+        self._keys.start = int(keys.min())
+        self._changes.start = int(firsts[0])
 
 
 class RawPairs:
@@ -141,5 +157,5 @@ class RawPairs:
     def nbytes(self, count: int) -> int:
         return 2 * self.seen[:count].nbytes
 
-    def take(self, slots: Array, *, following: bool) -> Array:
-        return (self.following if following else self.seen).take(slots, 0)
+    def take(self, slots: Array, later: Array) -> tuple[Array, Array]:
+        return self.seen.take(slots, 0), self.following.take(later, 0)

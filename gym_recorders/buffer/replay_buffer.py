@@ -11,21 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_recorders.arguments import check_gamma, check_integer
-from gym_recorders.buffer.feeds import RowFeed, StepFeed, load
+from gym_recorders.buffer.loading import load
 from gym_recorders.buffer.on_disk import OnDisk
 from gym_recorders.buffer.priorities import Priorities
-from gym_recorders.buffer.ring import Leaves, Ring, Transitions
+from gym_recorders.buffer.ring import Ring
+from gym_recorders.buffer.row_feed import RowFeed
+from gym_recorders.buffer.step_feed import StepFeed
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.public import public
 from gym_recorders.recorder.destination import Destination, Target
-from gym_recorders.spaces.casting import Caster, to_numpy
-from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, leaves, name_of, nest, pick
+from gym_recorders.spaces.casting import to_numpy
+from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, leaves, name_of, nest
 from gym_recorders.spaces.serialization import require_space
 from gym_recorders.stores.locations import Location
 
 _MOST_CAPACITY = 2**32 - 1
-_BOOL, _FLOAT = np.dtype(bool), np.dtype(np.float64)
 _NOT_FOR_BUFFERS = {"keep", "max_bytes", "keep_last_bytes", "frame_codec", "storage_options"}
 _FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 
@@ -77,11 +78,6 @@ class ReplayBuffer:
         self._generator = np.random.default_rng(check_integer("seed", seed, 0))
         self._spaces = {"observations": observation_space, "actions": action_space}
         self._types = _types_of(self._spaces)
-        self._leaves: dict[str, list[tuple[Keys, Caster]]] = {}
-        for owner in ("observations", "next_observations", "actions"):
-            own = [keys for keys in self._types if owner.endswith(str(keys[0]))]
-            self._leaves[owner] = [(keys, Caster(name_of((owner, *keys[1:])))) for keys in own]
-        self._casters = tuple(map(Caster, ("rewards", "terminated", "truncated")))
         self._ring = ring = Ring(self._types, self.capacity)
         self._priorities = Priorities(ring, alpha) if _share("alpha", alpha) else None
         self._rows: RowFeed | None = None
@@ -128,28 +124,20 @@ class ReplayBuffer:
         """
         self._check_open()
         rewards = to_numpy(rewards)
-        count, (to_rewards, to_terminated, to_truncated) = rewards.size, self._casters
-        new = Transitions(
-            self._checked("observations", observations, count),
-            self._checked("actions", actions, count),
-            to_rewards(rewards, _FLOAT, (count,)),
-            to_terminated(terminated, _BOOL, (count,)),
-            to_truncated(truncated, _BOOL, (count,)),
-            self._checked("next_observations", next_observations, count),
-        )
         with self._ring.lock:
-            if not 0 < count <= self.capacity or (self._rows and self._rows.envs != count):
+            if not 0 < rewards.size <= self.capacity or (
+                self._rows and self._rows.envs != rewards.size
+            ):
                 most = self._rows.envs if self._rows else f"1 to {self.capacity}"
-                raise ValueError(f"add() got a step of {count} envs, and takes those of {most}")
-            self._rows = self._rows or RowFeed(self._ring, count)
-            self._rows.add(new, self._disk.add if self._disk else None)
-
-    def _checked(self, owner: str, value: Any, count: int) -> Leaves:
-        found = {}
-        for keys, cast in self._leaves[owner]:
-            dtype, shape = self._types[keys]
-            found[keys] = cast(pick(value, keys[1:], owner), dtype, (count, *shape))
-        return found
+                raise ValueError(
+                    f"add() got a step of {rewards.size} envs, and takes those of {most}"
+                )
+            rows = self._rows or RowFeed(self._ring, self._types, rewards.size)
+            new = rows.checked(
+                observations, actions, rewards, terminated, truncated, next_observations
+            )
+            self._rows = rows
+            rows.add(new, self._disk.add if self._disk else None)
 
     def extend(self, dataset: Dataset | Location) -> None:
         """Adds the transitions of a dataset, a view or a path, or its last ones if not all fit."""
@@ -213,18 +201,20 @@ class ReplayBuffer:
             discounts = discounts * np.where(goes_on, self._gamma, 1.0)
         terminations = ring.terminated.take(last)
 
-        def observations(at: Array, following: bool, keys: Keys) -> Array:
-            values = ring.observations[keys].take(at.ravel(), following=following)
-            return values.reshape(at.shape + values.shape[1:]) if at.ndim > 1 else values
+        pairs = {k: x.take(slots.ravel(), last.ravel()) for k, x in ring.observations.items()}
+
+        def observations(side: int, keys: Keys) -> Array:
+            values = pairs[keys][side]
+            return values.reshape(slots.shape + values.shape[1:])
 
         seen, space = ("observations",), self.observation_space
         return {
-            "observations": nest(space, functools.partial(observations, slots, False), seen),
+            "observations": nest(space, functools.partial(observations, 0), seen),
             "actions": nest(
                 self.action_space, lambda k: ring.actions[k].take(slots, 0), ("actions",)
             ),
             "rewards": rewards.astype(np.float32, copy=False),
-            "next_observations": nest(space, functools.partial(observations, last, True), seen),
+            "next_observations": nest(space, functools.partial(observations, 1), seen),
             "terminations": terminations,
             "truncations": ring.truncated.take(last),
             "discounts": np.multiply(~terminations, discounts, dtype=np.float32),
@@ -277,10 +267,14 @@ class ReplayBuffer:
     def __reduce_ex__(self, protocol: Any) -> NoReturn:
         raise TypeError("A replay buffer cannot be pickled. To keep it, give it a path=")
 
-    def as_target(self, spaces: Mapping[str, Space], options: Mapping[str, Any]) -> Target:
+    def as_target(
+        self, spaces: Mapping[str, Space], options: Mapping[str, Any], envs: int
+    ) -> Target:
         """Not public: what a recorder with these spaces and options writes to."""
         self._check_open()
         self._require_spaces(spaces, "The recorder")
+        if envs > self.capacity:
+            raise ValueError(f"capacity={self.capacity} does not hold one step of {envs} envs")
         if refused := _NOT_FOR_BUFFERS & options.keys():
             raise TypeError(f"{min(refused)} does not go with a replay buffer")
         if self._disk is None:
@@ -316,12 +310,13 @@ def _types_of(spaces: Mapping[str, Space]) -> dict[Keys, Any]:
     for kind, space in spaces.items():
         require_space(space, f"{kind[:-1]}_space")
         for keys, leaf in leaves(space, (kind,)).items():
-            types[keys] = array_type(leaf)
-            if types[keys] is None:
+            if (found := array_type(leaf)) is None:
                 raise ValueError(
                     f"A replay buffer holds only arrays, and {name_of(keys)} is a "
                     f"{type(leaf).__name__}. Give it a space without that"
                 )
+            # By its name, a dtype is the very object that arrays have, which is quick to check.
+            types[keys] = np.dtype(found[0].name), found[1]
     return types
 
 

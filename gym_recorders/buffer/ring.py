@@ -17,9 +17,10 @@ from gym_recorders.buffer.frames import Frames, RawPairs
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 
 NO_STEP = -1
+_ZERO = np.array(0, np.uint32)  # NumPy assigns this faster than Python's
 _LARGE_BYTES = 4096
 # How often in one round of the ring the frames let go of what is not needed.
-_SWEEPS = 16
+_SWEEPS = 32
 
 Leaves = dict[Keys, Array]
 
@@ -64,7 +65,7 @@ class Ring:
         self.rewards = np.zeros(capacity, np.float32)
         self.terminated, self.truncated, self.missing = np.zeros((3, capacity), bool)
         self._ahead = np.zeros(capacity, np.uint32)
-        self._next_sweep = capacity
+        self._next_sweep, self._had_missing = capacity, False
 
     @property
     def nbytes(self) -> int:
@@ -92,16 +93,16 @@ class Ring:
             lanes: For each, a number for its env.
         """
         ids = range(self.stop, self.stop + len(new.rewards))
-        if len(ids) > self.capacity:
-            raise ValueError(f"capacity={self.capacity} does not hold one step of {len(ids)} envs")
         self.start, slots = max(ids.stop - self.capacity, self.start), self.slots(ids)
         for keys, column in self.actions.items():
             column[slots] = new.actions[keys]
         for keys, pairs in self._small.items():
             pairs.seen[slots], pairs.following[slots] = new.seen[keys], new.following[keys]
-        self.rewards[slots], self._ahead[slots] = new.rewards, 0
+        self.rewards[slots], self._ahead[slots] = new.rewards, _ZERO
         self.terminated[slots], self.truncated[slots] = new.terminated, new.truncated
-        self.missing[slots] = False if new.missing is None else new.missing
+        if new.missing is not None or self._had_missing:
+            self.missing[slots] = False if new.missing is None else new.missing
+            self._had_missing = True
         if self._large:
             before = [self._slot_if_open(id) for id in previous]
             for keys, frames in self._large.items():
@@ -111,7 +112,7 @@ class Ring:
         if self._large and self.stop >= self._next_sweep:
             self._next_sweep = self.stop + self.capacity // _SWEEPS
             for frames in self._large.values():
-                frames.keep_only(slice(None))
+                frames.sweep()
         return ids
 
     def _slot_if_open(self, id: int) -> int:
@@ -130,6 +131,14 @@ class Ring:
         """Makes some transitions the last of their episodes."""
         slots = ids[ids >= self.start] % self.capacity
         self.truncated[slots] |= ~self.terminated[slots]
+
+    def cut_where(self, ids: range, mask: Array) -> None:
+        """Is `cut` for some of the ids in a range."""
+        if ids.start < self.start:
+            self.cut(ids.start + mask.nonzero()[0])
+        else:
+            slots = self.slots(ids)
+            self.truncated[slots] |= mask > self.terminated[slots]
 
     def after(self, slots: Array) -> tuple[Array, Array]:
         """Returns the slot of each one's next step, or else its own, and which have one."""

@@ -79,9 +79,11 @@ class ReplayBuffer(buffers.BaseBuffer):  # type: ignore[misc]
     ) -> None:
         """Adds one step of all envs."""
         truncated = self._no_timeouts
-        if self._knows_timeouts and np.count_nonzero(done):
-            truncated = np.logical_and(done, [x.get("TimeLimit.truncated", False) for x in infos])
-            done = np.logical_and(done, ~truncated)
+        if self._knows_timeouts:
+            for env in done.nonzero()[0].tolist():
+                if infos[env].get("TimeLimit.truncated", False):
+                    done, truncated = done.astype(bool), truncated.copy()
+                    done[env], truncated[env] = False, True
         if action.dtype.kind == "f":  # as Stable-Baselines3's own buffers do
             action = action.astype(np.float32, copy=False)
         self.buffer.add(obs, action, reward, done, truncated, next_obs)

@@ -56,6 +56,8 @@ class Caster:
         self._quiet = quiet
 
     def __call__(self, value: Any, dtype: np.dtype[Any], shape: Shape) -> Array:
+        if type(value) is np.ndarray and value.dtype is dtype and value.shape == shape:
+            return value
         try:
             array = to_numpy(value)
             if array.dtype.kind == "O":

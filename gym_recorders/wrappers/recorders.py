@@ -55,7 +55,7 @@ class RecordingWrapper(EnvWrapper):
         defaults = RecorderOptions.__annotations__.keys() - {"compression"}
         given = {k: v for k, v in options.items() if v is not None or k not in defaults}
         if isinstance(path, ReplayBuffer):
-            target = path.as_target(capture.spaces, given)
+            target = path.as_target(capture.spaces, given, adapter.num_envs)
         else:
             store = open_store(path, given.get("storage_options"))
             target = Target(store.location, store, {})
@@ -181,7 +181,8 @@ class RecordDataset(RecordingWrapper):
 
     Args:
         env: A vector env or a single one.
-        path: A folder or URL. An existing dataset is appended to.
+        path: A folder or URL. An existing dataset is appended to. Or a `ReplayBuffer` to fill,
+            whose spaces are then the default ones.
         keys: The observation keys to store. `"a/b"` reaches into nested spaces.
         observation_space: The dataset's own space, for one env. Alone, it stores the keys that it
             names, in its dtypes. With a transform, it describes the result.

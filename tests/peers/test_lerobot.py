@@ -108,7 +108,7 @@ def test_lerobots_trainer_runs_on_a_link(peer, tmp_path, path):
     peer.python(
         *("-m", "gym_recorders", "lerobot-train", "--dataset.repo_id=local/pusht"),
         *(f"--dataset.root={tmp_path / 'link'}", f"--output_dir={tmp_path / 'trained'}"),
-        *("--steps=5", "--batch_size=4", "--num_workers=2"),
+        *("--steps=5", "--batch_size=4", "--num_workers=2", "--trackio.enable=false"),
         *(f"--policy.{setting}" for setting in policy.split()),
     )
     assert (tmp_path / "trained/checkpoints/000005/pretrained_model/model.safetensors").exists()
