@@ -42,16 +42,27 @@ def _stack_axis(shape: Shape) -> int | None:
     """A short first or last axis may be a stack. Three channels at the end are colours."""
     if len(shape) > 1 and shape[0] <= _MOST_PLANES:
         return 0
-    return len(shape) - 1 if len(shape) > 2 and 3 != shape[-1] <= _MOST_PLANES else None
+    return (
+        len(shape) - 1 if len(shape) > 2 and shape[-1] != 3 and shape[-1] <= _MOST_PLANES else None
+    )
+
+
+def _shift(seen: memoryview, following: bytes, plane_bytes: int) -> int:
+    """Returns how many planes of the next observation are new: all, if nothing overlaps."""
+    shift = 1
+    while not following.startswith(seen[shift * plane_bytes :]):
+        shift += 1
+    return shift
 
 
 class Frames:
     """One leaf of the observation, and of the next one, for each slot of a ring."""
 
     def __init__(self, dtype: np.dtype[Any], shape: Shape, capacity: int) -> None:
-        self._dtype, self._axis, self._capacity = dtype, _stack_axis(shape), capacity
-        self._depth = 1 if self._axis is None else shape[self._axis]
-        self._shape = (shape[-1], *shape[:-1]) if self._axis else shape
+        self._dtype, self._capacity, axis = dtype, capacity, _stack_axis(shape)
+        self._depth = 1 if axis is None else shape[axis]
+        self._is_stacked_last = axis not in (None, 0)
+        self._shape = (shape[-1], *shape[:-1]) if self._is_stacked_last else shape
         self._plane_bytes = size = dtype.itemsize * math.prod(shape) // self._depth
         self._word = np.dtype(f"u{math.gcd(size, 8)}")
         self._width = size // self._word.itemsize
@@ -74,16 +85,13 @@ class Frames:
         self, ids: range, seen: Array, following: Array, before: list[int], lanes: Sequence[int]
     ) -> None:
         """`before` has the slot of each step's previous one, or -1."""
-        if self._axis:
+        if self._is_stacked_last:
             seen, following = (np.moveaxis(x, -1, 1) for x in (seen, following))
         depth, size = self._depth, self._plane_bytes
         all_seen = np.ascontiguousarray(seen).data.cast("B")
         for at, id in enumerate(ids):
-            second, lane, shift = following[at].tobytes(), lanes[at], 1
-            while not second.startswith(
-                all_seen[(at * depth + shift) * size : (at + 1) * depth * size]
-            ):
-                shift += 1
+            after, lane = following[at].tobytes(), lanes[at]
+            shift = _shift(all_seen[at * depth * size : (at + 1) * depth * size], after, size)
             if before[at] >= 0:
                 planes = self._slots[before[at], depth:].tolist()
             else:
@@ -91,14 +99,17 @@ class Frames:
                 planes = [self._add(first, index, shift, lane, id) for index in range(depth)]
             planes += planes[shift:]
             for index in range(depth - shift, depth):
-                planes.append(self._add(second, index, shift, lane, id))
+                planes.append(self._add(after, index, shift, lane, id))
             self._slots[id % self._capacity] = planes
 
     def _add(self, data: bytes, index: int, shift: int, lane: int, id: int) -> int:
         """Holds one plane. Where each step brings several, such as colours, each has a chain."""
         offset = index * self._plane_bytes
-        name = lane, _BLANK if data.startswith(self._blank, offset) else index % shift
-        words, chain = np.frombuffer(data, self._word, self._width, offset), self._chains.get(name)
+        chain_key = lane, _BLANK if data.startswith(self._blank, offset) else index % shift
+        words, chain = (
+            np.frombuffer(data, self._word, self._width, offset),
+            self._chains.get(chain_key),
+        )
         # An old key would keep all later ones from being dropped.
         if chain and id - chain.born < self._capacity // 4:
             places = (words != chain.words).nonzero()[0]
@@ -110,7 +121,7 @@ class Frames:
                 first = self._changes.extend(places, words[places])
                 return self._planes.append((chain.key, first, count))
         key = self._keys.append(words)
-        self._chains[name] = _Chain(key, words.copy(), id, self._plane_bytes)
+        self._chains[chain_key] = _Chain(key, words.copy(), id, self._plane_bytes)
         return self._planes.append((key, self._changes.stop, 0))
 
     def take(self, slots: Array, later: Array) -> tuple[Array, Array]:
@@ -137,7 +148,7 @@ class Frames:
 
     def _as_observations(self, planes: Array) -> Array:
         values = planes.view(self._dtype).reshape(len(planes), *self._shape)
-        return np.moveaxis(values, 1, -1) if self._axis else values
+        return np.moveaxis(values, 1, -1) if self._is_stacked_last else values
 
     def sweep(self) -> None:
         """Lets go of what no slot needs, once all slots are in use."""
@@ -146,16 +157,3 @@ class Frames:
         keys, firsts, _ = planes.take(np.arange(planes.start, planes.stop)).T
         self._keys.start = int(keys.min())
         self._changes.start = int(firsts[0])
-
-
-class RawPairs:
-    """A small leaf, which is fastest as it is."""
-
-    def __init__(self, dtype: np.dtype[Any], shape: Shape, capacity: int) -> None:
-        self.seen, self.following = (np.zeros((capacity, *shape), dtype) for _ in range(2))
-
-    def nbytes(self, count: int) -> int:
-        return 2 * self.seen[:count].nbytes
-
-    def take(self, slots: Array, later: Array) -> tuple[Array, Array]:
-        return self.seen.take(slots, 0), self.following.take(later, 0)

@@ -7,6 +7,7 @@ import numpy as np
 from gym_recorders.buffer.ring import NO_STEP, Ring, Transitions
 from gym_recorders.dataset.dataset import Dataset
 from gym_recorders.reader.steps import StepIndex, pieces
+from gym_recorders.spaces.leaves import Array
 
 
 def load(ring: Ring, dataset: Dataset, *, by_time: bool) -> None:
@@ -25,7 +26,8 @@ def load(ring: Ring, dataset: Dataset, *, by_time: bool) -> None:
     order = np.arange(len(numbers))
     if by_time:
         rows = table["start"][owners] + steps
-        order = np.lexsort((table["env"][owners], rows, catalog.table["part"][ids][owners]))
+        parts = catalog.table["part"][ids][owners]
+        order = np.lexsort((table["env"][owners], rows, parts, _times(dataset, parts, rows)))
     order = order[-ring.capacity :]
     new_ids = np.full(len(numbers) + 1, NO_STEP)
     new_ids[order] = ring.stop + np.arange(len(order))
@@ -47,3 +49,15 @@ def load(ring: Ring, dataset: Dataset, *, by_time: bool) -> None:
         )
         previous = np.where(steps[at] > 0, new_ids[at - 1], NO_STEP)
         ring.append(new, previous, table["env"][episodes].tolist())
+
+
+def _times(dataset: Dataset, parts: Array, rows: Array) -> Array:
+    """Returns when each row was written at the latest: by the next ending in its part."""
+    table, times = dataset.episodes, np.zeros(len(rows))
+    for number in np.unique(parts).tolist():
+        ended = (dataset.catalog.table["part"][dataset.ids] == number) & ~table["unfinished"]
+        rolling, own = dataset.catalog.parts[number].record.rolling, parts == number
+        stops = np.maximum.accumulate((table["start"] + table["length"])[ended])
+        known = np.append(table["end_time"][ended], rolling.time if rolling else 0)
+        times[own] = np.fmax.accumulate(known)[stops.searchsorted(rows[own], "right")]
+    return times

@@ -70,7 +70,7 @@ class OnDisk:
     def extend(self, dataset: Dataset, columns: list[Keys]) -> None:
         """Writes those of the last episodes that the buffer can hold steps of."""
         later = np.cumsum(dataset.episodes["length"][::-1] - 1)
-        with self._new_writer(()) as writer:
+        with self._new_writer(("end_time",)) as writer:
             for episode in dataset[-int(later.searchsorted(self._capacity)) - 1 :]:
                 for piece in pieces_of(episode, columns):
                     writer.add_stretch(_stretch(piece, [*columns, ("rewards",)]))

@@ -1,8 +1,7 @@
-"""`ReplayBuffer`: checking what goes in, and making batches of what comes out."""
+"""`ReplayBuffer`, the public face of a ring."""
 
 from __future__ import annotations
 
-import functools
 import weakref
 from collections.abc import Mapping
 from typing import Any, NoReturn, Self
@@ -11,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from gym_recorders.arguments import check_gamma, check_integer
+from gym_recorders.buffer.batches import BatchReader
 from gym_recorders.buffer.loading import load
 from gym_recorders.buffer.on_disk import OnDisk
 from gym_recorders.buffer.priorities import Priorities
@@ -22,13 +22,12 @@ from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.public import public
 from gym_recorders.recorder.destination import Destination, Target
 from gym_recorders.spaces.casting import to_numpy
-from gym_recorders.spaces.leaves import Array, Keys, Space, array_type, leaves, name_of, nest
+from gym_recorders.spaces.leaves import Keys, Space, array_type, leaves, name_of
 from gym_recorders.spaces.serialization import require_space
 from gym_recorders.stores.locations import Location
 
 _MOST_CAPACITY = 2**32 - 1
 _NOT_FOR_BUFFERS = {"keep", "max_bytes", "keep_last_bytes", "frame_codec", "storage_options"}
-_FIELDS = ("observations", "actions", "rewards", "terminations", "truncations")
 
 
 @public()
@@ -74,12 +73,13 @@ class ReplayBuffer:
         self.capacity = check_integer("capacity", capacity, 1)
         if self.capacity > _MOST_CAPACITY:
             raise ValueError(f"capacity can be at most {_MOST_CAPACITY:,}, got {capacity:,}")
-        self._n_step, self._gamma = check_integer("n_step", n_step, 1), check_gamma(gamma)
+        n_step, gamma = check_integer("n_step", n_step, 1), check_gamma(gamma)
         self._generator = np.random.default_rng(check_integer("seed", seed, 0))
         self._spaces = {"observations": observation_space, "actions": action_space}
         self._types = _types_of(self._spaces)
         self._ring = ring = Ring(self._types, self.capacity)
-        self._priorities = Priorities(ring, alpha) if _share("alpha", alpha) else None
+        self._reader = BatchReader(ring, self._spaces, n_step, gamma)
+        self._priorities = Priorities(ring, alpha) if _check_fraction("alpha", alpha) else None
         self._rows: RowFeed | None = None
         self._recorders: weakref.WeakSet[StepFeed] = weakref.WeakSet()
         self._is_closed = False
@@ -111,7 +111,7 @@ class ReplayBuffer:
         truncated: ArrayLike,
         next_observations: Any,
     ) -> None:
-        """Adds one step of all envs. If a value does not fit, nothing is added.
+        """Adds one step of all envs. If a shape or a dtype does not fit, nothing is added.
 
         Args:
             observations: `(envs, ...)` for each leaf. With a single env, that axis may be left out.
@@ -140,7 +140,7 @@ class ReplayBuffer:
             rows.add(new, self._disk.add if self._disk else None)
 
     def extend(self, dataset: Dataset | Location) -> None:
-        """Adds the transitions of a dataset, a view or a path, or its last ones if not all fit."""
+        """Adds the `Dataset.transitions` of a dataset, a view or a path, or the last that fit."""
         self._check_open()
         dataset = as_dataset(dataset)
         if len(dataset):
@@ -166,11 +166,8 @@ class ReplayBuffer:
             `truncations`, each with its `_is_pad`, and `discounts`. Also `id`, for
             `update_priorities`, and `weights`, whose highest is 1. Both are `(batch_size,)`.
         """
-        batch_size, beta, ring = (
-            check_integer("batch_size", batch_size, 1),
-            _share("beta", beta),
-            self._ring,
-        )
+        batch_size, ring = check_integer("batch_size", batch_size, 1), self._ring
+        _check_fraction("beta", beta)
         with ring.lock:
             if not len(self):
                 raise ValueError("The replay buffer is empty. Add a step first")
@@ -181,46 +178,8 @@ class ReplayBuffer:
                 weights = np.ones(batch_size, np.float32)
             slots, is_pad = ids % ring.capacity, np.zeros(batch_size, bool)
             if length is not None:
-                slots, is_pad = self._sequences(slots, check_integer("length", length, 1))
-            return self._batch(slots, is_pad) | {"id": ids, "weights": weights}
-
-    def _sequences(self, firsts: Array, length: int) -> tuple[Array, Array]:
-        slots, is_pad = np.tile(firsts[:, None], length), np.zeros((len(firsts), length), bool)
-        for step in range(1, length):
-            slots[:, step], goes_on = self._ring.after(slots[:, step - 1])
-            is_pad[:, step] = ~goes_on
-        return slots, is_pad
-
-    def _batch(self, slots: Array, is_pad: Array) -> dict[str, Any]:
-        ring, last = self._ring, slots
-        rewards: Array = ring.rewards.take(slots)
-        discounts: Any = self._gamma
-        for _ in range(self._n_step - 1):
-            last, goes_on = ring.after(last)
-            rewards = rewards + np.where(goes_on, ring.rewards.take(last), 0.0) * discounts
-            discounts = discounts * np.where(goes_on, self._gamma, 1.0)
-        terminations = ring.terminated.take(last)
-
-        pairs = {k: x.take(slots.ravel(), last.ravel()) for k, x in ring.observations.items()}
-
-        def observations(side: int, keys: Keys) -> Array:
-            values = pairs[keys][side]
-            return values.reshape(slots.shape + values.shape[1:])
-
-        seen, space = ("observations",), self.observation_space
-        return {
-            "observations": nest(space, functools.partial(observations, 0), seen),
-            "actions": nest(
-                self.action_space, lambda k: ring.actions[k].take(slots, 0), ("actions",)
-            ),
-            "rewards": rewards.astype(np.float32, copy=False),
-            "next_observations": nest(space, functools.partial(observations, 1), seen),
-            "terminations": terminations,
-            "truncations": ring.truncated.take(last),
-            "discounts": np.multiply(~terminations, discounts, dtype=np.float32),
-            "next_observations_is_pad": is_pad | ring.missing.take(last),
-            **{f"{name}_is_pad": is_pad.copy() for name in _FIELDS},
-        }
+                slots, is_pad = self._reader.sequences(slots, check_integer("length", length, 1))
+            return self._reader.at(slots, is_pad) | {"id": ids, "weights": weights}
 
     def update_priorities(self, ids: ArrayLike, errors: ArrayLike) -> None:
         """Makes each transition's priority `(abs(error) + 1e-6) ** alpha`.
@@ -244,7 +203,7 @@ class ReplayBuffer:
                 self._priorities.update(given, values)
 
     def flush(self) -> None:
-        """Returns once every step so far is on disk. Without a path, it does nothing."""
+        """Returns once the steps so far are on disk, but for each env's newest observation."""
         for feed in list(self._recorders):
             if feed.thread and feed.thread.is_running:
                 feed.thread.commit(folding=True)
@@ -320,7 +279,7 @@ def _types_of(spaces: Mapping[str, Space]) -> dict[Keys, Any]:
     return types
 
 
-def _share(name: str, value: float) -> float:
+def _check_fraction(name: str, value: float) -> float:
     if not 0 <= value <= 1:
         raise ValueError(f"{name} must be from 0 to 1, got {value!r}")
     return value

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from gym_recorders.buffer.frames import Frames, RawPairs
+from gym_recorders.buffer.frames import Frames
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 
 NO_STEP = -1
@@ -39,6 +39,19 @@ class Transitions(NamedTuple):
     truncated: Array
     following: Leaves
     missing: Array | None = None
+
+
+class RawPairs:
+    """A small leaf, which is fastest as it is."""
+
+    def __init__(self, dtype: np.dtype[Any], shape: Shape, capacity: int) -> None:
+        self.seen, self.following = (np.zeros((capacity, *shape), dtype) for _ in range(2))
+
+    def nbytes(self, count: int) -> int:
+        return 2 * self.seen[:count].nbytes
+
+    def take(self, slots: Array, later: Array) -> tuple[Array, Array]:
+        return self.seen.take(slots, 0), self.following.take(later, 0)
 
 
 class Ring:

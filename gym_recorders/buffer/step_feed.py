@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from gym_recorders.buffer.ring import NO_STEP, Leaves, Ring, Transitions
+from gym_recorders.envs.adapter import NOBODY
 from gym_recorders.recorder.destination import Destination
 from gym_recorders.spaces.arrays import Values
 from gym_recorders.spaces.leaves import Array, Keys
@@ -44,27 +45,28 @@ class StepFeed:
         if self._part:
             self._part.add(step)
         self._hold(step.actions, step.acting)
-        envs, rewards = self._envs if step.stepping is None else step.stepping, step.rewards
-        if rewards is not None and step.stepping is None and step.idle.size:
-            envs, rewards = np.delete(envs, step.idle), np.delete(rewards, step.idle)
-        if rewards is None or not rewards.size:
-            self._hold(step.states, step.seen)
-            return
-        seen = self._of(envs, [*self._ring.observations])
+        envs, rewards = self._stepping(step)
+        seen = self._of(envs, [*self._ring.observations]) if envs.size else {}
         self._hold(step.states, step.seen)
-        flags, following = np.zeros((3, len(envs)), bool), self._of(envs, [*seen])
-        terminated, truncated, missing = flags
-        if step.ended.size:
-            ended = envs.searchsorted(step.ended)
+        if envs.size:
+            terminated, truncated, missing = np.zeros((3, len(envs)), bool)
+            ended, following = envs.searchsorted(step.ended), self._of(envs, [*seen])
             terminated[ended], truncated[ended] = step.flags
-            for keys in following if step.finals is not None else ():
-                following[keys][ended] = seen[keys][ended]
-                if final := (step.finals or {}).get((keys, None)):
-                    following[keys][ended[final.mask()]] = final.values[final.mask()]
-                missing[ended] |= ~final.mask() if final else True
-        actions = self._of(envs, [*self._ring.actions])
-        new = Transitions(seen, actions, rewards, terminated, truncated, following, missing)
-        self._append(new, envs)
+            if step.finals is not None:
+                missing[ended] = _put_finals(step.finals, ended, seen, following)
+            actions = self._of(envs, [*self._ring.actions])
+            new = Transitions(seen, actions, rewards, terminated, truncated, following, missing)
+            self._append(new, envs)
+
+    def _stepping(self, step: Step) -> tuple[Array, Array]:
+        """Returns the envs that have made a real step, and their rewards."""
+        if step.rewards is None or not step.rewards.size:
+            return NOBODY, np.zeros(0)
+        if step.stepping is not None:
+            return step.stepping, step.rewards
+        if step.idle.size:
+            return np.delete(self._envs, step.idle), np.delete(step.rewards, step.idle)
+        return self._envs, step.rewards
 
     def _append(self, new: Transitions, envs: Array) -> None:
         with self._ring.lock:
@@ -109,6 +111,17 @@ class StepFeed:
             self._ring.cut(self._last)
         if self._part:
             self._part.close()
+
+
+def _put_finals(finals: Columns, ended: Array, seen: Leaves, following: Leaves) -> Array:
+    """Undoes resets in the same step. Returns where the last observation stands in for a final."""
+    missing = np.zeros(len(ended), bool)
+    for keys, values in following.items():
+        values[ended] = seen[keys][ended]
+        if final := finals.get((keys, None)):
+            values[ended[final.mask()]] = final.values[final.mask()]
+        missing |= ~final.mask() if final else True
+    return missing
 
 
 def _only(new: Transitions, keep: Array) -> Transitions:

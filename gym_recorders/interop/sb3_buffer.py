@@ -26,9 +26,10 @@ class ReplayBuffer(buffers.BaseBuffer):  # type: ignore[misc]
     Continuous actions are held as Stable-Baselines3 gives them: scaled to [-1, 1].
 
     Args:
-        path: Where the buffer is also a dataset. A model that is loaded fills its buffer from it.
+        path: Where the buffer is also a dataset. A model that is loaded fills its buffer from it,
+            so make it absolute.
         n_steps: The steps that a transition spans.
-        gamma: The model's discount, for more than one step.
+        gamma: The model's discount, which more than one step needs.
         handle_timeout_termination: Whether a time limit is told from a termination.
 
     Attributes:
@@ -52,10 +53,12 @@ class ReplayBuffer(buffers.BaseBuffer):  # type: ignore[misc]
         *,
         path: Location | None = None,
         n_steps: int = 1,
-        gamma: float = 0.99,
+        gamma: float | None = None,
         handle_timeout_termination: bool = True,
     ) -> None:
         super().__init__(buffer_size, observation_space, action_space, device, n_envs)
+        if n_steps > 1 and gamma is None:
+            raise ValueError("With n_steps, give the model's gamma in replay_buffer_kwargs too")
         if isinstance(action_space, spaces.Box):
             action_space = spaces.Box(-1, 1, action_space.shape, np.float32)
         self._spans_steps, self._knows_timeouts = n_steps > 1, handle_timeout_termination
@@ -65,7 +68,7 @@ class ReplayBuffer(buffers.BaseBuffer):  # type: ignore[misc]
             max(buffer_size, n_envs),
             path=path,
             n_step=n_steps,
-            gamma=gamma,
+            gamma=1.0 if gamma is None else gamma,
             seed=int(np.random.randint(2**31)),
         )
         self._no_timeouts = np.zeros(n_envs, bool)

@@ -46,7 +46,9 @@ _RETRIES = {
 }
 # Web servers answer a request that they do not know with a code that means "try again".
 _WEB_RETRIES = _RETRIES | {"max_retries": 5}
-_OBJECT_HOSTS = re.compile(r"(amazonaws\.com|cloudflarestorage\.com|windows\.net|microsoft\.com)$")
+_OBJECT_HOSTS = re.compile(
+    r"\.(amazonaws\.com|cloudflarestorage\.com|windows\.net|microsoft\.com)$"
+)
 _XML_ERROR = re.compile(r"<Code>(.*?)</Code>.*?<Message>(.*?)</Message>", re.DOTALL)
 # A read fails after this long without a byte. obstore cannot see an upload's progress, so that
 # gets this long, and as long as its bytes take at the slowest rate that counts as alive.
@@ -106,12 +108,14 @@ class RemoteStore(Store):
         parts = urllib.parse.urlsplit(url, allow_fragments=False)
         # In Azure's URLs, what stands before the "@" is the container.
         if parts.query or parts.password or (parts.username and not parts.scheme.startswith("a")):
-            raise ValueError("Give credentials and settings in storage_options, not in the URL")
+            raise ValueError(
+                "Give credentials and settings in storage_options, and remove ?... from the URL"
+            )
         self.location = url.rstrip("/")
         self.options = _for_obstore(options)
         # A plain web server. Some stores of objects have such URLs too.
         self.is_web = parts.scheme == "http" or (
-            parts.scheme == "https" and not _OBJECT_HOSTS.search(parts.netloc)
+            parts.scheme == "https" and not _OBJECT_HOSTS.search(parts.hostname or "")
         )
         if self.is_web:
             self.options["client_options"].setdefault("allow_http", parts.scheme == "http")

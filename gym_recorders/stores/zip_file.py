@@ -72,15 +72,17 @@ class ZipStore(Store):
             name.removesuffix(_ROOT_FILE) for name in files if name.endswith(f"/{_ROOT_FILE}")
         ]
         root = min(groups, key=len, default="/")
-        if other := next((group for group in groups if not group.startswith(root)), None):
-            raise DatasetError(f"{self.location} holds both {root[1:]} and {other[1:]}. {_REPACK}")
+        if not all(group.startswith(root) for group in groups):
+            raise DatasetError(
+                f"{self.location} holds more than one dataset. Unpack it, or zip each apart"
+            )
         return {name.removeprefix(root): x for name, x in files.items() if name.startswith(root)}
 
     @property
     def size(self) -> int:
         return self._tail.file_size
 
-    def read_bytes(self, ranges: Sequence[Range]) -> list[bytes]:
+    def read_archive(self, ranges: Sequence[Range]) -> list[bytes]:
         """Reads ranges of the zip itself."""
         tail, first = self._tail.data, self.size - len(self._tail.data)
         if all(start >= first for start, _ in ranges):
@@ -97,7 +99,7 @@ class ZipStore(Store):
             start = member.header_offset + _HEADER.size
             if not _HEADER.size <= start <= self.size:
                 raise self.damaged(key, "it lies outside the zip")
-            signature, *sizes = _HEADER.unpack(*self.read_bytes([(member.header_offset, start)]))
+            signature, *sizes = _HEADER.unpack(*self.read_archive([(member.header_offset, start)]))
             start += sum(sizes)
             is_stored = member.compress_type == zipfile.ZIP_STORED
             fits = start + (member.file_size if is_stored else member.compress_size) <= self.size
@@ -110,7 +112,7 @@ class ZipStore(Store):
         """A deflated member can only be read from its beginning, so it is kept."""
         if key not in self._inflated:
             member, start = self._members[key], self._start_of(key)
-            (packed,) = self.read_bytes([(start, start + member.compress_size)])
+            (packed,) = self.read_archive([(start, start + member.compress_size)])
             try:
                 data = zlib.decompressobj(-zlib.MAX_WBITS).decompress(packed, member.file_size + 1)
             except zlib.error as error:
@@ -147,15 +149,15 @@ class ZipStore(Store):
         if member.compress_type != zipfile.ZIP_STORED:
             return [self._inflate(key)[start:stop] for start, stop in ranges]
         first, size = self._start_of(key), member.file_size
-        return self.read_bytes([(first + min(a, size), first + min(b, size)) for a, b in ranges])
+        return self.read_archive([(first + min(a, size), first + min(b, size)) for a, b in ranges])
 
-    def require_writable(self, *arguments: Any) -> NoReturn:
+    def _refuse(self, *arguments: Any, **keywords: Any) -> NoReturn:
         raise DatasetError(
             f"{self.location} names a zip, which can only be read. Record and edit in a folder. "
             "`gym-recorders copy` (save_dataset) turns a folder into a zip, and a zip into a folder"
         )
 
-    write = claim = remove = delete = move = make_folder = require_writable  # type: ignore[assignment]
+    require_writable = write = claim = remove = delete = move = make_folder = _refuse
 
 
 class _AsFile(io.RawIOBase):
@@ -177,7 +179,7 @@ class _AsFile(io.RawIOBase):
     def read(self, size: int = -1) -> bytes:
         start = min(self._position, self._store.size)
         self._position = self._store.size if size < 0 else min(start + size, self._store.size)
-        return self._store.read_bytes([(start, self._position)])[0]
+        return self._store.read_archive([(start, self._position)])[0]
 
 
 def pack(folder: Path, target: Path) -> None:

@@ -1,7 +1,8 @@
-"""Holding a dataset near `keep_last_bytes`, by dropping the oldest data of its rolling parts."""
+"""Holding a dataset near a size, by dropping the oldest data of its rolling parts."""
 
 from __future__ import annotations
 
+import abc
 import contextlib
 import dataclasses
 import math
@@ -28,6 +29,7 @@ from gym_recorders.writer.part_folder import PartFolder
 _TARGET = 0.85
 _MARK_GAP = 1 / 16
 _BUFFER = 1 / 8
+_LONG_EPISODE = 10
 # The limit must hold this many rows, and this much for each array.
 _LEAST_ROWS = 32
 _ARRAY_BYTES = 2**15
@@ -77,13 +79,13 @@ class _Part:
         return self.rolling.time if self.is_finished else math.inf
 
 
-class Dropper:
+class Dropper(abc.ABC):
     """Sets a part's marks, and drops from all rolling parts of its dataset, on the part's thread.
 
     Args:
         folder: The part's.
         buffers: The part's.
-        limit: The size to keep.
+        limit: The size to keep, in the unit of the subclass.
         warn: Passes a warning on to the caller's thread.
 
     Attributes:
@@ -100,19 +102,26 @@ class Dropper:
         self._warn = warn
         self._marks: list[Mark] = []
         self._newest = Mark()
-        # The part's rows, and the bytes of its full shards, when the newest mark was set.
+        # The part's rows, and its size, when the newest mark was set.
         self._rows = self._size = 0
         # The records that can no longer change, or whose parts are not rolling, by folder.
         self._settled: dict[str, CommitRecord] = {}
 
-    def mark_if_due(self) -> None:
-        table, written = self._buffers.table, self._folder.full_shard_bytes
-        if written - self._size < self._limit * _MARK_GAP:
-            return
-        # The open episodes keep their beginnings, unless those lie before the last mark.
-        rows = max(table.oldest_start, self._rows)
-        self._mark(rows, written if rows == table.rows else self._size)
-        self._rows, self._size = table.rows, written
+    @abc.abstractmethod
+    def mark_if_due(self) -> None: ...
+
+    @abc.abstractmethod
+    def describe(self) -> Rolling: ...
+
+    @abc.abstractmethod
+    def _must_drop(self, parts: list[_Part], oldest: _Part) -> bool: ...
+
+    @abc.abstractmethod
+    def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
+        """Returns the size of a part that has not been closed."""
+
+    @abc.abstractmethod
+    def _warn_of_long_episodes(self, own: _Part) -> None: ...
 
     def _mark(self, rows: int, size: int) -> None:
         heaps = {heap.path: heap.needed_from(rows) for heap in self._buffers.heaps()}
@@ -120,12 +129,6 @@ class Dropper:
         self._newest = Mark(number, rows, episodes, heaps, size, time.time())
         self._marks.append(self._newest)
         self.is_due = True
-
-    def describe(self) -> Rolling:
-        return Rolling(list(self._marks), self._folder.written_bytes, time.time())
-
-    def _must_drop(self, parts: list[_Part], oldest: _Part) -> bool:
-        return sum(part.size for part in parts) > self._limit * _TARGET
 
     def drop(self, own: CommitRecord) -> None:
         """Comes after the commit of a record."""
@@ -173,10 +176,6 @@ class Dropper:
         is_finished = not is_own and (record.closed or is_silent)
         return _Part(folder, record, rolling, horizon, is_finished, written)
 
-    def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
-        """A killed writer may have written more than it says."""
-        return horizon.size + sum(self._store.sizes(folder).values())
-
     def _record_of(self, folder: str) -> CommitRecord | None:
         record = self._settled.get(folder) or root.read_record(self._store, folder)
         if record and record.rows and (record.closed or not record.rolling):
@@ -218,6 +217,29 @@ class Dropper:
             roster.strike(store, folder)
             store.remove(folder)
 
+
+class ByteDropper(Dropper):
+    """Holds a dataset near `keep_last_bytes`."""
+
+    def mark_if_due(self) -> None:
+        table, written = self._buffers.table, self._folder.full_shard_bytes
+        if written - self._size < self._limit * _MARK_GAP:
+            return
+        # The open episodes keep their beginnings, unless those lie before the last mark.
+        rows = max(table.oldest_start, self._rows)
+        self._mark(rows, written if rows == table.rows else self._size)
+        self._rows, self._size = table.rows, written
+
+    def describe(self) -> Rolling:
+        return Rolling(list(self._marks), self._folder.written_bytes, time.time())
+
+    def _must_drop(self, parts: list[_Part], oldest: _Part) -> bool:
+        return sum(part.size for part in parts) > self._limit * _TARGET
+
+    def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
+        """A killed writer may have written more than it says."""
+        return horizon.size + sum(self._store.sizes(folder).values())
+
     def _warn_of_long_episodes(self, own: _Part) -> None:
         table = self._buffers.table
         is_lost = min(table.oldest_start, table.newest_ended_start) < own.horizon.rows
@@ -253,3 +275,11 @@ class StepDropper(Dropper):
 
     def _written_by_other(self, folder: str, horizon: Mark, rolling: Rolling) -> int:
         return rolling.size
+
+    def _warn_of_long_episodes(self, own: _Part) -> None:
+        table = self._buffers.table
+        if (table.rows - table.oldest_start) * self._buffers.envs > _LONG_EPISODE * self._limit:
+            self._warn(
+                f"An episode has run for far more steps than capacity={self._limit:_}. The replay "
+                "buffer's dataset keeps all from its start until it ends. Give the env a time limit"
+            )

@@ -35,7 +35,7 @@ from gym_recorders.writer.block import (
 )
 from gym_recorders.writer.clock import Clock
 from gym_recorders.writer.committer import Committer
-from gym_recorders.writer.dropper import Dropper, StepDropper
+from gym_recorders.writer.dropper import ByteDropper, StepDropper
 from gym_recorders.writer.episode_table import RESET, Outcome
 from gym_recorders.writer.options import Options
 from gym_recorders.writer.part_buffers import PartBuffers
@@ -127,7 +127,7 @@ class PartWriter:
         folder.check(schema_of(record), record.names)
         folder.take(record)
         roster.enrol(folder.store, folder.folder)
-        dropping = StepDropper if options.keep_last_steps else Dropper
+        dropping = StepDropper if options.keep_last_steps else ByteDropper
         dropper = dropping(folder, buffers, limit, self.thread.warn_once) if limit else None
         self.thread.start(
             Committer(

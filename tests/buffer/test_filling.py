@@ -152,6 +152,7 @@ def numbers_in(buffer):
 
 @needs_posix
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+@pytest.mark.filterwarnings("ignore:An episode has run")
 @pytest.mark.parametrize("length", [23, 10**9], ids=["episodes", "endless"])
 def test_it_survives_kills_and_stays_near_its_capacity(path, length):
     def run(first):
@@ -196,3 +197,13 @@ def test_what_it_refuses(path, tmp_path):
         add_numbers(numbers, [1])
     with pytest.raises(ValueError, match="replay buffer needs"):
         buffer_for(envs, keys=["state"], path=tmp_path / "numbers")
+
+
+def test_reopening_takes_the_newest_steps_of_all_parts(path, tmp_path):
+    with gr.ReplayBuffer(NUMBER, NUMBER, 400, path=tmp_path / "offline") as offline:
+        add_numbers(offline, range(1000, 1025))
+    with gr.ReplayBuffer(NUMBER, NUMBER, 100, path=path) as buffer:
+        add_numbers(buffer, range(1, 4))
+        buffer.extend(tmp_path / "offline")
+        add_numbers(buffer, range(4, 19))
+    assert set(numbers_in(gr.ReplayBuffer(NUMBER, NUMBER, 100, path=path))) >= set(range(16, 76))

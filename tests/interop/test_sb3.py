@@ -145,3 +145,13 @@ def test_the_replay_buffer_gives_what_its_own_does(path, tmp_path, algorithm, po
     loaded = algorithm.load(tmp_path / "model", make())
     assert len(loaded.replay_buffer.buffer) == 40
     loaded.learn(8, reset_num_timesteps=False).replay_buffer.buffer.close()
+
+
+def test_several_steps_need_the_models_discount():
+    options = {"replay_buffer_class": sb3.ReplayBuffer, "gamma": 0.5}
+    with pytest.raises(ValueError, match="gamma"):
+        DQN("MlpPolicy", "CartPole-v1", **options, replay_buffer_kwargs={"n_steps": 3})
+    model = DQN(
+        "MlpPolicy", "CartPole-v1", **options, replay_buffer_kwargs={"n_steps": 3, "gamma": 0.5}
+    )
+    assert model.learn(4).replay_buffer.sample(99).discounts.unique().tolist() == [0.125, 0.25, 0.5]

@@ -95,7 +95,9 @@ def test_zips_that_cannot_be_read_say_what_to_do(zipped, path, tmp_path, monkeyp
     cases = {
         "download the zip again": tmp_path / "cut.zip",
         "unusual compression": rezip(path, tmp_path / "a.zip", str, zipfile.ZIP_BZIP2),
-        "holds both": rezip(path, tmp_path / "b.zip", "a/{}".format, more=["b/zarr.json"]),
+        "more than one dataset": rezip(
+            path, tmp_path / "b.zip", "a/{}".format, more=["b/zarr.json"]
+        ),
         "too large.*zip -r0": rezip(path, tmp_path / "c.zip", str),
     }
     monkeypatch.setattr(limits, "MAX_DEFLATED_BYTES", 10_000)

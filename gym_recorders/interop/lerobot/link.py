@@ -28,6 +28,7 @@ STORAGE_FORMAT = "gym_recorders"
 FILE = "gym_recorders_link.json"
 # The statistics of a camera are those of about this many frames, and of one an episode at least.
 _SAMPLED_FRAMES = 200
+_GOLDEN_RATIO = 0.618
 
 
 class LinkWriter:
@@ -40,12 +41,10 @@ class LinkWriter:
         self._rows, self._ids = rows, _stored_ids(export.dataset)
         self._per_episode = -(-_SAMPLED_FRAMES // len(export.dataset))
         self._sampled = {}
-        for name, leaf in rows.leaves.items():
-            if leaf.is_image:
-                del export.columns[name,]  # so that its frames are not all read
-                if rows.features[name]["dtype"] == "image":
-                    self._sampled[name] = export.dataset.catalog.columns[leaf.origin]
-                    export.notes.append("The statistics of cameras are those of some frames")
+        for name in rows.leave_out_frames():
+            if rows.features[name]["dtype"] == "image":
+                self._sampled[name] = export.dataset.catalog.columns[rows.leaves[name].origin]
+                export.notes.append("The statistics of cameras are those of some frames")
         self._tasks: list[int] = []
 
     def add(self, episode: Episode, index: int, first: int, into: Statistics) -> dict[str, Any]:
@@ -53,7 +52,9 @@ class LinkWriter:
             into.add(columns)
             self._tasks += columns["task_index"].tolist()
         # The offset moves from episode to episode, so that all phases of a task are seen.
-        shares = (np.arange(self._per_episode) + (0.5 + index * 0.618) % 1) / self._per_episode
+        shares = (
+            np.arange(self._per_episode) + (0.5 + index * _GOLDEN_RATIO) % 1
+        ) / self._per_episode
         steps = np.unique((shares * len(episode)).astype(np.intp))
         located = episode.catalog.locate(np.full(len(steps), episode.id), steps)
         for name, column in self._sampled.items():

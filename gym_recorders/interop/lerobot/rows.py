@@ -61,6 +61,13 @@ class Rows:
                 )
         return found
 
+    def leave_out_frames(self) -> list[str]:
+        """Makes `stretches` pass over the columns of frames, and returns their names."""
+        names = [name for name, leaf in self.leaves.items() if leaf.is_image]
+        for name in names:
+            del self.export.columns[name,]
+        return names
+
     def stretches(
         self, episode: Episode, index: int, first: int
     ) -> Iterator[tuple[dict[str, Array], dict[str, Array]]]:
