@@ -16,6 +16,8 @@ from tests.timed_commits import seconds_waited
 ENVS = 8
 LAPS = 4
 BATCH = 64
+# With how much smaller than plain they are to be.
+BUSY_GAMES = {"SpaceInvaders": 2.4, "Enduro": 1.6}
 
 
 def record(folder, rows, codec, laps=1):
@@ -47,7 +49,7 @@ def shuffled(folder, count):
 def delta_row(frames):
     rows = as_rows(frames, ENVS)
     writers = {codec: (record, rows, codec, LAPS) for codec in ("plain", "delta")}
-    writers["TensorStore"] = (peers.write_tensorstore, frames, LAPS)
+    writers["TensorStore"] = (peers.write_tensorstore, frames, LAPS, ENVS)
     write = in_turns({k: functools.partial(in_scratch, seconds, *v) for k, v in writers.items()})
     with scratch() as folder:
         sizes, readers = {}, {}
@@ -70,10 +72,16 @@ def delta_row(frames):
 def delta():
     found = {kind: delta_row(real_frames(kind)) for kind in KINDS}
     means = list(map(statistics.geometric_mean, zip(*found.values(), strict=True)))
+    found |= {game: delta_row(real_frames(game)) for game in ("Qbert", *BUSY_GAMES)}
     found["CartPole renders"] = delta_row(real_frames("CartPole renders", 400))
     found |= {clip: delta_row(photographs(clip)[np.arange(400) % 120]) for clip in CLIPS[::3]}
     rows = [
-        [kind, f"{x[0]:.1f}x", at_least(x[1], 0.95), *(f"{ratio:.2f}x" for ratio in x[2:])]
+        [
+            kind,
+            f"{x[0]:.1f}x",
+            at_least(x[1], BUSY_GAMES.get(kind, 0.95)),
+            *(f"{ratio:.2f}x" for ratio in x[2:]),
+        ]
         for kind, x in found.items()
     ]
     targets = [at_least(means[1], 3), f"{means[2]:.2f}x", at_least(means[3], 1.2)]

@@ -67,8 +67,9 @@ class ColumnWriter:
         setup = self._setup
 
         def buffer(array: str, value: ValueType, envs: int | None) -> RowBuffer:
+            allowance = max(setup.minor_allowance, value.is_frame * setup.allowance / 4)
             return setup.make_buffer(
-                array, plan(value, envs, 0, setup.minor_allowance, setup.least_shard_bytes)
+                array, plan(value, envs, 0, allowance, setup.least_shard_bytes)
             )
 
         bases = {

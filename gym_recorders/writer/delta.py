@@ -1,6 +1,9 @@
 """The delta codec: frames become their XOR with a background, which is mostly zeros."""
 
+import collections
 import functools
+import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -20,6 +23,8 @@ _WORTHWHILE = 0.85
 _PROBES = 96
 # It may miss at this many times as many as the trial's frames did, and at a few more.
 _MISSES_FACTOR, _SPARE_MISSES = 1.5, 8
+# This many frames of an env may share a recent one. So many pairs of frames tell if that pays.
+_GROUP, _PAIRS = 8, 4
 
 
 class DeltaEncoder:
@@ -29,6 +34,8 @@ class DeltaEncoder:
     background if the other three compress much better against it. Each frame is then compared
     with the background at a few bytes, the probes. One that misses at too many is of another
     scene, and is stored as it is.
+
+    Where much moves, no one background fits. The trial then chooses `_RecentFrames`.
 
     Args:
         compression: The part's, with which backgrounds are tried.
@@ -51,19 +58,26 @@ class DeltaEncoder:
         # Even steps would meet the same column of each row, so these go by the golden ratio.
         self._probes = np.sort(np.arange(_PROBES) * 0.6180339887 % 1 * size).astype(np.intp)
         self._most_misses = 0
+        self._steps = next(iter(bases))
+        self._recent, self._uses_recent = _RecentFrames(self._steps, backgrounds), False
 
     def collect(self, stops: dict[RowBuffer, int]) -> None:
         """Encodes each buffer's frames up to the given row."""
         for frames, bases in self._bases.items():
             start, stop = bases.settled, stops[frames]
             for piece in frames.pieces(start, stop) if start < stop else ():
-                numbers = self._xor_in_place(piece.reshape(-1, piece.shape[2]))
+                if frames is self._steps:
+                    self._recent.sample(piece, bases.settled)
+                self._sample(flat := piece.reshape(-1, piece.shape[2]))
+                if self._uses_recent and frames is self._steps:
+                    numbers = self._recent.xor_in_place(piece, bases.settled)
+                else:
+                    numbers = self._xor_in_place(flat)
                 shape = piece.shape[:1] if bases.layout.envs is None else piece.shape[:2]
                 bases.extend(bases.settled, numbers.reshape(shape))
 
     def _xor_in_place(self, frames: Array) -> Array:
         """Takes `(count, bytes)`, and returns each frame's background or -1."""
-        self._sample(frames)
         if self._background is None:
             return np.full(len(frames), -1)
         # A frame of another scene would compress worse with the background than without.
@@ -95,16 +109,23 @@ class DeltaEncoder:
         candidate = _median_of_five(*(samples[index] for index in _IN_MEDIAN))
         held_out = np.stack([samples[index] for index in _HELD_OUT])
         size = functools.partial(self._compressed_size, held_out)
-        best = size(None)
+        best = plain = size(None)
         if self._background is not None:
             with_current = size(self._background)
             if with_current > best * _WORTHWHILE:
                 self._background = None
             best = min(best, with_current)
-        if size(candidate) < best * _WORTHWHILE:
+        with_candidate = size(candidate)
+        # A change must be worthwhile, in either direction.
+        margin = 1 if self._uses_recent else _WORTHWHILE
+        with_recent = plain * self._recent.share(self._compressed_size)
+        self._uses_recent = with_recent < min(best, with_candidate) * margin
+        if self._uses_recent:
+            self._background = None
+        elif with_candidate < best * _WORTHWHILE:
             self._background, layout = candidate, self._backgrounds.layout
             stored = candidate.view(layout.dtype).reshape(1, *layout.item)
-            self._backgrounds.note_floor(next(iter(self._bases.values())).settled)
+            self._backgrounds.note_floor(self._bases[self._steps].settled)
             self._backgrounds.extend(self._backgrounds.settled, stored)
         if self._background is not None:
             usual = np.median(self._misses(held_out))
@@ -113,6 +134,56 @@ class DeltaEncoder:
     def _compressed_size(self, frames: Array, background: Array | None) -> int:
         residuals = frames if background is None else frames ^ background
         return sum(map(len, self._compression.encode([residuals])))
+
+
+class _RecentFrames:
+    """Takes one of every `_GROUP` frames of an env for the background of those around it."""
+
+    def __init__(self, steps: RowBuffer, backgrounds: RowBuffer) -> None:
+        self._backgrounds = backgrounds
+        # How far a frame usually lies from its background. In a tall page, that is the middle one.
+        self._distance = _GROUP // (4 if steps.page_rows >= _GROUP else 2)
+        # Pairs of frames that far apart, and the row, the env and the frame that begin the next.
+        self._pairs: collections.deque[tuple[Array, Array]] = collections.deque(maxlen=_PAIRS)
+        self._earlier: tuple[int, int, Array] | None = None
+        self._sampled = 0
+        # The newest group, the backgrounds of its envs, and the number of the first of them.
+        self._group, self._keys, self._first_number = -1, np.zeros(0, np.uint8), 0
+
+    def sample(self, rows: Array, first: int) -> None:
+        """Takes `(rows, envs, bytes)` that begin at row `first`."""
+        if self._earlier is None:
+            self._sampled += 1
+            env = self._sampled % rows.shape[1]
+            self._earlier = first, env, rows[0, env].copy()
+        row, env, frame = self._earlier
+        if (later := row + self._distance - first) < len(rows):
+            self._pairs.append((frame, rows[later, env].copy()))
+            self._earlier = None
+
+    def share(self, size: Callable[[Array, Array | None], int]) -> float:
+        """Returns about what is left of the compressed bytes this way."""
+        if not self._pairs:
+            return math.inf
+        earlier, later = map(np.stack, zip(*self._pairs, strict=True))
+        return (1 + (_GROUP - 1) * size(later, earlier) / size(later, None)) / _GROUP
+
+    def xor_in_place(self, rows: Array, first: int) -> Array:
+        """Returns each frame's background, as `(rows, envs)`."""
+        numbers, backgrounds = np.empty(rows.shape[:2], np.int64), self._backgrounds
+        for group in range(first // _GROUP, (first + len(rows) - 1) // _GROUP + 1):
+            span = slice(max(group * _GROUP - first, 0), (group + 1) * _GROUP - first)
+            if group != self._group:
+                self._keys = rows[span][: _GROUP // 2][-1].copy()
+                self._group, self._first_number = group, backgrounds.settled
+                backgrounds.note_floor(first + span.start)
+                stored = self._keys.view(backgrounds.layout.dtype)
+                backgrounds.extend(
+                    backgrounds.settled, stored.reshape(-1, *backgrounds.layout.item)
+                )
+            rows[span] ^= self._keys
+            numbers[span] = self._first_number + np.arange(rows.shape[1])
+        return numbers
 
 
 def _median_of_five(a: Array, b: Array, c: Array, d: Array, e: Array) -> Array:

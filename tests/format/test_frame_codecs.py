@@ -291,3 +291,25 @@ def test_actions_are_never_taken_for_frames(path):
     with gr.DatasetWriter(path, space, space, frame_codec="jpeg") as writer:
         writer.add_episode(frames, frames[:1], None, **ENDED)
     assert_same(gr.open_dataset(path)[0].actions, frames[:1])
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"buffer_bytes": 2**20}, {"keep_last_bytes": 2**22}], ids=str
+)
+def test_delta_follows_a_scene_that_keeps_changing(tmp_path, options):
+    """Each step redraws one line, so that no background lasts."""
+    rng, frames = np.random.default_rng(0), np.zeros((1500, 3, 64, 64), np.uint8)
+    frames[0] = rng.integers(0, 256, frames[0].shape)
+    for step in range(1, len(frames)):
+        frames[step] = frames[step - 1]
+        frames[step, :, step % 64] = rng.integers(0, 256, (3, 64))
+    with gr.DatasetWriter(tmp_path / "a", None, None, frame_codec="delta", **options) as writer:
+        for rows in np.split(np.arange(1500), [5, 6, *range(17, 1500, 50)]):
+            ends, rewards = rows[:, None] % [70, 90, 110] == 69, np.tile(rows[:, None], 3)
+            writer.add_rollout(None, None, rewards, ends, 0 * ends, images={"a": frames[rows]})
+            writer.flush()
+    dataset = gr.open_dataset(tmp_path / "a")
+    for episode in dataset:
+        assert_same(episode.images["a"][:-1], frames[episode.rewards.astype(int), episode.env])
+    assert gr.summarize_dataset(dataset)["stored_bytes"] < frames.nbytes / 4
+    assert gr.verify_dataset(dataset).ok
