@@ -8,7 +8,16 @@ import warnings
 
 NAMES = ["episode_statistics", "writing", "stepping", "reading", "footprint", "training"]
 NAMES += ["conversion", "commands", "commits", "choosing", "pools", "frame_codecs"]
-NAMES += ["long_runs", "takes", "sharing", "replay_buffer", "sampling", "at_size", "scaling"]
+NAMES += [
+    "long_runs",
+    "takes",
+    "sharing",
+    "labels",
+    "replay_buffer",
+    "sampling",
+    "at_size",
+    "scaling",
+]
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

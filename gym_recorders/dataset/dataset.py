@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 from gym_recorders.dataset import data_frame, display
 from gym_recorders.dataset.computed_columns import compute_columns
 from gym_recorders.dataset.episode import Episode
+from gym_recorders.dataset.label_tree import label_tree
 from gym_recorders.dataset.origins import names_of, recover_environment
 from gym_recorders.dataset.splits import split_episodes
 from gym_recorders.format.identity import EpisodeKey
@@ -26,7 +27,6 @@ from gym_recorders.reader.statistics import channel_statistics, statistics_of
 from gym_recorders.spaces.arrays import as_indices, is_one_index, packed, unpacked
 from gym_recorders.spaces.leaves import Array, Space
 from gym_recorders.spaces.serialization import copy_of_json
-from gym_recorders.spaces.trees import nest_masked
 from gym_recorders.training.window_spec import Lookahead, WindowOptions, transition_spec
 from gym_recorders.training.windows import Windows
 
@@ -230,15 +230,13 @@ class Dataset(Sequence[Episode]):
         return {name: copy_of_json(part.record.metadata) for name, part in named}
 
     @property
-    def labels(self) -> dict[Any, Any]:
+    def labels(self) -> Mapping[Any, Any]:
         """A masked array of shape `(episodes, ...)` for each label, and `_name` beside it.
 
         Where an episode has no such label, it is masked and `_name` is False. No comparison with
-        a masked value selects its episode.
+        a masked value selects its episode. Arrays of 1 KiB or more are read when you index them.
         """
-        read = {keys[1:]: x.of_episodes(self.ids) for keys, x in self.catalog.labels.items()}
-        found = {keys: (x.as_masked(), x.present) for keys, x in read.items()}
-        labels: dict[Any, Any] = nest_masked(found)[0]
+        labels: Mapping[Any, Any] = label_tree(self.catalog, self.ids)
         return labels
 
     @property

@@ -7,12 +7,13 @@ from __future__ import annotations
 
 import base64
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders import limits
+from gym_recorders.format.lazy_rows import LARGE_VALUE_BYTES, LazyRows, ReadRange
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
@@ -34,6 +35,8 @@ _FIXED_TYPES = {
     TRIM_STOP: ("int64", ()),
     RANDOM_STATE: ("uint64", (5,)),
 }
+_LINE_BYTES = 2**20
+_DATA = b'"data":"'
 
 
 class Edit(NamedTuple):
@@ -42,7 +45,7 @@ class Edit(NamedTuple):
     field: Keys
     envs: Array
     starts: Array
-    # Numbers, or an object array of text.
+    # Numbers, or an object array of text. Large labels that have been scanned are `LazyRows`.
     values: Array
     # The part's identity, unless the edit is in that part's own log.
     part: str | None = None
@@ -51,7 +54,7 @@ class Edit(NamedTuple):
     # For a span: its first step and its stop, counted as they were recorded.
     steps: tuple[int, int] | None = None
 
-    def at(self, picks: Array) -> Edit:
+    def at(self, picks: Array | slice) -> Edit:
         return self._replace(
             envs=self.envs[picks], starts=self.starts[picks], values=self.values[picks]
         )
@@ -111,23 +114,46 @@ def _check(edit: Edit) -> None:
 
 
 def to_lines(edits: Iterable[Edit]) -> bytes:
-    return "".join(
-        json.dumps(to_json(edit), separators=(",", ":")) + "\n" for edit in edits
-    ).encode()
+    """Cuts large edits into several lines, as a reader holds one line at a time."""
+    lines = []
+    for edit in edits:
+        count = max(_LINE_BYTES // max(edit.values[:1].nbytes, 1), 1)
+        for start in range(0, max(len(edit.values), 1), count):
+            line = to_json(edit.at(slice(start, start + count)))
+            lines.append(json.dumps(line, separators=(",", ":")) + "\n")
+    return "".join(lines).encode()
 
 
-def from_lines(data: bytes) -> list[Edit]:
+def scan_lines(blocks: Iterable[bytes], offset: int, read: ReadRange) -> Iterator[Edit]:
+    """Yields the edits in the blocks of a file from an offset on. Large values stay in it."""
+    pending: list[bytes] = []
+    for block in blocks:
+        for piece in block.splitlines(keepends=True):
+            pending.append(piece)
+            if piece.endswith(b"\n"):
+                line, pending = b"".join(pending), []
+                yield _from_line(line, offset, read)
+                offset += len(line)
+    if pending:
+        yield _from_line(b"".join(pending), offset, read)
+
+
+def _from_line(line: bytes, offset: int, read: ReadRange) -> Edit:
     try:
-        return [from_json(json.loads(line)) for line in data.splitlines()]
+        edit = from_json(json.loads(line))
     except RecursionError:
         raise ValueError("an edit nests too deep") from None
+    if edit.values[:1].nbytes < LARGE_VALUE_BYTES or (at := line.find(_DATA)) < 0:
+        return edit
+    lazy: Any = LazyRows.in_base64(edit.values, read, offset + at + len(_DATA))
+    return edit._replace(values=lazy)
 
 
 class FieldValues(NamedTuple):
     """Values of one dtype and shape, and their episodes' positions in a table, which rise."""
 
     episodes: Array
-    values: Array
+    values: Array | LazyRows
 
 
 def resolve(edits: Iterable[Edit], table: Mapping[str, Array]) -> dict[Keys, list[FieldValues]]:
@@ -179,5 +205,5 @@ def _by_type(edits: list[Edit], episodes: Array, latest: Array) -> list[FieldVal
         picks = latest[of_value[latest] == number]
         if picks.size:
             within = np.cumsum(of_value == number)[picks] - 1
-            found.append(FieldValues(episodes[picks], np.concatenate(pieces)[within]))
+            found.append(FieldValues(episodes[picks], LazyRows.picked(pieces, within)))
     return found

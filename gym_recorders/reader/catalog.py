@@ -186,7 +186,7 @@ class Catalog:
         for episodes, values in self._edited.get(field, ()):
             at = episodes.searchsorted(episode)
             if at < len(episodes) and episodes[at] == episode:
-                return values[at]
+                return values[at : at + 1][0]
         return None
 
     @cached_property

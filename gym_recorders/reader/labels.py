@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gym_recorders.format.edits import FieldValues
+from gym_recorders.format.lazy_rows import LazyRows
 from gym_recorders.reader.columns import Column, ColumnInfo, fits, merged_info
 from gym_recorders.reader.slots import EntryLocator
 from gym_recorders.reader.spans import StoredSpan
@@ -38,13 +39,14 @@ class LabelColumn(Column):
             for number, span in enumerate(spans, len(lengths))
         ]
         numbers = [values for _, values in pieces if values.dtype != bool]
-        if len(numbers) < len(pieces) and all(map(_has_only_bools, numbers)):
+        if 0 < len(numbers) < len(pieces) and all(_has_only_bools(x[:]) for x in numbers):
             # Writers do not read each other's labels, so one may have given 1 for True.
-            pieces = [FieldValues(episodes, values.astype(bool)) for episodes, values in pieces]
+            pieces = [FieldValues(episodes, values[:].astype(bool)) for episodes, values in pieces]
         self.pieces = pieces
         types = {(values.dtype, values.shape[1:]) for _, values in pieces}
         info = merged_info(list(types), False)
-        is_exact = all(fits(values, info.dtype) for _, values in pieces)
+        is_exact = all(x.dtype == info.dtype or fits(x[:], info.dtype) for _, x in pieces)
+        self.is_large = any(isinstance(values, LazyRows) for _, values in pieces)
         self.info = ColumnInfo(info.dtype if is_exact else np.dtype(object), info.shape)
 
     @cached_property
@@ -56,20 +58,31 @@ class LabelColumn(Column):
         return piece, position
 
     @cached_property
-    def _merged(self) -> Array:
+    def _all_values(self) -> Array:
+        return self._values_of(np.arange(self._count))
+
+    def _values_of(self, numbers: Array) -> Array:
         dtype, shape = self.info.dtype, self.info.shape
         has_text = any(values.dtype == object for _, values in self.pieces)
-        merged = np.full((self._count, *shape), "" if has_text else 0, dtype)
-        for episodes, values in self.pieces:
-            if values.shape[1:] == shape:
-                merged[episodes] = values
-            else:  # arrays of several shapes, as objects
-                for episode, value in zip(episodes, values, strict=True):
-                    merged[episode] = value
+        merged = np.full((len(numbers), *shape), "" if has_text else 0, dtype)
+        owners, positions = (array[numbers] for array in self._index)
+        order = owners.argsort(kind="stable")
+        for own in np.split(order, np.flatnonzero(np.diff(owners[order])) + 1):
+            if own.size and (owner := owners[own[0]]) >= 0:
+                values = self.pieces[owner].values[positions[own]]
+                if values.shape[1:] == shape:
+                    merged[own] = values
+                else:  # arrays of several shapes, as objects
+                    for at, value in zip(own, values, strict=True):
+                        merged[at] = value
         return merged
 
+    def is_set(self, episodes: Array) -> Array:
+        return np.asarray(self._index[0][episodes] >= 0)
+
     def of_episodes(self, episodes: Array) -> Values:
-        return Values(self._merged[episodes], self._index[0][episodes] >= 0)
+        values = self._values_of(episodes) if self.is_large else self._all_values[episodes]
+        return Values(values, self.is_set(episodes))
 
     def of_episode(self, episode: int) -> Any:
         """Returns the value in the dtype that it was given in, as an array of one, or None."""

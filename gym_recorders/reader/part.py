@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from functools import cached_property
 from typing import Any
 
@@ -26,6 +27,7 @@ from gym_recorders.stores.store import Store
 
 # From this size on, the files are checked before memory is taken for what they claim to hold.
 LARGE_BYTES = 2**24
+_LOG_BLOCK_BYTES = 2**22
 
 
 class PartReader:
@@ -141,9 +143,11 @@ class PartReader:
         """All that applies to this part, the earliest first."""
         start, logged = self.read_log
         if start < self.log_bytes:
-            log = self.array(LOG_ARRAY).stretch(start, self.log_bytes, cached=False)
+            read = functools.partial(_read_log, self.array(LOG_ARRAY))
+            starts = range(start, self.log_bytes, _LOG_BLOCK_BYTES)
+            blocks = (read(at, min(at + _LOG_BLOCK_BYTES, self.log_bytes)) for at in starts)
             with self.store.blaming(f"{self.folder}/{LOG_ARRAY}"):
-                logged = [*logged, *edits.from_lines(log.tobytes())]
+                logged = [*logged, *edits.scan_lines(blocks, start, read)]
             self.read_log = self.log_bytes, logged
         return [*logged, *(self.held.edits if self.held else ()), *self.later_edits]
 
@@ -157,3 +161,7 @@ class PartReader:
         if number not in self._documents:
             raise self.store.damaged(f"{self.folder}/{LOG_ARRAY}", "it lacks an episode's metadata")
         return self._documents[number]
+
+
+def _read_log(log: ArrayReader, start: int, stop: int) -> bytes:
+    return log.stretch(start, stop, cached=False).tobytes()

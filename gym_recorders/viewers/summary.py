@@ -13,6 +13,7 @@ from gym_recorders.dataset.display import measured
 from gym_recorders.dataset.opening import as_dataset
 from gym_recorders.envs.specs import env_id
 from gym_recorders.format.paths import MASK_TREES, VALUE_TREES
+from gym_recorders.reader.labels import LabelColumn
 from gym_recorders.reader.part import PartReader
 from gym_recorders.spaces.leaves import Array, Keys, name_of
 from gym_recorders.stores.locations import Location
@@ -75,8 +76,7 @@ def summarize_dataset(dataset: Dataset | Location) -> dict[str, Any]:
         "columns": _columns(dataset, sizes),
         "deleted": sum(len(part.deleted) for part in parts),
         "labels": {
-            name_of(keys[1:]): _label(*label.of_episodes(dataset.ids))
-            for keys, label in catalog.labels.items()
+            name_of(keys[1:]): _label(label, dataset.ids) for keys, label in catalog.labels.items()
         },
     }
 
@@ -131,14 +131,17 @@ def _columns(dataset: Dataset, sizes: list[collections.Counter[str]]) -> dict[st
     }
 
 
-def _label(values: Array, present: Array | None) -> dict[str, Any]:
+def _label(label: LabelColumn, ids: Array) -> dict[str, Any]:
     """Returns how many episodes have a label, and its commonest values or its range."""
-    values = values[present]
+    ids = ids[label.is_set(ids)]
     found: dict[str, Any] = {
-        "dtype": str(values.dtype),
-        "shape": list(values.shape[1:]),
-        "episodes": len(values),
+        "dtype": str(label.info.dtype),
+        "shape": list(label.info.shape),
+        "episodes": len(ids),
     }
+    if label.is_large:
+        return found
+    values = label.of_episodes(ids).values
     if values.ndim == 1 and values.dtype.kind in "bO":
         counts = collections.Counter(map(str, values.tolist()))
         return found | {"distinct": len(counts), "commonest": dict(counts.most_common(_COMMONEST))}

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import gym_recorders as gr
-from gym_recorders.format import edits
-from tests.comparing import assert_same_episodes, fingerprint
+from gym_recorders.format import edits, lazy_rows
+from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import assert_counts, counters, play, record_counters
 from tests.format.test_fuzzing import mutated
 
@@ -147,3 +147,29 @@ def test_the_parser_of_edits(values):
         except ValueError:
             continue
         assert len(parsed.envs) == len(parsed.starts) == len(parsed.values)
+
+
+def test_large_labels_are_read_only_when_they_are_asked_for(path, monkeypatch):
+    goals = np.random.default_rng(0).integers(0, 256, (400, 100, 100), np.uint8)
+    with gr.DatasetWriter(path, None, None) as writer:
+        for index, goal in enumerate(goals):
+            labels = {"goal": goal, "index": index}
+            writer.add_episode(None, None, [0], terminated=True, truncated=False, labels=labels)
+    gr.label_episodes(gr.open_dataset(path)[1:], sketch={"front": ~goals[1:]})
+    read, decode = [], lazy_rows._read_base64
+    monkeypatch.setattr(lazy_rows, "_read_base64", lambda *x: (read.append(1), decode(*x))[1])
+    dataset = gr.open_dataset(path)
+    assert dataset.labels["index"].tolist() == list(range(400))
+    assert gr.summarize_dataset(dataset)["labels"]["sketch/front"]["episodes"] == 399
+    assert not read
+    assert_same(
+        dataset[-1].labels, {"goal": goals[-1], "index": 399, "sketch": {"front": ~goals[-1]}}
+    )
+    assert_same(dataset.windows({"labels/goal": 0})[[7, 200]]["labels/goal"], goals[[7, 200]])
+    sketches = dataset[:3].labels["sketch"]["front"]
+    assert_same(sketches[1:].data, ~goals[1:3])
+    assert (sketches.mask[0].all(), len(read)) == (True, 6)
+    (file,) = path.glob("edits/0*")
+    file.write_bytes(file.read_bytes().swapcase())
+    with pytest.raises(gr.DamagedDataError, match="has changed"):
+        _ = dataset[5].labels
