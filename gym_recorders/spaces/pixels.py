@@ -9,7 +9,7 @@ from gym_recorders.spaces.leaves import Array, Shape
 PixelAxes: TypeAlias = tuple[int, int]
 
 _MOST_COLOURS = 4
-_MOST_CHANNELS = 16
+_MOST_CHANNELS = 32
 
 
 def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
@@ -24,10 +24,9 @@ def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
     if len(shape) == 2:
         return -2, -1
     first, middle, last = shape[-3:]
-    if last <= _MOST_COLOURS or (first > _MOST_COLOURS and _is_channels(last, first, middle)):
+    if last <= _MOST_COLOURS or _is_channels(last, first, middle):
         return -3, -2
-    is_small_board = first == middle  # such as (4, 4, 16), which may be channels last
-    if not is_small_board and (first <= _MOST_COLOURS or _is_channels(first, middle, last)):
+    if _is_channels(first, middle, last):
         return -2, -1
     raise ValueError(
         f"Cannot tell which axes of {name}, of shape {shape}, are height and width. State them for "
@@ -36,8 +35,7 @@ def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
 
 
 def _is_channels(size: int, height: int, width: int) -> bool:
-    is_square = height == width > size
-    return is_square or size <= _MOST_CHANNELS < min(height, width)
+    return 2 * size <= min(height, width)
 
 
 def channels_come_last(shape: Shape) -> bool:
@@ -46,9 +44,7 @@ def channels_come_last(shape: Shape) -> bool:
         return False
     height, width, last = shape[-3:]
     # Past that many, it is more likely a window of as many grey frames as they have rows.
-    return last <= _MOST_COLOURS or (
-        last <= 2 * _MOST_CHANNELS and _is_channels(last, height, width)
-    )
+    return last <= _MOST_COLOURS or (last <= _MOST_CHANNELS and _is_channels(last, height, width))
 
 
 def depth_unit(
