@@ -1,6 +1,7 @@
 """The other ways to store frames, each set up as its own docs advise, with a chunk a frame."""
 
 import contextlib
+import functools
 import os
 import warnings
 
@@ -39,8 +40,17 @@ def _tensorstore_spec(folder):
     return {"driver": "zarr3", "kvstore": {"driver": "file", "path": str(folder / "frames.zarr")}}
 
 
-def write_tensorstore(folder, frames, laps):
-    """Writes whole shards without waiting for each, on all cores."""
+def gathered(frames, step):
+    """Copies a step's frames at a time into a block, as whoever records an env must."""
+    block = np.empty_like(frames)
+    for start in range(0, len(frames), step):
+        block[start : start + step] = frames[start : start + step]
+    return block
+
+
+def write_tensorstore(folder, frames, laps, step=None):
+    """Writes whole shards without waiting for each. Without `step`, it borrows the frames."""
+    block = functools.partial(gathered, step=step) if step else np.asarray
     shape = frames.shape[1:]
     codecs = [{"name": "bytes"}, {"name": "zstd", "configuration": {"level": 1}}]
     sharding = {"chunk_shape": [1, *shape], "codecs": codecs}
@@ -55,7 +65,7 @@ def write_tensorstore(folder, frames, laps):
     ).result()
     writes = [
         array[start : start + SHARD_FRAMES].write(
-            frames[start % len(frames) :][:SHARD_FRAMES],
+            block(frames[start % len(frames) :][:SHARD_FRAMES]),
             can_reference_source_data_indefinitely=True,
         )
         for start in range(0, laps * len(frames), SHARD_FRAMES)

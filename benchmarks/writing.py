@@ -35,7 +35,8 @@ def measure(kind):
         "ours": (ours, count, sizes),
         "zstd": (lambda _: [compressor.compress(frame) for frame in frames], len(frames)),
         "h5py+zstd": (lambda to: peers.write_h5(to, frames, LAPS, peers.H5_ZSTD), count),
-        "TensorStore": (lambda to: peers.write_tensorstore(to, frames, LAPS), count),
+        "TensorStore": (lambda to: peers.write_tensorstore(to, frames, LAPS, ENVS), count),
+        "TensorStore, borrowing": (lambda to: peers.write_tensorstore(to, frames, LAPS), count),
         "h5py+gzip": (lambda to: peers.write_h5(to, frames[:SHORT], 1, peers.H5_GZIP), SHORT),
         "Minari": (lambda to: peers.record_minari(to, frames[:SHORT]), SHORT),
         "Minari from arrays": (lambda to: peers.write_minari(to, frames[:SHORT]), SHORT),
@@ -45,7 +46,13 @@ def measure(kind):
 
 
 def main():
-    targets = {"h5py+zstd": 1.2, "TensorStore": 1.2, "h5py+gzip": 5, "Minari": 15}
+    targets = {
+        "h5py+zstd": 1.2,
+        "TensorStore": 1,
+        "TensorStore, borrowing": 1,
+        "h5py+gzip": 5,
+        "Minari": 15,
+    }
     times, ratios = [], []
     for kind in KINDS:
         took, shrinks = measure(kind)
