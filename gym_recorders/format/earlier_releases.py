@@ -23,6 +23,7 @@ def upgraded(record: dict[str, Any]) -> dict[str, Any]:
         "open_random_states": [],
         "runs": [],
         "rolling": None,
+        "table": None,
     }
     # Infos or extras that were no dict were stored without a name, and are left out.
     named = [x for x in record["columns"] if x["keys"] not in (["infos"], ["extras"])]

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import json
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -91,9 +90,14 @@ class Layout:
     @classmethod
     def from_json(cls, document: Any, has_envs: bool) -> Self:
         # Many parts differ only in their rows, and checking the rest takes most of the time.
-        rows, *item = parse_shape(document["shape"])
-        fields = _checked_fields(json.dumps(document | {"shape": [0, *item]}), has_envs)
-        return cls(**fields, rows=rows)
+        rows, *item = document["shape"]
+        if type(rows) is not int or not 0 <= rows <= limits.MAX_ROWS:
+            raise ValueError(f"{document['shape']} is no shape")
+        shapes = (0, *item), tuple(document["chunks"]), tuple(document["shards"])
+        checked = _checked(document["dtype"], *shapes, document["first"], has_envs)
+        layout = object.__new__(cls)  # a tenth of the time of a frozen class's `__init__`
+        vars(layout).update(vars(checked), rows=rows)
+        return layout
 
     @classmethod
     def parse(cls, document: Any, has_envs: bool) -> Self:
@@ -152,8 +156,9 @@ class Layout:
 
 
 @functools.lru_cache(maxsize=256)
-def _checked_fields(text: str, has_envs: bool) -> dict[str, Any]:
-    """Returns all fields of a layout but its rows."""
-    layout = Layout.parse(json.loads(text), has_envs)
-    names = {field.name for field in dataclasses.fields(layout)} - {"rows"}
-    return {name: getattr(layout, name) for name in names}
+def _checked(
+    dtype: str, shape: Shape, chunks: Shape, shards: Shape, first: int, has_envs: bool
+) -> Layout:
+    """Returns a layout without rows."""
+    sizes = {"shape": list(shape), "chunks": list(chunks), "shards": list(shards)}
+    return Layout.parse({"dtype": dtype, **sizes, "first": first}, has_envs)

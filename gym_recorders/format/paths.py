@@ -1,6 +1,7 @@
 """Where each file of a dataset lies. No other module spells out a path of the format."""
 
 import enum
+import functools
 import os
 import re
 from collections.abc import Iterable
@@ -45,6 +46,7 @@ def unescape(name: str) -> str:
     return key if escape(key) == name else name
 
 
+@functools.lru_cache(1024)
 def is_safe_path(path: object) -> bool:
     """Says whether a path from a record stays inside its part."""
     return isinstance(path, str) and len(path) < 2**13 and bool(_SAFE_PATH.fullmatch(path))
@@ -118,6 +120,7 @@ REWARDS_ARRAY = Tree.STEPS.of("rewards")
 LOG_ARRAY = Tree.BYTES.of("edits")
 
 
+@functools.lru_cache(1024)
 def has_envs(array: str) -> bool:
     """Says whether an array has an axis of envs after its rows."""
     return Tree.STEPS.holds(array) or Tree.STEP_MASKS.holds(array)

@@ -37,7 +37,7 @@ FLAG: tuple[np.dtype[Any], Shape] = (np.dtype(bool), ())
 _PLAIN_FIELDS = (
     *("observation_space", "action_space", "env_spec", "render_fps", "autoreset_mode", "metadata"),
     *("env_indices", "rows", "episodes", "open_episodes", "closed", "env_spaces", "names"),
-    *("discards", "salt", "rounded", "open_random_states", "id"),
+    *("discards", "salt", "rounded", "open_random_states", "table", "id"),
 )
 
 
@@ -109,6 +109,8 @@ class CommitRecord:
     runs: list[Run] = dataclasses.field(default_factory=list)
     # None unless it was recorded with `keep_last_bytes`.
     rolling: Rolling | None = None
+    # In a closed part with few episodes, a copy of its table, which spares reading its arrays.
+    table: str | None = None
     # Tells this recording from any other. In format 1, there may be none.
     id: str | None = None
     # Whether a column of format 1 has been left out, as it has no name.
@@ -209,6 +211,7 @@ class CommitRecord:
             if Tree.TABLE.of(field) in self.arrays:
                 value_type = (unknown.dtype, unknown.shape)
                 self._check_array(Tree.TABLE.of(field), value_type, complete=True)
+        _require(isinstance(self.table, str | None), "its copy of the table")
         _require(isinstance(self.rounded, list), "its rounded columns")
         _require(all(_counts(x, 2**64) and len(x) == 5 for x in self.open_random_states), "a state")
         if paths.LOG_ARRAY in self.arrays:
@@ -305,8 +308,9 @@ def _parse_column(document: Any) -> StoredColumn:
     _require(sound and encoding in ("array", "text", "packed"), "a column")
     _require(keys != ["rewards"] or path == "rewards", "the path of the rewards")
     _require(len(keys) > 1 or keys[0] not in (*MASKED, "images"), "a column")
-    codec = FrameCodec.parse(document.get("codec", "plain"))
-    codec = dataclasses.replace(codec, was_lossy=bool(document.get("was_lossy")))
+    codec = FrameCodec.parse(document["codec"]) if "codec" in document else PLAIN
+    if document.get("was_lossy"):
+        codec = dataclasses.replace(codec, was_lossy=True)
     return StoredColumn(tuple(keys), path, encoding, codec)
 
 

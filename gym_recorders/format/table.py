@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import base64
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -35,8 +37,25 @@ FACTS: dict[str, Array] = {
     "unfinished": np.array(False),
     "trimmed_end": np.array(False),
 }
+_SCALARS = TABLE | {field: unknown.dtype for field, unknown in FACTS.items() if not unknown.ndim}
 
 
 def place_of(envs: Any, positions: Any) -> Array:
     """Returns one number for an env and a position in it, such as a row."""
     return np.asarray(np.asarray(envs, np.int64) * limits.MAX_ROWS + positions)
+
+
+def packed_table(table: Mapping[str, Array]) -> str:
+    """Returns the copy of a small table that a record holds: its fields in the order of names."""
+    fields = (table[field].tobytes() for field in sorted(table) if field in _SCALARS)
+    return base64.b64encode(b"".join(fields)).decode()
+
+
+def unpacked_table(text: str, fields: Iterable[str], count: int) -> dict[str, Array]:
+    data, table, offset = bytearray(base64.b64decode(text)), {}, 0
+    for field in sorted(fields):
+        table[field] = np.frombuffer(data, _SCALARS[field], count, offset)
+        offset += table[field].nbytes
+    if offset != len(data):
+        raise ValueError("its copy of the table is too long")
+    return table

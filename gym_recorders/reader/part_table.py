@@ -11,8 +11,9 @@ from gym_recorders import limits
 from gym_recorders.concurrency import run_all
 from gym_recorders.format.edits import DELETED, TRIM_START, TRIM_STOP, resolve
 from gym_recorders.format.identity import EpisodeKey
-from gym_recorders.format.paths import REWARDS_ARRAY, Tree
-from gym_recorders.format.table import FACTS, TABLE, place_of
+from gym_recorders.format.paths import REWARDS_ARRAY, Tree, metadata_of
+from gym_recorders.format.record import CommitRecord
+from gym_recorders.format.table import FACTS, TABLE, place_of, unpacked_table
 from gym_recorders.reader.part import LARGE_BYTES, PartReader
 from gym_recorders.spaces.leaves import Array, Keys
 
@@ -32,6 +33,7 @@ FIELDS: Table = (
         "lost_end": np.array(False),
     }
 )
+_PATHS = {field: Tree.TABLE.of(field) for field in FIELDS}
 
 
 def read_table(part: PartReader, held_files: range | None, known: Table | None) -> Table:
@@ -41,17 +43,13 @@ def read_table(part: PartReader, held_files: range | None, known: Table | None) 
     `known` has the first ended episodes, which are then not read again.
     """
     record, horizon = part.record, part.horizon
-    stored = [field for field in FIELDS if Tree.TABLE.of(field) in record.arrays] or list(TABLE)
-
-    def read(field: str) -> Array:
-        earlier = known[field] if known else np.zeros(0, FIELDS[field].dtype)
-        first = horizon.episodes + len(earlier)
-        if first == record.episodes:
-            return earlier
-        new = part.array(Tree.TABLE.of(field)).stretch(first, record.episodes, cached=False)
-        return np.concatenate([earlier, new]) if len(earlier) else new
-
-    table = dict(zip(stored, run_all(read, stored, part.store.read_threads), strict=True))
+    stored = stored_fields(record)
+    if record.table is None:
+        table = table_in_arrays(part, stored, known)
+    else:
+        with part.store.blaming(metadata_of(part.folder)):
+            table = unpacked_table(record.table, stored, record.episodes)
+        table = _only(table, slice(horizon.episodes, None)) if horizon.episodes else table
     _check(part, table)
     table["final"] = np.arange(horizon.episodes, record.episodes)
     if horizon.rows:
@@ -74,6 +72,24 @@ def read_table(part: PartReader, held_files: range | None, known: Table | None) 
     return table
 
 
+def stored_fields(record: CommitRecord) -> list[str]:
+    return [field for field in FIELDS if _PATHS[field] in record.arrays] or list(TABLE)
+
+
+def table_in_arrays(part: PartReader, fields: list[str], known: Table | None) -> Table:
+    """Reads the ended episodes from a part's horizon on. `known` has the first of them."""
+
+    def read(field: str) -> Array:
+        earlier = known[field] if known else np.zeros(0, FIELDS[field].dtype)
+        first = part.horizon.episodes + len(earlier)
+        if first == part.record.episodes:
+            return earlier
+        new = part.array(_PATHS[field]).stretch(first, part.record.episodes, cached=False)
+        return np.concatenate([earlier, new]) if len(earlier) else new
+
+    return dict(zip(fields, run_all(read, fields, part.store.read_threads), strict=True))
+
+
 def joined_tables(tables: Sequence[Mapping[str, Any]]) -> Table:
     """Puts tables one after another, with all fields."""
     edges = np.cumsum([0, *(len(table["env"]) for table in tables)]).tolist()
@@ -94,6 +110,8 @@ def edited(part: PartReader, table: Table) -> tuple[Table, Array]:
     """Returns a table with its trims but their old returns, and a mask of the deleted episodes."""
     # The log may be long with labels, which can wait until someone wants them.
     candidates = part.edits if part.record.discards else part.later_edits
+    if not candidates:
+        return table, np.zeros(len(table["env"]), bool)
     fields = (DELETED, TRIM_START, TRIM_STOP)
     found = resolve((edit for edit in candidates if edit.field in fields), table)
 
@@ -133,7 +151,7 @@ def as_shown(part: PartReader, recorded: Table) -> Table:
     return _only(table, ~is_deleted) if part.deleted else table
 
 
-def _only(table: Table, mask: Array) -> Table:
+def _only(table: Table, mask: Array | slice) -> Table:
     return {field: values[mask] for field, values in table.items()}
 
 

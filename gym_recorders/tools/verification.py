@@ -1,5 +1,6 @@
 """Checking every file of a dataset, and naming the episodes that damage has reached."""
 
+import contextlib
 import dataclasses
 import functools
 import math
@@ -18,11 +19,12 @@ from gym_recorders.errors import DamagedDataError, DatasetError
 from gym_recorders.format import paths, root, roster
 from gym_recorders.format.edits import Edit
 from gym_recorders.format.paths import PARTS, REWARDS_ARRAY
+from gym_recorders.format.table import packed_table
 from gym_recorders.public import public
 from gym_recorders.reader.decoded import Cache
 from gym_recorders.reader.held import HeldEpisodes, MovedOnError
 from gym_recorders.reader.part import PartReader
-from gym_recorders.reader.part_table import Table, edited
+from gym_recorders.reader.part_table import Table, edited, stored_fields, table_in_arrays
 from gym_recorders.spaces.leaves import Array
 from gym_recorders.stores.credentials import picklable_options
 from gym_recorders.stores.locations import Location, open_stores
@@ -188,12 +190,21 @@ class _PartCheck:
             self.is_lost = True
         if self._part:
             record = self._part.record
+            self._compare_tables(self._part)
             try:
                 HeldEpisodes(store, folder, record.id, record.held.files, cache).check()
             except MovedOnError:
                 pass
             except DamagedDataError as error:
                 self._messages.append(str(error))
+
+    def _compare_tables(self, part: PartReader) -> None:
+        """Readers take a small table from the record, and other libraries from its arrays."""
+        if part.record.table is not None and not part.horizon.episodes:
+            with contextlib.suppress(DamagedDataError):  # the scan reports that
+                stored = table_in_arrays(part, stored_fields(part.record), None)
+                if packed_table(stored) != part.record.table:
+                    self._messages.append(str(part.damaged_table("it differs from the record's")))
 
     def scans(self) -> Iterator[_Job]:
         if self._part is None:

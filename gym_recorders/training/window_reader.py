@@ -90,9 +90,9 @@ class WindowReader:
 
     def _leave_out_steps_to_nowhere(self, episodes: Array) -> None:
         """Without its next observation, a step can be learned from only if it terminated."""
+        episodes = episodes[~self._catalog.table["terminated"].take(episodes)]
         lengths, observations = self.lengths.take(episodes), self._catalog.under(("observations",))
-        terminated = self._catalog.table["terminated"].take(episodes)
-        usable = np.where(terminated, lengths, self._last_existing(observations, episodes, lengths))
+        usable = self._last_existing(observations, episodes, lengths)
         if (usable < lengths).any():
             self.lengths = self.lengths.copy()
             self.lengths[episodes] = usable

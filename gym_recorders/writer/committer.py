@@ -109,6 +109,8 @@ class Committer:
         elif record.rows and is_behind:
             self._write_journal(extents)
         record = dataclasses.replace(record, closed=closing, journals=self._journals)
+        if closing:
+            record = dataclasses.replace(record, table=self._buffers.table.packed())
         if dropper:
             dropper.mark_if_due()
             record = dataclasses.replace(record, rolling=dropper.describe())

@@ -9,13 +9,14 @@ import numpy as np
 from gym_recorders.format import edits
 from gym_recorders.format.edits import DELETED, RANDOM_STATE, Edit
 from gym_recorders.format.paths import LOG_ARRAY, Tree
-from gym_recorders.format.table import FACTS, TABLE
+from gym_recorders.format.table import FACTS, TABLE, packed_table
 from gym_recorders.spaces.leaves import Array, Keys
 from gym_recorders.writer.block import SEED, Endings, concatenated
 from gym_recorders.writer.row_buffer import Budget, RowBuffer, ValueType
 
 # An edit of this field voids the earlier edits of its episodes, which a reset has begun anew.
 RESET: Keys = ("reset",)
+FEW_EPISODES = 256
 
 
 class Outcome(NamedTuple):
@@ -119,6 +120,8 @@ class EpisodeTable:
         self._earlier_starts = np.zeros(envs, np.int64)
         # Edits of rows that have not come yet.
         self._early: list[Edit] = []
+        # The ended episodes, for as long as they are few.
+        self._ended: list[dict[str, Array]] = []
 
     @property
     def log_bytes(self) -> int:
@@ -169,6 +172,7 @@ class EpisodeTable:
         for field, buffer in self.buffers.items():
             buffer.extend(self.episodes, ended[field])
         self.episodes += len(spans.ended)
+        self._ended = [*self._ended, ended] if self.episodes <= FEW_EPISODES else []
         np.maximum.at(self._earlier_starts, ended["env"], ended["start"])
 
     def _apply_edits(self, spans: _Spans, fields: dict[str, Array]) -> None:
@@ -207,6 +211,17 @@ class EpisodeTable:
             self.log.extend(self.log_bytes, np.frombuffer(edits.to_lines(logged[::-1]), np.uint8))
             self.discards |= any(edit.field == DELETED for edit in logged)
             self.has_spans |= any(edit.steps for edit in logged)
+
+    def packed(self) -> str | None:
+        """Returns the record's copy of the table, if it is small."""
+        if not self._ended:
+            return None
+        return packed_table(
+            {
+                field: np.concatenate([x[field] for x in self._ended]).astype(buffer.layout.dtype)
+                for field, buffer in self.buffers.items()
+            }
+        )
 
     def open_episodes(self) -> list[list[Any]]:
         """Returns `[env, start, seed or None]` for each episode that has steps and no end."""
