@@ -6,15 +6,17 @@ A part's writer logs its own. Those made in place lie in a small file each, besi
 from __future__ import annotations
 
 import base64
+import functools
 import json
-from collections.abc import Iterable, Iterator, Mapping
+import math
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders import limits
 from gym_recorders.format.lazy_rows import LARGE_VALUE_BYTES, LazyRows, ReadRange
-from gym_recorders.spaces.leaves import Array, Keys
+from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
 # What an edit can set: a label of whole episodes, and one of some of their steps.
@@ -80,7 +82,7 @@ def to_json(edit: Edit) -> dict[str, Any]:
     return line | {name: value for name, value in optional.items() if value is not None}
 
 
-def from_json(line: Any) -> Edit:
+def from_json(line: Any, values_of: Callable[[np.dtype[Any], Shape], Any] | None = None) -> Edit:
     """Parses an untrusted edit. Whatever is wrong with it is a ValueError."""
     try:
         field = tuple(line["field"])
@@ -88,8 +90,8 @@ def from_json(line: Any) -> Edit:
         if "texts" in line:
             values = np.array([str.__str__(text) for text in line["texts"]], object)
         else:
-            values = np.frombuffer(base64.b64decode(line["data"]), parse_dtype(line["dtype"]))
-            values = values.reshape(len(envs), *parse_shape(line["shape"]))
+            values_of = values_of or functools.partial(_decoded, line["data"])
+            values = values_of(parse_dtype(line["dtype"]), (len(envs), *parse_shape(line["shape"])))
         steps = tuple(line["steps"]) if field[0] == SPANS else None
         edit = Edit(field, envs, starts, values, line.get("part"), line.get("document"), steps)
         _check(edit)
@@ -139,14 +141,31 @@ def scan_lines(blocks: Iterable[bytes], offset: int, read: ReadRange) -> Iterato
 
 
 def _from_line(line: bytes, offset: int, read: ReadRange) -> Edit:
+    """Passes over the data of large values, as parsing it would take most of the time."""
+    start = line.find(_DATA) + len(_DATA)
+    stop = line.find(b'"', start)
     try:
-        edit = from_json(json.loads(line))
+        if start >= len(_DATA) and stop - start > LARGE_VALUE_BYTES:
+            rest = json.loads(line[:start] + line[stop:])
+            if isinstance(rest, dict) and rest.get("data") == "":
+                text = memoryview(line)[start:stop]
+                return from_json(rest, functools.partial(_lazy, text, read, offset + start))
+        return from_json(json.loads(line))
     except RecursionError:
         raise ValueError("an edit nests too deep") from None
-    if edit.values[:1].nbytes < LARGE_VALUE_BYTES or (at := line.find(_DATA)) < 0:
-        return edit
-    lazy: Any = LazyRows.in_base64(edit.values, read, offset + at + len(_DATA))
-    return edit._replace(values=lazy)
+
+
+def _lazy(
+    text: memoryview, read: ReadRange, offset: int, dtype: np.dtype[Any], shape: Shape
+) -> Any:
+    """Many small values are decoded all the same."""
+    if math.prod(shape[1:]) * dtype.itemsize >= LARGE_VALUE_BYTES:
+        return LazyRows.in_base64(text, dtype, shape, read, offset)
+    return _decoded(text, dtype, shape)
+
+
+def _decoded(text: Any, dtype: np.dtype[Any], shape: Shape) -> Array:
+    return np.frombuffer(base64.b64decode(text), dtype).reshape(shape)
 
 
 class FieldValues(NamedTuple):

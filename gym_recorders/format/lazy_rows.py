@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import base64
+import binascii
+import contextlib
 import functools
 import math
 import zlib
@@ -29,16 +31,18 @@ class LazyRows:
         self.size = math.prod(self.shape)
 
     @classmethod
-    def in_base64(cls, values: Array, read: ReadRange, offset: int) -> LazyRows:
-        """Returns values whose Base64 begins at an offset of a file."""
-        size = values[0].nbytes
-        readers = (
-            functools.partial(
-                _read_base64, read, offset, at * size, size, zlib.crc32(row.tobytes())
-            )
-            for at, row in enumerate(values)
-        )
-        return cls(values.dtype, values.shape[1:], np.fromiter(readers, object, len(values)))
+    def in_base64(
+        cls, text: memoryview, dtype: np.dtype[Any], shape: Shape, read: ReadRange, offset: int
+    ) -> LazyRows:
+        """Returns the values of some Base64 that lies at an offset of a file."""
+        size, readers = math.prod(shape[1:]) * dtype.itemsize, []
+        if len(text) != _letters(shape[0] * size):
+            raise ValueError("an edit's data does not fit its shape")
+        for start in range(0, shape[0] * size, size):
+            first, stop = start // 3 * 4, _letters(start + size)
+            place = offset + first, offset + stop, zlib.crc32(text[first:stop])
+            readers.append(functools.partial(_read_base64, read, *place, start % 3, size))
+        return cls(dtype, shape[1:], np.fromiter(readers, object, shape[0]))
 
     def __len__(self) -> int:
         return len(self.readers)
@@ -59,12 +63,16 @@ class LazyRows:
         return cls(pieces[0].dtype, pieces[0].shape[1:], joined[rows])
 
 
-def _read_base64(read: ReadRange, offset: int, start: int, size: int, checksum: int) -> bytes:
-    """Four letters hold three bytes. A row that has changed since the scan is an error."""
-    text = read(offset + start // 3 * 4, offset + -(-(start + size) // 3) * 4)
-    data = base64.b64decode(text)[start % 3 :][:size]
-    if zlib.crc32(data) != checksum:
-        raise DamagedDataError(
-            "A label's file has changed since it was read. Open the dataset again"
-        )
-    return data
+def _letters(size: int) -> int:
+    """Four letters hold three bytes."""
+    return -(-size // 3) * 4
+
+
+def _read_base64(
+    read: ReadRange, start: int, stop: int, checksum: int, skip: int, size: int
+) -> bytes:
+    text = read(start, stop)
+    with contextlib.suppress(binascii.Error):
+        if zlib.crc32(text) == checksum and len(data := base64.b64decode(text)[skip:]) >= size:
+            return data[:size]
+    raise DamagedDataError("A label is malformed, or has changed since the dataset was opened")
