@@ -3,7 +3,7 @@ import os
 import pytest
 from hypothesis import HealthCheck, settings
 
-from gym_recorders.writer import row_buffer
+from gym_recorders.writer import episode_table, row_buffer
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck
@@ -34,3 +34,9 @@ def shrink_files(monkeypatch, shard_bytes=2**14, chunk_bytes=64):
 @pytest.fixture
 def small_files(monkeypatch):
     shrink_files(monkeypatch)
+
+
+@pytest.fixture
+def tables_in_arrays(monkeypatch):
+    """Makes small parts like large ones, whose record has no copy of the table."""
+    monkeypatch.setattr(episode_table, "FEW_EPISODES", 0)

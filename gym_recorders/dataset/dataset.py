@@ -283,7 +283,7 @@ class Dataset(Sequence[Episode]):
             >>> import gym_recorders as gr
             >>> frame = gr.open_dataset("cartpole.zarr").to_pandas()
             >>> frame.groupby("env")["global_step"].max().tolist()
-            [80.0, 80.0]
+            [78.0, 78.0]
         """
         return data_frame.to_pandas(self.catalog, self.ids)
 

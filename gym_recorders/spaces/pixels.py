@@ -23,19 +23,14 @@ def pixel_axes(name: str, shape: Shape, stated: PixelAxes | None) -> PixelAxes:
         return height, width
     if len(shape) == 2:
         return -2, -1
-    first, middle, last = shape[-3:]
-    if last <= _MOST_COLOURS or _is_channels(last, first, middle):
+    if channels_come_last(shape):
         return -3, -2
-    if _is_channels(first, middle, last):
+    if 2 * shape[-3] <= min(shape[-2:]):
         return -2, -1
     raise ValueError(
         f"Cannot tell which axes of {name}, of shape {shape}, are height and width. State them for "
         "downscale, such as pixel_axes=(0, 1) for channels last or (1, 2) for channels first"
     )
-
-
-def _is_channels(size: int, height: int, width: int) -> bool:
-    return 2 * size <= min(height, width)
 
 
 def channels_come_last(shape: Shape) -> bool:
@@ -44,7 +39,7 @@ def channels_come_last(shape: Shape) -> bool:
         return False
     height, width, last = shape[-3:]
     # Past that many, it is more likely a window of as many grey frames as they have rows.
-    return last <= _MOST_COLOURS or (last <= _MOST_CHANNELS and _is_channels(last, height, width))
+    return last <= _MOST_COLOURS or (last <= _MOST_CHANNELS and last < min(height, width))
 
 
 def depth_unit(

@@ -109,7 +109,7 @@ class RemoteStore(Store):
         # In Azure's URLs, what stands before the "@" is the container.
         if parts.query or parts.password or (parts.username and not parts.scheme.startswith("a")):
             raise ValueError(
-                "Give credentials and settings in storage_options, and remove ?... from the URL"
+                "Give credentials and settings in storage_options, not in the URL or after a ?"
             )
         self.location = url.rstrip("/")
         self.options = _for_obstore(options)

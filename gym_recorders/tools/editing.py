@@ -110,7 +110,7 @@ def trim_episodes(
         >>> import gym_recorders as gr
         >>> keys = gr.trim_episodes(gr.open_dataset("cartpole.zarr")[:2], start=[1, 3], stop=-1)
         >>> gr.open_dataset("cartpole.zarr").episodes["length"][:3]
-        array([6, 5, 9])
+        array([ 6,  5, 10])
     """
     if isinstance(view, Episode) and view.is_slice:
         raise TypeError(

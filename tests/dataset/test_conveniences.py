@@ -9,9 +9,7 @@ import pytest
 from gymnasium.spaces import Dict, Discrete
 
 import gym_recorders as gr
-from gym_recorders.format.table import TABLE
 from gym_recorders.reader.arrays import ChunkReader
-from gym_recorders.writer.clock import Clock
 from tests.counters import record_counters
 
 
@@ -108,4 +106,4 @@ def test_each_chunk_is_decoded_once_whatever_the_cache(path, monkeypatch):
         counts.append(len(decoded))
         decoded.clear()
     chunks = 5 * 4096 * 64 * 4 // 2**16
-    assert set(counts) == {chunks + len(TABLE) + len(Clock.FACTS)}
+    assert set(counts) == {chunks}

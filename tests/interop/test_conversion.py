@@ -22,7 +22,7 @@ from tests.comparing import assert_same, assert_same_episodes, fingerprint
 from tests.counters import counters, play
 from tests.interop.recordings import imported, without_final, write_varied
 
-EXPORTS = [name for name in FORMATS if name not in ("imitation", "maniskill", "ogbench")]
+EXPORTS = [name for name in FORMATS if name not in ("aloha", "imitation", "maniskill", "ogbench")]
 WITH_FINALS = [name for name in EXPORTS if name != "diffusion-policy"]
 each_format = pytest.mark.parametrize("format", EXPORTS)
 

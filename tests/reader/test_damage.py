@@ -10,6 +10,8 @@ from tests.comparing import assert_same
 from tests.counters import SAME_STEP, assert_counts, counters, play, record_counters
 from tests.platforms import native_paths
 
+pytestmark = pytest.mark.usefixtures("tables_in_arrays")
+
 
 def flip(file, rng):
     data = bytearray(file.read_bytes())

@@ -16,6 +16,8 @@ from tests.counters import Counter, assert_counts, record_counters
 from tests.forging import forge_record, read_record
 from tests.platforms import native_paths, needs_posix
 
+pytestmark = pytest.mark.usefixtures("tables_in_arrays")
+
 BOX = {"type": "Box", "dtype": "uint8", "shape": [1], "low": 0, "high": 1}
 
 

@@ -15,6 +15,8 @@ from tests.comparing import FIELDS, fingerprint
 from tests.conftest import shrink_files
 from tests.counters import MODES, counters, play, record_counters
 
+pytestmark = pytest.mark.usefixtures("tables_in_arrays")
+
 
 def late_text(state):
     return {"step": int(state[2])} | ({"said": f"{state} " * 4} if state[1] >= 2 else {})
