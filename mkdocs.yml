@@ -54,6 +54,7 @@ nav:
       - docstrings.md
   - The project:
       - performance.md
+      - tested.md
       - CHANGELOG.md
       - CONTRIBUTING.md
       - architecture.md

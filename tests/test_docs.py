@@ -1,16 +1,13 @@
 """Runs the code in the docs, and holds their links and the API page to the package."""
 
 import contextlib
-import inspect
 import re
+import runpy
 import shutil
 import signal
 
 import pytest
 
-import gym_recorders as gr
-from gym_recorders import interop
-from gym_recorders.interop import imitation
 from tests.doc_pages import ROOT, blocks
 from tests.object_store import object_store
 
@@ -68,20 +65,7 @@ def test_links_lead_somewhere(page):
             assert anchor in map(anchor_of, headings)
 
 
-def test_api_page_has_every_public_name_and_its_real_arguments():
-    text = (ROOT / "docs/api.md").read_text("utf-8")
-    public = {
-        name: getattr(m, name) for m in (gr, gr.augment, interop, imitation) for name in m.__all__
-    }
-    assert set(public) <= set(re.findall(r"\w+", " ".join(re.findall(r"`(.*?)`", text))))
-    checked = 0
-    for name, method, listed in re.findall(
-        r"`(?:imitation\.|augment\.)?(\w+)\.?(\w*)\((.*?)\)`", text
-    ):
-        if name in public:
-            owner = public[name]
-            function = getattr(owner, method or "__init__") if inspect.isclass(owner) else owner
-            real = [p for p in inspect.signature(function).parameters if p != "self"]
-            assert re.findall(r"(?:^|, )\**([a-z_]+)", listed) == real, f"{name} {method}"
-            checked += 1
-    assert checked >= 25
+@pytest.mark.parametrize("name", ["api.md", "cli.md"])
+def test_generated_pages_are_current(name):
+    page, generate = ROOT / "docs" / name, runpy.run_path(ROOT / "docs/generate.py")
+    assert page.read_text("utf-8") == generate["generated"](page), "run python docs/generate.py"

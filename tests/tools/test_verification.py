@@ -11,6 +11,7 @@ from gymnasium.spaces import Box, Discrete
 import gym_recorders as gr
 from gym_recorders.format.record import CommitRecord
 from gym_recorders.tools import damage, verification
+from gym_recorders.writer import episode_table
 from tests.comparing import FIELDS, fingerprint
 from tests.conftest import shrink_files
 from tests.counters import MODES, counters, play, record_counters
@@ -28,6 +29,7 @@ def original(tmp_path_factory):
     path = tmp_path_factory.mktemp("original") / "run.zarr"
     with pytest.MonkeyPatch.context() as patch:
         shrink_files(patch, shard_bytes=2**16)
+        patch.setattr(episode_table, "FEW_EPISODES", 0)
         for part, steps in [("a", 4), ("b", 14)]:
             envs = counters(3, MODES[0], info=late_text)
             envs = gr.RecordDataset(envs, path, keys=["state"], infos=True, part=part)
