@@ -54,6 +54,8 @@ def rollouts():
     observations, following = rng.normal(size=(2, *shape, 4)).astype(np.float32)
     actions, rewards = rng.integers(2, size=shape), np.ones(shape, np.float32)
     flags = rng.random(shape) < 1 / 22, np.zeros(shape, bool)
+    # As in a real rollout. Otherwise each step would look like a reset.
+    following[:-1][~flags[0][:-1]] = observations[1:][~flags[0][:-1]]
 
     def wrapper(env, path):
         with gr.RecordDataset(env, path) as envs:

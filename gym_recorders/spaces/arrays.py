@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+import functools
+import math
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from gym_recorders.spaces.leaves import Array
+
+_FEW_NUMBERS = 16
 
 
 class Values(NamedTuple):
@@ -53,8 +57,14 @@ class Values(NamedTuple):
 
 def same_entries(first: Array, second: Array, leading_axes: int = 1) -> Array:
     """Says which entries are equal. Here, NaN equals NaN."""
-    same = (first == second) | ((first != first) & (second != second))
-    return np.asarray(same.all(axis=tuple(range(leading_axes, same.ndim))))
+    differs = first != second
+    if first.dtype.kind in "fc" and (is_nan := first != first).any():
+        differs &= ~(is_nan & (second != second))
+    size = math.prod(differs.shape[leading_axes:])
+    flat = differs.reshape(*differs.shape[:leading_axes], size)
+    if 0 < size <= _FEW_NUMBERS:  # NumPy reduces a short axis several times slower than this
+        return np.asarray(~functools.reduce(np.logical_or, np.moveaxis(flat, -1, 0)))
+    return np.asarray(~flat.any(axis=-1))
 
 
 def is_one_index(selection: Any) -> bool:
