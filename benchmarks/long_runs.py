@@ -61,10 +61,13 @@ def over_time():
 
 def main():
     frames = as_rows(real_frames("Breakout"), 8)
+    noise = np.random.default_rng(0).integers(0, 256, frames.shape, np.uint8)
     cases = [
         ("1,024 CartPoles", lambda: gym.make_vec("CartPole-v1", 1024), 12_000, 2 * LIMIT),
+        ("1,024 CartPoles", lambda: gym.make_vec("CartPole-v1", 1024), 25_000, 8 * LIMIT),
         ("8 CartPoles, Sync", lambda: gym.make_vec("CartPole-v1", 8, "sync"), 25_000, MIB),
         ("8 Atari screens", lambda: Replay(frames), 6000, LIMIT),
+        ("8 noisy screens", lambda: Replay(noise, 100), 3000, 32 * LIMIT),
     ]
     header = ["envs", "n in MiB", "keeping all", "keeping the last", "ratio"]
     table("keep_last_bytes: µs a step", header, [cost(*case) for case in cases])
