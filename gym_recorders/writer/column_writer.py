@@ -150,7 +150,7 @@ class ColumnWriter:
         assert self._finals
         if self.value.is_encoded:  # the last step's packet would not decode on its own
             finals.values[~finals.mask()] = b""
-        self._finals.extend(episode, finals.values)
+        self._finals.take_over(episode, finals.values)
         if self._final_mask:
             self._final_mask.extend(episode, finals.mask())
             return

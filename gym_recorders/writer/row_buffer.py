@@ -216,6 +216,15 @@ class RowBuffer:
             page[offset : offset + count] = values[row - start : row - start + count]
             self.settled = row + count
 
+    def take_over(self, start: int, values: Array) -> None:
+        """Is `extend` for an array that nobody else needs. Its whole pages are not copied."""
+        size, values = self.page_rows, np.require(values, None, ["C", "W"])
+        self.extend(start, values[: -start % size])
+        for row in range(start + -start % size, start + len(values) - size + 1, size):
+            self._pages[row // size] = values[row - start : row - start + size]
+            self.settled = row + size
+        self.extend(start, values)
+
     def note_floor(self, step: int) -> None:
         """Says that no episode from this row of steps on needs what the heap has so far."""
         if self.settled >= self._next_floor:  # one a shard is enough
@@ -263,6 +272,6 @@ class RowBuffer:
         """Frees the pages that lie wholly before row `stop`."""
         for number in list(self._pages):
             if (number + 1) * self.page_rows <= stop:
-                if not self.is_sparse:
+                if not self.is_sparse and self._pages[number].base is None:
                     self._spare.append(self._pages[number])
                 del self._pages[number]
