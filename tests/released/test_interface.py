@@ -13,7 +13,7 @@ import gym_recorders as gr
 from tests.counters import counters
 from tests.released import interface
 
-RELEASED = json.loads((pathlib.Path(__file__).parent / "interface-0.2.json").read_text())
+RELEASED = json.loads((pathlib.Path(__file__).parent / "interface-0.3.json").read_text())
 POSITIONAL = ("POSITIONAL_ONLY", "POSITIONAL_OR_KEYWORD")
 WRITER_OPTIONS = {
     "part": "mine",
