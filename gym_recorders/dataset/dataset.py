@@ -234,7 +234,7 @@ class Dataset(Sequence[Episode]):
         """A masked array of shape `(episodes, ...)` for each label, and `_name` beside it.
 
         Where an episode has no such label, it is masked and `_name` is False. No comparison with
-        a masked value selects its episode. Arrays of 1 KiB or more are read when you index them.
+        a masked value selects its episode. A label of 1 KiB or more is read at its look-up.
         """
         labels: Mapping[Any, Any] = label_tree(self.catalog, self.ids)
         return labels

@@ -36,7 +36,8 @@ class _LazyTree(Mapping[Any, Any]):
         self._tree = tree
 
     def __getitem__(self, key: Any) -> Any:
-        return _resolved(self._tree[key])
+        self._tree[key] = value = _resolved(self._tree[key])
+        return value
 
     def __contains__(self, key: object) -> bool:
         return key in self._tree

@@ -25,8 +25,8 @@ def edit_files(store: Store) -> list[str]:
     return sorted(filter(_NAME.fullmatch, names))
 
 
-def _digest(data: bytes) -> str:
-    return hashlib.blake2b(data, digest_size=4).hexdigest()
+def _hash(data: bytes = b"") -> hashlib.blake2b:
+    return hashlib.blake2b(data, digest_size=4)
 
 
 def read_edit_file(store: Store, name: str) -> list[Edit]:
@@ -47,7 +47,7 @@ def read_edit_file(store: Store, name: str) -> list[Edit]:
                 return iter([tail.data[:stop]])
             return (read(at, min(at + _BLOCK_BYTES, stop)) for at in range(0, stop, _BLOCK_BYTES))
 
-        digest, checksum = hashlib.blake2b(digest_size=4), 0
+        digest, checksum = _hash(), 0
         for block in blocks(max(tail.file_size - _CHECKSUM_BYTES, 0)):
             digest.update(block)
             checksum = google_crc32c.extend(checksum, block)
@@ -78,7 +78,7 @@ def add_edit_file(store: Store, changes: list[Edit]) -> None:
     root.make_group(store, EDITS, {})
     # Counting, unlike a clock, puts an edit after all that it could have seen.
     number = max((int(name[:10]) for name in edit_files(store)), default=-1) + 1
-    key = f"{EDITS}/{number:010}-{_digest(data)}"
+    key = f"{EDITS}/{number:010}-{_hash(data).hexdigest()}"
     store.write(key, [data])
     store.sync_folder(EDITS)
     roster.enrol(store, key)

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from gym_recorders import limits
-from gym_recorders.format.lazy_rows import LARGE_VALUE_BYTES, LazyRows, ReadRange
+from gym_recorders.format.lazy_rows import LARGE_VALUE_BYTES, LazyRows, ReadRange, pick_rows
 from gym_recorders.spaces.leaves import Array, Keys, Shape
 from gym_recorders.spaces.serialization import parse_dtype, parse_shape
 
@@ -38,7 +38,7 @@ _FIXED_TYPES = {
     RANDOM_STATE: ("uint64", (5,)),
 }
 _LINE_BYTES = 2**20
-_DATA = b'"data":"'
+_DATA_PREFIX = b'"data":"'
 
 
 class Edit(NamedTuple):
@@ -142,23 +142,24 @@ def scan_lines(blocks: Iterable[bytes], offset: int, read: ReadRange) -> Iterato
 
 def _from_line(line: bytes, offset: int, read: ReadRange) -> Edit:
     """Passes over the data of large values, as parsing it would take most of the time."""
-    start = line.find(_DATA) + len(_DATA)
+    start = line.find(_DATA_PREFIX) + len(_DATA_PREFIX)
     stop = line.find(b'"', start)
     try:
-        if start >= len(_DATA) and stop - start > LARGE_VALUE_BYTES:
+        if start >= len(_DATA_PREFIX) and stop - start > LARGE_VALUE_BYTES:
             rest = json.loads(line[:start] + line[stop:])
             if isinstance(rest, dict) and rest.get("data") == "":
                 text = memoryview(line)[start:stop]
-                return from_json(rest, functools.partial(_lazy, text, read, offset + start))
+                return from_json(
+                    rest, functools.partial(_lazy_if_large, text, read, offset + start)
+                )
         return from_json(json.loads(line))
     except RecursionError:
         raise ValueError("an edit nests too deep") from None
 
 
-def _lazy(
+def _lazy_if_large(
     text: memoryview, read: ReadRange, offset: int, dtype: np.dtype[Any], shape: Shape
 ) -> Any:
-    """Many small values are decoded all the same."""
     if math.prod(shape[1:]) * dtype.itemsize >= LARGE_VALUE_BYTES:
         return LazyRows.in_base64(text, dtype, shape, read, offset)
     return _decoded(text, dtype, shape)
@@ -224,5 +225,5 @@ def _by_type(edits: list[Edit], episodes: Array, latest: Array) -> list[FieldVal
         picks = latest[of_value[latest] == number]
         if picks.size:
             within = np.cumsum(of_value == number)[picks] - 1
-            found.append(FieldValues(episodes[picks], LazyRows.picked(pieces, within)))
+            found.append(FieldValues(episodes[picks], pick_rows(pieces, within)))
     return found

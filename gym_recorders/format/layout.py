@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Iterator
 from functools import cached_property
@@ -94,6 +95,11 @@ class Layout:
         if type(rows) is not int or not 0 <= rows <= limits.MAX_ROWS:
             raise ValueError(f"{document['shape']} is no shape")
         shapes = (0, *item), tuple(document["chunks"]), tuple(document["shards"])
+        # The cache would take False or 4.0 for the integers that they equal.
+        if len(document) != 5 or set(map(type, itertools.chain(*shapes, [document["first"]]))) != {
+            int
+        }:
+            return cls.parse(document, has_envs)
         checked = _checked(document["dtype"], *shapes, document["first"], has_envs)
         layout = object.__new__(cls)  # a tenth of the time of a frozen class's `__init__`
         vars(layout).update(vars(checked), rows=rows)

@@ -51,16 +51,14 @@ class LazyRows:
         data = bytearray().join(read() for read in self.readers[rows])
         return np.frombuffer(data, self.dtype).reshape(-1, *self.shape[1:])
 
-    @classmethod
-    def picked(cls, pieces: Sequence[Array | LazyRows], rows: Array) -> Array | LazyRows:
-        """Returns some rows of pieces that follow one another, and reads none of them."""
-        if not any(isinstance(piece, LazyRows) for piece in pieces):
-            return np.asarray(np.concatenate(pieces)[rows])  # type: ignore[arg-type]
-        readers = [
-            x.readers if isinstance(x, LazyRows) else [row.tobytes for row in x] for x in pieces
-        ]
-        joined = np.fromiter((read for own in readers for read in own), object)
-        return cls(pieces[0].dtype, pieces[0].shape[1:], joined[rows])
+
+def pick_rows(pieces: Sequence[Array | LazyRows], rows: Array) -> Array | LazyRows:
+    """Returns some rows of pieces that follow one another, and reads none of them."""
+    if not any(isinstance(piece, LazyRows) for piece in pieces):
+        return np.asarray(np.concatenate(pieces)[rows])  # type: ignore[arg-type]
+    readers = [x.readers if isinstance(x, LazyRows) else [row.tobytes for row in x] for x in pieces]
+    joined = np.fromiter((read for own in readers for read in own), object)
+    return LazyRows(pieces[0].dtype, pieces[0].shape[1:], joined[rows])
 
 
 def _letters(size: int) -> int:

@@ -81,8 +81,10 @@ class LabelColumn(Column):
         return np.asarray(self._index[0][episodes] >= 0)
 
     def of_episodes(self, episodes: Array) -> Values:
-        values = self._values_of(episodes) if self.is_large else self._all_values[episodes]
-        return Values(values, self.is_set(episodes))
+        if not self.is_large:
+            return Values(self._all_values[episodes], self.is_set(episodes))
+        distinct, places = np.unique(episodes, return_inverse=True)
+        return Values(self._values_of(distinct)[places], self.is_set(episodes))
 
     def of_episode(self, episode: int) -> Any:
         """Returns the value in the dtype that it was given in, as an array of one, or None."""

@@ -67,7 +67,7 @@ class ColumnWriter:
         setup = self._setup
 
         def buffer(array: str, value: ValueType, envs: int | None) -> RowBuffer:
-            allowance = max(setup.minor_allowance, value.is_frame * setup.allowance / 4)
+            allowance = max(setup.minor_allowance, setup.allowance / 4 if value.is_frame else 0)
             return setup.make_buffer(
                 array, plan(value, envs, 0, allowance, setup.least_shard_bytes)
             )

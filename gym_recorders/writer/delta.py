@@ -116,13 +116,14 @@ class DeltaEncoder:
                 self._background = None
             best = min(best, with_current)
         with_candidate = size(candidate)
-        # A change must be worthwhile, in either direction.
+        # Taking up recent frames must be worthwhile.
         margin = 1 if self._uses_recent else _WORTHWHILE
-        with_recent = plain * self._recent.share(self._compressed_size)
+        with_recent = plain * self._recent.compressed_share(self._compressed_size)
         self._uses_recent = with_recent < min(best, with_candidate) * margin
         if self._uses_recent:
             self._background = None
         elif with_candidate < best * _WORTHWHILE:
+            self._recent.end_group()
             self._background, layout = candidate, self._backgrounds.layout
             stored = candidate.view(layout.dtype).reshape(1, *layout.item)
             self._backgrounds.note_floor(self._bases[self._steps].settled)
@@ -148,7 +149,7 @@ class _RecentFrames:
         self._earlier: tuple[int, int, Array] | None = None
         self._sampled = 0
         # The newest group, the backgrounds of its envs, and the number of the first of them.
-        self._group, self._keys, self._first_number = -1, np.zeros(0, np.uint8), 0
+        self._group, self._key_frames, self._first_number = -1, np.zeros(0, np.uint8), 0
 
     def sample(self, rows: Array, first: int) -> None:
         """Takes `(rows, envs, bytes)` that begin at row `first`."""
@@ -161,12 +162,16 @@ class _RecentFrames:
             self._pairs.append((frame, rows[later, env].copy()))
             self._earlier = None
 
-    def share(self, size: Callable[[Array, Array | None], int]) -> float:
+    def compressed_share(self, size: Callable[[Array, Array | None], int]) -> float:
         """Returns about what is left of the compressed bytes this way."""
         if not self._pairs:
             return math.inf
         earlier, later = map(np.stack, zip(*self._pairs, strict=True))
         return (1 + (_GROUP - 1) * size(later, earlier) / size(later, None)) / _GROUP
+
+    def end_group(self) -> None:
+        """Gives up its key frames, which a rolling part may drop once a newer background comes."""
+        self._group = -1
 
     def xor_in_place(self, rows: Array, first: int) -> Array:
         """Returns each frame's background, as `(rows, envs)`."""
@@ -174,14 +179,15 @@ class _RecentFrames:
         for group in range(first // _GROUP, (first + len(rows) - 1) // _GROUP + 1):
             span = slice(max(group * _GROUP - first, 0), (group + 1) * _GROUP - first)
             if group != self._group:
-                self._keys = rows[span][: _GROUP // 2][-1].copy()
+                # The middle frame, or the nearest one that has come.
+                self._key_frames = rows[span][: _GROUP // 2][-1].copy()
                 self._group, self._first_number = group, backgrounds.settled
                 backgrounds.note_floor(first + span.start)
-                stored = self._keys.view(backgrounds.layout.dtype)
+                stored = self._key_frames.view(backgrounds.layout.dtype)
                 backgrounds.extend(
                     backgrounds.settled, stored.reshape(-1, *backgrounds.layout.item)
                 )
-            rows[span] ^= self._keys
+            rows[span] ^= self._key_frames
             numbers[span] = self._first_number + np.arange(rows.shape[1])
         return numbers
 

@@ -26,9 +26,9 @@ from gym_recorders.writer.part_folder import PartFolder
 
 # Shares of the limit. What is left above the first is for the bytes between two marks, and for
 # those in the buffers.
-_TARGET = 0.8
+_TARGET = 0.88
 _MARK_GAP = 1 / 16
-_BUFFER = 1 / 3
+_BUFFER = 1 / 4
 _LONG_EPISODE = 10
 # The limit must hold this many rows, and this much for each array.
 _LEAST_ROWS = 32

@@ -112,8 +112,9 @@ class Budget:
         self.table = max(self.minor, min(buffer_bytes / 32, 2**23))
 
     def declared(self, value: ValueType) -> float:
+        """A rolling part's buffer is cut to fit its files, of which lossy frames take less."""
         share = self._shares[value.is_frame] * value.nbytes / self._totals[value.is_frame]
-        return share * value.least_gain if self.is_rolling else share
+        return share * math.sqrt(value.least_gain) if self.is_rolling else share
 
     def undeclared(self) -> float:
         """Returns a share of what is left, as nobody knows how many more columns will come."""
@@ -223,7 +224,7 @@ class RowBuffer:
         for row in range(start + -start % size, start + len(values) - size + 1, size):
             self._pages[row // size] = values[row - start : row - start + size]
             self.settled = row + size
-        self.extend(start, values)
+        self.extend(start, values)  # the rest, as it skips what is settled
 
     def note_floor(self, step: int) -> None:
         """Says that no episode from this row of steps on needs what the heap has so far."""
@@ -272,6 +273,7 @@ class RowBuffer:
         """Frees the pages that lie wholly before row `stop`."""
         for number in list(self._pages):
             if (number + 1) * self.page_rows <= stop:
+                # A page that was taken over would keep its whole array alive.
                 if not self.is_sparse and self._pages[number].base is None:
                     self._spare.append(self._pages[number])
                 del self._pages[number]
