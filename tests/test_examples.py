@@ -74,12 +74,14 @@ def test_mujoco_camera(run, monkeypatch):
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_behaviour_cloning(run):
     assert last_mean_return(run("behaviour_cloning.py", "torch")) > 0.9
     assert Image.open("loss.png").size > (300, 300)
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_dagger(run):
     assert last_mean_return(run("dagger.py", "torch")) > 400
     assert list(gr.open_dataset("dagger.zarr").metadata.values()) == [
@@ -88,6 +90,7 @@ def test_dagger(run):
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_sb3_ppo(run):
     output = run("sb3_ppo.py", "stable_baselines3")
     dataset = gr.open_dataset("ppo.zarr")
@@ -101,6 +104,7 @@ def test_sb3_ppo(run):
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_cleanrl_ppo(run):
     output = run("cleanrl_ppo.py", "tensorboard")
     assert last_mean_return(output) > 100
@@ -175,6 +179,7 @@ def test_torchrun_ranks(run, monkeypatch):
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_td3_bc(run):
     data, policy = map(float, re.findall(r"-\d+", run("td3_bc.py", "torch")))
     assert policy > max(data + 100, -250)
@@ -217,6 +222,7 @@ def test_ros_bag(tmp_path, storage):
 
 
 @pytest.mark.heavy
+@pytest.mark.learns
 def test_dqn_is_killed_resumes_and_learns(run):
     command = [sys.executable, EXAMPLES / "dqn.py"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as first:
