@@ -277,6 +277,7 @@ def test_files_and_a_readers_memory_stay_flat(path):
                     (len(list(path.rglob("*"))), dataset.catalog.joined.slots.regions[-1].stop)
                 )
     assert (np.divide(counts[1], counts[0]) < 1.5).all()
+    dataset = dataset.refresh()  # closing may have dropped more
     assert all(e.metadata == {"odd": e.labels["n"] % 2} for e in dataset)
     assert_same(dataset[-1].observations, values)
 
