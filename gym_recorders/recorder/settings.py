@@ -78,7 +78,8 @@ class Settings:
             schema |= capture.schema  # of images, the newest: the others have been checked
             spaces |= capture.spaces
             options.frame_codecs.check_spaces(capture.settled_spaces)
-        options.sized_for(options.frame_codecs.known_of(spaces), self._lanes)
+        settled = {kind: x for capture in captures for kind, x in capture.settled_spaces.items()}
+        options.sized_for(options.frame_codecs.known_of(settled), self._lanes)
         # Names may be for the spaces of a recorder that is still to come.
         self._names = functools.partial(check_names, given.get("names"), spaces)
         self._record = CommitRecord(
