@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -11,6 +12,9 @@ settings.register_profile(
 settings.load_profile("seeded")
 # Before Python 3.11.12, Dask's profiler can deadlock a worker that starts a thread.
 os.environ["DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED"] = "False"
+# A forked child would crash when it frees what earlier tests left of other libraries' threads.
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=gc.freeze)
 
 
 @pytest.hookimpl(optionalhook=True)

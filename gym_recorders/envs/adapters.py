@@ -10,7 +10,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode, VectorEnv
 
 from gym_recorders.envs.adapter import Seeds, VectorAdapter, batch_leaf, final_observations
-from gym_recorders.envs.pools import PoolAdapter, pool_batch_size
+from gym_recorders.envs.pools import PoolAdapter, keep_alive_in_forks, pool_batch_size
 from gym_recorders.envs.quirks import comes_from
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import (
@@ -193,6 +193,8 @@ def _addresses(values: Any) -> set[int]:
 
 
 def adapter_for(env: Any, autoreset_mode: AutoresetMode | str | None) -> VectorAdapter:
+    if pool_batch_size(env.unwrapped) is not None:
+        keep_alive_in_forks(env.unwrapped)
     return _adapter_class(env)(env, autoreset_mode)
 
 

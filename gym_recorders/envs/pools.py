@@ -1,5 +1,7 @@
 """envpool and ALE with `batch_size < num_envs`, whose every batch is of other envs."""
 
+import os
+import weakref
 from collections.abc import Mapping
 from typing import Any
 
@@ -11,6 +13,20 @@ from gym_recorders.envs.adapter import NOBODY, VectorAdapter
 from gym_recorders.envs.quirks import comes_from, is_ales_vector_env
 from gym_recorders.spaces.casting import to_numpy
 from gym_recorders.spaces.leaves import Array
+
+_wrapped_pools: weakref.WeakSet[Any] = weakref.WeakSet()
+_inherited_pools: list[Any] = []
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=lambda: _inherited_pools.extend(_wrapped_pools))
+
+
+def keep_alive_in_forks(pool: Any) -> None:
+    """Stops a forked process, such as a loader's worker, from freeing its copy of a pool.
+
+    A dropped wrapper holds its pool until the garbage collector runs. A pool that is freed after
+    a fork waits for threads that only the parent has, and crashes.
+    """
+    _wrapped_pools.add(pool)
 
 
 def pool_batch_size(base: Any) -> int | None:

@@ -1,5 +1,8 @@
 """ALE's own vector env."""
 
+import subprocess
+import sys
+
 import ale_py
 import gymnasium as gym
 import numpy as np
@@ -9,6 +12,7 @@ from ale_py.vector_env import AtariVectorEnv
 import gym_recorders as gr
 from tests.comparing import assert_same
 from tests.counters import NEXT_STEP, SAME_STEP
+from tests.platforms import needs_posix
 
 gym.register_envs(ale_py)
 FIRE = np.ones(2, int)
@@ -98,3 +102,25 @@ def test_arguments_that_only_the_vector_env_takes(path):
         envs.reset(), envs.step(FIRE)
     with pytest.raises(gr.DatasetError, match=r"native vector env.*reward_clipping"):
         gr.open_dataset(path).recover_environment()
+
+
+COLLECT_AFTER_A_FORK = """
+import gc, os, threading, time
+from ale_py.vector_env import AtariVectorEnv
+import gym_recorders as gr
+
+gc.disable()
+gr.RecordEpisodeStatistics(AtariVectorEnv("pong", 2)).close()
+if os.fork() == 0:
+    threads = [threading.Thread(target=time.sleep, args=[0.05]) for _ in range(12)]
+    [thread.start() for thread in threads], [thread.join() for thread in threads]
+    gc.collect()
+    os._exit(0)
+print("status", os.wait()[1])
+"""
+
+
+@needs_posix
+def test_a_forked_worker_survives_a_pool_that_was_dropped_before():
+    command = [sys.executable, "-c", COLLECT_AFTER_A_FORK]
+    assert subprocess.check_output(command, text=True, timeout=60).endswith("status 0\n")
