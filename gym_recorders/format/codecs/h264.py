@@ -6,7 +6,7 @@ import struct
 import threading
 from collections.abc import Iterable, Iterator, Sequence
 from fractions import Fraction
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -33,18 +33,25 @@ _ONE_THREAD: dict[str, Any] = {"threads": 1} if _VERSION >= 17 else {}
 _SIZE = struct.Struct("<I")
 _START = b"\x00\x00\x01"
 _PARAMETERS = b"\x00" + _START + b"\x67"
-_PROFILE_BYTES = 1
+_KEPT_DECODERS = 16
 _SEI = 6
 # A decoder works on whole macroblocks, in rows that it aligns.
 _PADDING = 128
+
+
+class _Decoder(NamedTuple):
+    """Both keep some of a stream's parameters, so a stream with others would get wrong pixels."""
+
+    context: Any
+    to_rgb: VideoReformatter
 
 
 class _PerThread(threading.local):
     """Opening these costs as much as a frame, so each thread keeps them."""
 
     def __init__(self) -> None:
-        self.decoders: dict[tuple[Shape, bytes], Any] = {}
-        self.to_stored, self.from_stored = VideoReformatter(), VideoReformatter()
+        self.decoders: dict[tuple[Shape, bytes], _Decoder] = {}
+        self.to_stored = VideoReformatter()
 
 
 _local = _PerThread()
@@ -100,8 +107,8 @@ class H264(PictureCodec):
         packets = _packets(data, least=stop)
         if _is_key_frame(packets[start]):
             return list(map(_with_size, packets[start:stop]))
-        pictures = self._decode(packets, range(start, stop))
-        return list(self._encode(map(self._as_new_picture, pictures), _LOSSLESS))
+        decoded = self._decode(packets, range(start, stop))
+        return list(self._encode((self._as_new_picture(x) for x, _ in decoded), _LOSSLESS))
 
     def _as_new_picture(self, decoded: Any) -> Any:
         """An encoder would take the type of a decoded picture for an order."""
@@ -110,38 +117,40 @@ class H264(PictureCodec):
         return av.VideoFrame.from_ndarray(decoded.to_ndarray(), "yuv420p")
 
     def decode_frames(self, data: bytes, wanted: Sequence[int], outs: Sequence[Array]) -> None:
-        pictures = self._decode(_packets(data, least=wanted[-1] + 1), wanted)
-        for picture, out in zip(pictures, outs, strict=True):
-            self._convert(picture, out)
+        decoded = self._decode(_packets(data, least=wanted[-1] + 1), wanted)
+        for (picture, to_rgb), out in zip(decoded, outs, strict=True):
+            self._convert(picture, to_rgb, out)
 
     def _decode(self, packets: list[bytes], wanted: Sequence[int]) -> Iterator[Any]:
+        """Yields each wanted picture, with what converts it to RGB."""
         starts = [0, *(at for at in range(1, wanted[-1] + 1) if _is_key_frame(packets[at]))]
         for start, stop in itertools.pairwise([*starts, wanted[-1] + 1]):
             if own := [at - start for at in wanted if start <= at < stop]:
                 yield from self._decode_from_key_frame(packets[start:stop], own)
 
     def _decode_from_key_frame(self, packets: list[bytes], wanted: list[int]) -> Iterator[Any]:
-        # A decoder that began with lossy frames gives wrong pixels for lossless ones.
-        kind = self.shape, packets[0][: len(_PARAMETERS) + _PROFILE_BYTES]
+        kind = self.shape, _sequence_parameters(packets[0])
         # It goes back only after a success, as an error may leave it in any state.
         decoder = _local.decoders.pop(kind, None) or self._new_decoder()
         try:
             for index in range(wanted[-1] + 1):
-                frames = decoder.decode(av.Packet(packets[index]))
+                frames = decoder.context.decode(av.Packet(packets[index]))
                 self._check(frames, index)
                 if index in wanted:
-                    yield frames[0]
+                    yield frames[0], decoder.to_rgb
         except av.FFmpegError as error:
             raise ValueError(f"a chunk does not decode ({error})") from error
+        if len(_local.decoders) >= _KEPT_DECODERS:
+            del _local.decoders[next(iter(_local.decoders))]
         _local.decoders[kind] = decoder
 
-    def _new_decoder(self) -> Any:
+    def _new_decoder(self) -> _Decoder:
         height, width = self._coded_size
         decoder: Any = av.CodecContext.create("h264", "r")
         decoder.thread_count = 1
         most = (height + _PADDING) * (width + _PADDING)
         decoder.options = {"max_pixels": str(most), "err_detect": "explode", "flags": "+low_delay"}
-        return decoder
+        return _Decoder(decoder, VideoReformatter())
 
     def _check(self, frames: list[Any], index: int) -> None:
         if len(frames) != 1 or frames[0].is_corrupt or not (index or frames[0].key_frame):
@@ -150,9 +159,9 @@ class H264(PictureCodec):
         if size != self._coded_size:
             raise ValueError(f"a chunk holds a picture of {size}, expected {self._coded_size}")
 
-    def _convert(self, frame: Any, out: Array) -> None:
+    def _convert(self, frame: Any, to_rgb: VideoReformatter, out: Array) -> None:
         if self._is_colour:
-            frame = _local.from_stored.reformat(frame, format="rgb24", **_ONE_THREAD)
+            frame = to_rgb.reformat(frame, format="rgb24", **_ONE_THREAD)
         # Grey is the first plane as it is, which a conversion would stretch.
         height = self.shape[0]
         out.reshape(height, -1)[...] = _rows_of(frame)[:height, : out.size // height]
@@ -170,6 +179,11 @@ def _with_size(packet: bytes) -> bytes:
 def _is_key_frame(packet: bytes) -> bool:
     """x264 begins each key frame with the stream's parameters."""
     return packet.startswith(_PARAMETERS)
+
+
+def _sequence_parameters(key_frame: bytes) -> bytes:
+    """Returns the first unit, which states the profile, the size and the meaning of colours."""
+    return key_frame[: key_frame.find(_START, len(_PARAMETERS))]
 
 
 def _packets(data: bytes, least: int = 0) -> list[bytes]:
