@@ -40,7 +40,9 @@ def test_every_value(tmp_path, expected, name):
 
 def test_an_episode_replays_and_the_buffer_refills(tmp_path, expected):
     dataset = gr.open_dataset(tmp_path / "copy.zip")
-    assert gr.replay_dataset(dataset[0], tolerance=1e-6).ok
+    # It was recorded with NumPy 2, under which Pendulum computes more in float32.
+    tolerance = 1e-5 if np.__version__.startswith("1.") else 1e-6
+    assert gr.replay_dataset(dataset[0], tolerance=tolerance).ok
     spaces = dataset.observation_space, dataset.action_space
     assert len(gr.ReplayBuffer(*spaces, 100, path=tmp_path / "buffer")) == 100
 
