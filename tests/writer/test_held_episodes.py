@@ -24,7 +24,9 @@ def as_if_killed(recorder, path, commit=commit_now):
     """Returns what a kill right after a commit would leave."""
     commit(recorder)
     left = path.with_name(f"{path.name}-killed-{len(list(path.parent.iterdir()))}")
-    return gr.open_dataset(shutil.copytree(path, left), unfinished=True)
+    # On Windows a scratch file has a name and cannot be read, and a kill deletes it.
+    shutil.copytree(path, left, ignore=shutil.ignore_patterns(".tmp-*"))
+    return gr.open_dataset(left, unfinished=True)
 
 
 def in_order(dataset):

@@ -16,7 +16,7 @@ from gym_recorders.stores.local import LocalStore
 from gym_recorders.writer import dropper
 from tests.comparing import assert_same, fingerprint
 from tests.counters import MODES, NEXT_STEP, counters, play
-from tests.platforms import FORK
+from tests.platforms import FORK, needs_posix
 from tests.waiting import wait_until
 
 LIMIT = 2**21
@@ -241,6 +241,7 @@ def record_until_killed(path, operations):
     record(path, 10**6)
 
 
+@needs_posix
 def test_a_kill_at_any_moment_leaves_a_sound_dataset(path):
     record(path, 250)
     for operations in np.random.default_rng(0).integers(3, 160, 25):
@@ -252,6 +253,7 @@ def test_a_kill_at_any_moment_leaves_a_sound_dataset(path):
     assert_exact(gr.open_dataset(path))
 
 
+@needs_posix
 def test_readers_and_verify_keep_up_with_a_running_writer(path):
     process = FORK.Process(target=record, args=(path, 2500))
     process.start()
